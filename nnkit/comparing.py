@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from nnkit.analysis.comparison import Comparer, Side
+from nnkit.analysis.comparison import Comparer, SideRefused
 from nnkit.analysis.datasets import Dataset, labelled_feeds
+from nnkit.analysis.default_inputs import DefaultInputs
 from nnkit.analysis.dumps import DumpBackend
 from nnkit.analysis.images import Preprocessing
 from nnkit.analysis.metrics import Tolerance
 from nnkit.analysis.pairs import Overrides
 from nnkit.analysis.replay import Replay, choices_of
+from nnkit.analysis.steering import Side
+from nnkit.analysis.substitution import Substitution
 from nnkit.analysis.tally import Tally
+from nnkit.analysis.verdict import Finding
 from nnkit.backends import BACKENDS, compile_graph
 from nnkit.backends.dump import Dump, is_dump
 from nnkit.errors import InputError
-from nnkit.ir import Array, Graph
+from nnkit.ir import Array
 from nnkit.model import Model
 from nnkit.report import Report
 
@@ -38,14 +42,16 @@ def compare(
     pairs: Overrides | None = None,
     preprocess: Mapping[str, Any] | None = None,
 ) -> Report:
-    """Find the layers in which two models, or two backends on one model, differ.
+    """Say whether two models, or two backends on one model, are equal, and which layers differ.
 
     `backends` names one for each side: by default numpy and opencl for one model, and numpy
     twice for two. A folder or .npz of a device's tensors can stand for `second` or for a backend.
 
     `inputs` is one input, an iterable of them, or a folder of images or arrays; `preprocess` has
-    options for images. Without `inputs`, both sides get noise from `seed`.
+    options for images. Without `inputs`, both sides get noise from `seed`. For a model with state,
+    several inputs are one stream.
 
+    The result rests on the outputs of free runs, and a report that is not equal is false.
     A layer is a culprit if, given the same inputs on both sides, it is off by more than `rtol`
     times its largest value plus `atol`, or by more than `steps` if quantized. The defaults follow
     the dtypes. `pairs` overrides which tensors of the two models stand for each other.
@@ -62,27 +68,46 @@ def compare(
     if isinstance(backends, str) or len(backends) != 2:
         raise InputError(f"backends must name two, as in ('numpy', 'opencl'), not {backends!r}")
     tolerance, options = Tolerance(rtol, atol, steps), Preprocessing.of(preprocess or {})
-    a, b = _side(first.graph, backends[0]), _side(other.graph, backends[1])
-    comparer = Comparer(a, b, tolerance, pairs)
-    dumps = [side for side in (a, b) if isinstance(side.backend, DumpBackend)]
-    if inputs is None and dumps:
+    a, b = _side(first, backends[0]), _side(other, backends[1])
+    has_dump = any(isinstance(side.backend, DumpBackend) for side in (a, b))
+    comparer = Comparer(a, b, tolerance, pairs, is_noise=inputs is None and not has_dump)
+    if inputs is None and has_dump:
         inputs = comparer.dumped_inputs()
-    tally = None
-    worst: dict[str, Array] = {}
-    given = comparer.noise(seed) if inputs is None else inputs
-    for label, feeds in labelled_feeds(first.graph, given, options):
-        if tally is None:
-            tally = Tally(comparer.compare(feeds), label)
-        elif dumps:
-            raise InputError("a dump is of one run, so it takes one input")
-        else:
-            tally.add(comparer.compare(feeds), label)
-        worst = feeds if tally.worst_input == label else worst
-    if tally is None:
-        raise InputError("inputs is empty; a generator can be used only once")
+    if inputs is None:
+        tally = _on_noise(comparer, seed)
+    else:
+        tally = _on_inputs(comparer, labelled_feeds(first.graph, inputs, options), has_dump)
+    tally.note(*(Finding("equal", text) for text in comparer.unexercised(tally.count)))
+    if tally.result == "different" and not tally.culprits:
+        tally.blame(Substitution(comparer.graphs, tally.worst).causes())
+    worst = {v.name: tally.worst.feeds[0][v.name] for v in first.inputs if inputs is not None}
     again = partial(compare, first, other, backends=backends, pairs=pairs, preprocess=preprocess)
     replay = Replay(again, choices_of(first.graph, inputs, seed, tally, worst))
-    return Report(a, b, tally, tolerance, replay)
+    return Report(comparer, tally, tolerance, replay)
+
+
+def _on_noise(comparer: Comparer, seed: int) -> Tally:
+    noise, tally = DefaultInputs(comparer, seed), Tally(comparer.no_layers(), is_noise=True)
+    for number, comparison in enumerate(noise.comparisons()):
+        tally.add(comparison, str(number))
+    tally.note(*noise.findings)
+    return tally
+
+
+def _on_inputs(
+    comparer: Comparer, inputs: Iterable[tuple[str, Mapping[str, Array]]], has_dump: bool
+) -> Tally:
+    tally = Tally(comparer.no_layers(), is_noise=False)
+    for label, feeds in inputs:
+        if tally.count and has_dump:
+            raise InputError("a dump is of one run, so it takes one input")
+        try:
+            tally.add(comparer.compare(feeds), label)
+        except SideRefused as refused:
+            raise refused.refusal from None
+    if not tally.count:
+        raise InputError("inputs is empty; a generator can be used only once")
+    return tally
 
 
 def diff(first: Model, second: Model) -> pd.DataFrame:
@@ -99,11 +124,12 @@ def _require_models(*models: object) -> None:
             raise InputError(f"{model!r} is not a model; use nnkit.load first")
 
 
-def _side(graph: Graph, backend: str | Dump) -> Side:
+def _side(model: Model, backend: str | Dump) -> Side:
     """A name may have options after it, as in "opencl:device=1,tiling=gpu" or "litert:xnnpack"."""
+    graph, aliases = model.graph, model.module.aliases.get(model.module.entry)
     name, _, given = backend.partition(":") if isinstance(backend, str) else ("", "", "")
     if name not in BACKENDS and is_dump(backend):
-        return Side(graph, DumpBackend(graph, backend))
+        return Side(graph, DumpBackend(graph, backend), aliases)
     parts = (part.rpartition("=") for part in given.split(",") if part)
     options = {key.strip() or "kernels": value.strip() for key, _, value in parts}
-    return Side(graph, compile_graph(graph, name or str(backend), **options))
+    return Side(graph, compile_graph(graph, name or str(backend), **options), aliases)

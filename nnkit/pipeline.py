@@ -15,6 +15,7 @@ from nnkit.analysis.anatomy import Anatomy
 from nnkit.analysis.datasets import Dataset, labelled_feeds
 from nnkit.analysis.images import Preprocessing
 from nnkit.analysis.inputs import first_feeds
+from nnkit.analysis.interface import Interface
 from nnkit.comparing import compare
 from nnkit.errors import InputError, NNKitError
 from nnkit.ir import Array, Graph, Node, Value, nested_nodes, subgraphs_of
@@ -88,7 +89,7 @@ class Stage:
         """What verification found; empty without it."""
         if self.doubt:
             return f"Not checked: {self.doubt}"
-        return self.report.verdict if self.report else ""
+        return "" if self.report is None else self.report.verdict
 
     def __repr__(self) -> str:
         return f"<Stage {self.name}: {'. '.join(filter(None, (self.summary, self.verdict)))}>"
@@ -151,12 +152,13 @@ class History(Sequence[Stage]):
     @property
     def culprit(self) -> Stage | None:
         """The first stage that was found to change the numbers."""
-        return next((stage for stage in self if stage.report and stage.report.culprits), None)
+        checked = ((stage, stage.report) for stage in self if stage.report is not None)
+        return next((stage for stage, report in checked if report.result == "different"), None)
 
     @property
     def ok(self) -> bool:
         """Every stage was verified, and found to keep the numbers."""
-        return all(stage.report and stage.report.ok for stage in self)
+        return all(stage.report for stage in self)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -240,8 +242,8 @@ class _Verifier:
         if inner := _cut_at(before, after):
             runs = (feeds | before.run(feeds, keep=inner) for feeds in self._feeds)
             return [{value.name: run[value.name] for value in after.inputs} for run in runs]
-        sides = Anatomy(after.graph), Anatomy(before.graph)
-        return [first_feeds(*sides, feeds) for feeds in self._feeds]
+        interface = Interface(Anatomy(after.graph), Anatomy(before.graph))
+        return [first_feeds(interface, feeds) for feeds in self._feeds]
 
 
 def _cut_at(before: Model, after: Model) -> list[str]:

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import functools
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nnkit.analysis.comparison import HOST_STEP, NOTHING_LINES_UP, Comparison, Side, Unmatched
-from nnkit.analysis.judging import Verdict
+from nnkit.analysis.closeness import Result
+from nnkit.analysis.comparison import Comparer, Unmatched
+from nnkit.analysis.judging import LayerVerdict
 from nnkit.analysis.metrics import Tolerance
 from nnkit.analysis.replay import Replay
+from nnkit.analysis.substitution import Substitution
 from nnkit.analysis.tally import Tally
+from nnkit.analysis.verdict_line import verdict_line
 from nnkit.errors import InputError
 from nnkit.files import PathLike, write_file
 from nnkit.ir import Array
@@ -23,39 +27,50 @@ if TYPE_CHECKING:
     from nnkit.widgets import ReportWidget
 
 REPORT_SUFFIXES = (".html", ".csv", ".json")
-_SUMMARY = ("ok", "verdict", "sides", "culprits", "input_count", "worst_input", "top1_agreement")
-_MAX_NAMED = 3
+_SUMMARY = (
+    "result",
+    "ok",
+    "verdict",
+    "sides",
+    "culprits",
+    "input_count",
+    "worst_input",
+    "top1_agreement",
+)
 _MAX_EXPLAINED = 10
 
 
 class Report:
-    """Two sides compared layer by layer. `nnkit.compare` makes it; a notebook shows it."""
+    """Two sides compared by outputs and layers. `nnkit.compare` makes it; a notebook shows it."""
 
     def __init__(
-        self,
-        first: Side,
-        second: Side,
-        found: Comparison | Tally,
-        tolerance: Tolerance,
-        replay: Replay[Report] | None = None,
+        self, comparer: Comparer, tally: Tally, tolerance: Tolerance, replay: Replay[Report]
     ) -> None:
+        first, second = comparer.sides
         self.graph = first.graph
         self.sides = (first.description, second.description)
         self.tolerance = tolerance
-        self._replay = replay
+        self._replay, self._tally, self._graphs = replay, tally, comparer.graphs
         self._suffixes = (first.suffix, second.suffix)
-        self._tally = found if isinstance(found, Tally) else Tally(found, "0")
-        self._verdicts = {layer.verdict.name: layer.verdict for layer in self._tally.layers}
+        self._verdicts = {layer.verdict.name: layer.verdict for layer in tally.layers}
+
+    @property
+    def result(self) -> Result:
+        """One of "equal", "different" and "inconclusive"; `verdict` says why."""
+        return self._tally.result
 
     @property
     def ok(self) -> bool:
-        """No layer is a culprit, every output has its counterpart, and something was compared."""
-        return not self.culprits and not self._tally.doubts
+        """Whether the result is "equal". The report itself is true or false likewise."""
+        return self.result == "equal"
+
+    def __bool__(self) -> bool:
+        return self.ok
 
     @property
     def culprits(self) -> list[str]:
         """For each layer that itself goes wrong, its output's name in the first model."""
-        return [name for name, verdict in self._verdicts.items() if verdict.status == "culprit"]
+        return self._tally.culprits
 
     @property
     def diagnosis(self) -> dict[str, str]:
@@ -85,31 +100,14 @@ class Report:
     @property
     def verdict(self) -> str:
         """The finding in one line."""
-        doubts, culprits = self._tally.doubts, self.culprits
-        if doubts == [NOTHING_LINES_UP] and not any(x.count for x in self._tally.layers):
-            return "Not comparable: nothing lines up, so these seem to be unrelated models"
-        if culprits:
-            more = f" and {len(culprits) - _MAX_NAMED} more" * (len(culprits) > _MAX_NAMED)
-            finding = f"Different at {', '.join(map(repr, culprits[:_MAX_NAMED]))}{more}"
-        elif doubts:
-            finding = f"No culprit, but not shown to be equal: {'; '.join(doubts)}"
-        else:
-            finding = "Equal within tolerance"
-        return f"{finding} ({'; '.join(self._extent())})"
+        return verdict_line(self._tally)
 
-    def _extent(self) -> list[str]:
-        verdicts = self._verdicts.values()
-        compared = sum(verdict.status != "not compared" for verdict in verdicts)
-        parts = [f"{compared} of {len(verdicts)} layers compared"]
-        if self.input_count > 1:
-            parts[0] += f" on {self.input_count} inputs"
-            if self.top1_agreement is not None:
-                parts.append(f"top-1 agrees on {self.top1_agreement:.1%}")
-        for names, which in zip(self.unmatched, Unmatched._fields, strict=True):
-            parts += [f"{len(names)} unmatched in the {which} model"] * bool(names)
-        if on_host := sum(verdict.note == HOST_STEP for verdict in verdicts):
-            parts.append(f"NumPy ran {on_host} in place of the device")
-        return parts
+    @functools.cached_property
+    def outputs(self) -> pd.DataFrame:
+        """A row for each output: its counterpart, any rearrangement, its error and allowance."""
+        from nnkit.analysis.tables import outputs_of
+
+        return outputs_of(self._tally)
 
     @functools.cached_property
     def table(self) -> pd.DataFrame:
@@ -122,13 +120,20 @@ class Report:
 
         return table_of(self._tally)
 
-    @property
+    @functools.cached_property
     def ranking(self) -> pd.DataFrame:
-        """The compared layers by the noise that each adds itself, the most damaging first."""
-        columns = ["layer", "op", "mean_sqnr", "sqnr", "steps", "worst_input", "note"]
-        return self.table.dropna(subset="mean_sqnr").sort_values("mean_sqnr", kind="stable")[
-            columns
-        ]
+        """The compared layers by their `effect` on the outputs, the largest first.
+
+        It takes a partial NumPy run for each layer that has an error, on `worst_input`.
+        """
+        effects = Substitution(self._graphs, self._tally.worst).effects()
+        names = [verdict.name for verdict in self._tally.worst.verdicts]
+        table = self.table.assign(effect=[effects.get(name, math.nan) for name in names])
+        columns = ["layer", "op", "effect", "mean_sqnr", "sqnr", "steps", "worst_input", "note"]
+        ranked = table.dropna(subset="mean_sqnr").sort_values(
+            ["effect", "mean_sqnr"], ascending=[False, True]
+        )
+        return ranked[columns]
 
     def tensors(self, layer: str, isolated: bool = False) -> tuple[Array, Array]:
         """A layer's output on both sides, in the first one's layout and quantization.
@@ -181,7 +186,8 @@ class Report:
                 data = tables.to_csv(self.table)
             case ".json":
                 summary = {key: getattr(self, key) for key in _SUMMARY}
-                data = tables.to_json(summary | {"unmatched": self.unmatched._asdict()}, self.table)
+                summary["unmatched"] = self.unmatched._asdict()
+                data = tables.to_json(summary, outputs=self.outputs, layers=self.table)
             case _:
                 raise InputError(f"{path} must end in one of {', '.join(REPORT_SUFFIXES)}")
         write_file(path, data)
@@ -201,7 +207,7 @@ class Report:
         save_reproducer(verdict, self.sides, self._suffixes, Path(folder))
         return Path(folder)
 
-    def _verdict_on(self, layer: str) -> Verdict:
+    def _verdict_on(self, layer: str) -> LayerVerdict:
         if (verdict := self._verdicts.get(layer)) is None:
             raise InputError(f"the report has no layer {layer!r}; report.table lists them")
         return verdict

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from nnkit.analysis.anatomy import Anatomy
 from nnkit.analysis.guessing import SIMILAR, Guesser
 from nnkit.analysis.index import TensorIndex
+from nnkit.analysis.interface import Interface
 from nnkit.analysis.layouts import Layout
 from nnkit.analysis.outputs import pair_outputs
-from nnkit.analysis.pairs import Override, Pair, hints
+from nnkit.analysis.pairs import Pair, hints
 from nnkit.analysis.walk import Walk
 from nnkit.ir import Array
 
@@ -26,7 +27,6 @@ class Alignment:
     """By the second graph's values. Each is measured against its pairs, and replaced, in turn."""
     outputs: Mapping[str, str]
     """The first graph's outputs that are outputs of the second too."""
-    doubts: Sequence[str] = ()
     isolated: Mapping[str, Array] = field(default_factory=dict)
     """What NumPy makes of the second graph on the first side's inputs, if that is known already."""
     disagreement: float = 0
@@ -45,15 +45,19 @@ class Alignment:
 
 
 def align(
-    first: Anatomy,
-    second: Anatomy,
+    interface: Interface,
     tensors: Mapping[str, Array],
     feeds: Mapping[str, Array],
     inputs: Sequence[Pair],
-    overrides: Sequence[Override] = (),
+    outputs: Mapping[str, str],
 ) -> Alignment:
-    """`tensors` are NumPy's for the first graph's inputs and layers; `feeds` are the second's."""
-    overrides = [override for override in overrides if override.first in first.layer_of]
+    """`tensors` are NumPy's for the first graph's inputs and layers; `feeds` are the second's.
+
+    `outputs` are those whose counterparts are known.
+    """
+    first, second = interface.first, interface.second
+    overrides = [override for override in interface.overrides if override.first in first.layer_of]
+    tensors = {x: tensors[x] for x in tensors if x in first.layer_of or x in first.graph.inputs}
     index = TensorIndex(first, tensors, barred={override.first for override in overrides})
     walk = Walk(first, second, index, hints(first, second), overrides)
     walk.start(feeds, inputs)
@@ -63,8 +67,8 @@ def align(
         result = walk.results[name]
         if name in second.live and not result.match and result.computed.dtype.kind in "fiubc":
             Guesser(walk, name).decide()
-    is_related = bool(overrides) or _is_related(walk)
-    outputs, doubts = pair_outputs(walk, inputs, overrides)
+    is_related = bool(overrides) or _is_related(walk) or _share_constants(first, second)
+    outputs = pair_outputs(walk, interface, outputs)
     matches = {name: result.match for name, result in walk.results.items() if result.match}
     pairs = {
         name: found
@@ -77,7 +81,23 @@ def align(
     if not is_related:
         return Alignment(inputs, {}, {}, disagreement=disagreement + len(first.layer_of))
     isolated = {name: walk.results[name].computed for name in pairs}
-    return Alignment(inputs, pairs, outputs, doubts, isolated, disagreement)
+    return Alignment(inputs, pairs, outputs, isolated, disagreement)
+
+
+def _share_constants(first: Anatomy, second: Anatomy) -> bool:
+    """Whether most of the weights of one are the other's, which holds however wrong a layer is."""
+    ours, theirs = (
+        {
+            (data.size, float(data.min()), float(data.max()))
+            for value in side.graph.values
+            if (data := value.data) is not None
+            and data.size > 1
+            and value.type.real.dtype.kind == "f"
+            if data.min() < data.max()
+        }
+        for side in (first, second)
+    )
+    return 2 * len(ours & theirs) > min(len(ours), len(theirs))
 
 
 def _is_related(walk: Walk) -> bool:

@@ -7,10 +7,11 @@ from collections.abc import Container, Iterator
 from dataclasses import replace
 from typing import Literal
 
-from nnkit.analysis.axes import Roles, axis_roles
+from nnkit.analysis.axes import ChannelPlace, Roles, axis_roles, channel_places
 from nnkit.analysis.grids import Grids
-from nnkit.ir import Graph, Ints, Layer, Node, Value, layers_of, tensor_names
+from nnkit.ir import Graph, Ints, Layer, Node, Value, layers_of, subgraphs_of, tensor_names
 from nnkit.ops import OPS
+from nnkit.ops.randomness import Random
 
 Role = Literal["layout", "conversion", "affine", "pointwise", "weighted", "other"]
 """Affine and pointwise nodes are a tail: they work element by element on one other op's result."""
@@ -26,6 +27,14 @@ _LAYOUT = {"Transpose", "Reshape", "Squeeze", "Unsqueeze", "Identity"}
 _AFFINE = {"Add", "Sub", "Mul", "Div", "Neg", "BatchNormalization"}
 _ACROSS_AXES = {"Softmax", "ScaledSoftmax", "LogSoftmax", "Hardmax", "DFT", "STFT", "Rfft2d"}
 _WEIGHTED = {"convolution", "dense", "recurrent"}
+_RANDOM_LAYERS = ("Random", "RANDOM", "Bernoulli", "Multinomial", "MULTINOMIAL", "Dropout")
+
+
+def is_random(node: Node) -> bool:
+    if node.op == "Opaque":
+        return any(source.op.startswith(_RANDOM_LAYERS) for source in node.sources)
+    inner = (x for graph in subgraphs_of(node) for x in graph.nodes)
+    return issubclass(OPS[node.op], Random) or any(map(is_random, inner))
 
 
 class Anatomy:
@@ -88,6 +97,28 @@ class Anatomy:
     @functools.cached_property
     def axes(self) -> dict[str, Roles]:
         return axis_roles(self.graph)
+
+    @functools.cached_property
+    def channels(self) -> dict[str, ChannelPlace]:
+        return channel_places(self.graph, self.axes)
+
+    @functools.cached_property
+    def random(self) -> set[str]:
+        """The values that random numbers bear on."""
+        names: set[str] = set()
+        for node in self.graph.nodes:
+            if is_random(node) or (node.op != "Shape" and names.intersection(node.present_inputs)):
+                names.update(node.outputs)
+        return names
+
+    def ancestors(self, name: str) -> list[Node]:
+        """The nodes that a value is computed by."""
+        needed, nodes = {name}, []
+        for node in reversed(self.graph.nodes):
+            if needed.intersection(node.outputs):
+                nodes.append(node)
+                needed.update(() if node.op == "Shape" else node.present_inputs)
+        return nodes
 
     def turn_from(self, name: str, other: Anatomy, twin: str) -> Ints | None:
         """The permutation from `twin` to this value that the graphs' spatial ops imply, if any."""
@@ -155,11 +186,21 @@ class Anatomy:
         users = [node for x in names for node in self.users(x)]
         if not self.grids.step(name) and any(map(self.grids.step, names)):
             return "midway"  # it is yet to be rounded, and with that clamped
+        if self._is_requantized(name):
+            return "midway"
         roles = {self.roles[node.id] for node in users}.difference(PASSING)
         if not roles or roles.difference(TAIL) or any(x in self.graph.outputs for x in names):
             return "end"
         is_linear = "pointwise" in roles and name not in self._activated
         return "before activation" if is_linear else "midway"
+
+    def _is_requantized(self, name: str) -> bool:
+        """TFLite fixes the output scale of some ops, so converters put another right after it."""
+        users = self.users(name)
+        is_computed = self.role_behind(name) not in (None, "conversion")
+        if not (is_computed and self.grids.step(name)) or name in self.graph.outputs:
+            return False
+        return len(users) == 1 and users[0].op == "Quantize"
 
     def region(
         self, name: str, cuts: Container[str], but: Container[str] = ()

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from nnkit.analysis.activations import other_activation
+from nnkit.analysis.activations import Activations
 from nnkit.analysis.anatomy import Anatomy
 from nnkit.analysis.changes import changes
+from nnkit.analysis.constants import is_ambiguous, wrong_constants
 from nnkit.analysis.linear import linear_layer
-from nnkit.analysis.metrics import Tolerance, gaps
+from nnkit.analysis.metrics import Tolerance, gaps, without_masks
 from nnkit.analysis.pairs import Reading
 from nnkit.analysis.patterns import pattern_of
 from nnkit.analysis.precision import FLOAT_RTOL, HALF_RTOL, Precisions
 from nnkit.analysis.regions import Region
-from nnkit.analysis.weights import Constant, differences
+from nnkit.analysis.weights import Constant, ConstantFinding, differences
 from nnkit.backends.wide import Float64Backend
 from nnkit.errors import NNKitError
 
@@ -30,28 +33,45 @@ class Doctor:
     """Remembers what it has found in the weights, which no input changes."""
 
     def __init__(self, first: Anatomy, second: Anatomy, tolerance: Tolerance) -> None:
-        self.first, self.second, self._tolerance = first, second, tolerance
+        self.first, self.second, self.tolerance = first, second, tolerance
+        self._activations = Activations(first), Activations(second)
+        self._constants: dict[object, list[str]] = {}
         self._weights: dict[object, _Weights] = {}
 
     def latent_faults(
-        self, reading: Reading, ours: Region, theirs: Region, precisions: Precisions
+        self,
+        reading: Reading,
+        ours: Region,
+        theirs: Region,
+        precisions: Precisions,
+        same_start: bool,
     ) -> list[str]:
-        """Those in weights, bias and activation, which the inputs at hand need not show."""
-        if self.first is self.second or not reading.first.any():  # zeros line up with anything
+        """Those in weights, constants and activation, which the inputs at hand need not show."""
+        if self.first is self.second or not reading.first.size:
             return []
-        activation = other_activation(self.first, ours.output, self.second, theirs.output)
-        findings = [activation] if activation else []
         is_half = precisions.first.half_weights or precisions.second.half_weights
-        if (rtol := self._tolerance.rtol) is None:
+        if (rtol := self.tolerance.rtol) is None:
             rtol = HALF_RTOL / 10 if is_half else FLOAT_RTOL
         key = tuple(tuple(node.id for node in region.nodes) for region in (ours, theirs))
+        is_clear = not (is_ambiguous(ours) or is_ambiguous(theirs))
+        findings = []
+        if is_clear or reading.first.min() != reading.first.max():
+            if key not in self._constants:
+                found = wrong_constants(ours, theirs, same_start, rtol, self.tolerance.atol)
+                self._constants[key] = list(found)
+            findings += self._constants[key]
+        if not reading.first.any():  # zeros line up with anything
+            return findings if same_start else []
+        if is_clear:
+            first, second = self._activations
+            findings += filter(None, [first.difference(ours.output, second, theirs.output)])
         if key not in self._weights:
             self._weights[key] = self._wrong_weights(ours, theirs, rtol)
         wrong, here, there = self._weights[key]
         if here and there and precisions.same_inputs and not _equal(here, there):
             # A bias counts against the sums that it is added to.
             peak = float(np.abs(np.nan_to_num(reading.reals()[0])).max(initial=0))
-            floor = peak * max(rtol, _BIAS_CORRECTION * precisions.are_mixed) + self._tolerance.atol
+            floor = peak * max(rtol, _BIAS_CORRECTION * precisions.are_mixed) + self.tolerance.atol
             findings[:0] = differences(here, there, rtol, floor)
         return wrong + findings
 
@@ -59,22 +79,29 @@ class Doctor:
         a, b = linear_layer(self.first, ours.nodes), linear_layer(self.second, theirs.nodes)
         if not (a and b and a.job == b.job and len(ours.inputs) == len(theirs.inputs) == 1):
             return [], None, None
-        return list(differences(a.weights, b.weights, rtol, self._tolerance.atol)), a.bias, b.bias
+        return list(differences(a.weights, b.weights, rtol, self.tolerance.atol)), a.bias, b.bias
 
-    def structure(self, ours: Region, theirs: Region, turned: bool = True) -> list[str]:
+    def structure(
+        self, ours: Region, theirs: Region, turned: bool = True, said: Sequence[str] = ()
+    ) -> list[str]:
+        """`said` are findings so far. A constant that one of them names is not named again."""
         if self.first is self.second:
             return []
         found = changes(self.first, self.second, ours.computing, theirs.computing, turned)
-        return list(found)[:_MAX_CHANGES]
+        named = {x.subject for x in said if isinstance(x, ConstantFinding)}
+        new = (x for x in found if not (isinstance(x, ConstantFinding) and x.subject in named))
+        return list(new)[:_MAX_CHANGES]
 
     def explain(
-        self, reading: Reading, ours: Region, theirs: Region, allowance: float
+        self, reading: Reading, ours: Region, theirs: Region, allowance: float, said: Sequence[str]
     ) -> list[str]:
         """What differs in the two regions, in their results, and which is nearer the truth."""
         turned = bool(reading.pair.layout and reading.pair.layout.steps)
         return [
-            *self.structure(ours, theirs, turned),
-            pattern_of(*reading.reals(), allowance, self._channel_axis(ours.output)),
+            *self.structure(ours, theirs, turned, said),
+            pattern_of(
+                *without_masks(*reading.reals()), allowance, self._channel_axis(ours.output)
+            ),
             self._referee(reading, ours) if self.first is self.second else "",
             self._company(ours),
         ]

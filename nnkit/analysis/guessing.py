@@ -130,7 +130,9 @@ class Guesser:
             [support] = trail.support
             computed = [x for x in support if not self._first.is_rearranged(x)]
             depths = {max(computed or support, key=self._first.order.__getitem__): 0, **depths}
-        names = [name for name in depths if name in self._walk.index.profiles][:2]
+        # An input is no layer, so an op too many after it must be laid on the next.
+        names = [x for x in depths if x in self._walk.index.profiles and x in self._first.layer_of]
+        names = names[:2]
         return {name: depths[name] for name in names}
 
     def _promise(self, candidate: Candidate) -> tuple[object, ...]:

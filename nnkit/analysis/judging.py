@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from nnkit.analysis.branches import Branches
 from nnkit.analysis.diagnosis import Doctor
-from nnkit.analysis.metrics import Difference, Tolerance, difference
+from nnkit.analysis.interface import rearrangement
+from nnkit.analysis.layouts import Layout
+from nnkit.analysis.metrics import Difference, difference, gaps
 from nnkit.analysis.pairs import Pair, Reading, stored_alike
-from nnkit.analysis.precision import Precision, Precisions, real_range, same_step
+from nnkit.analysis.permuted import start_of_permutation
+from nnkit.analysis.precision import HALF_RTOL, Precision, Precisions, real_range, same_step
 from nnkit.analysis.regions import Region
+from nnkit.analysis.rounding import FLOAT_NOISE, HALF_NOISE, NOISE_MARGIN, NOISE_RUNS, Noise
 from nnkit.analysis.steering import Isolation, Run
+from nnkit.errors import NNKitError
 from nnkit.ir import Layer, format_shape
 from nnkit.ops import OPS
 
@@ -31,7 +38,7 @@ class Evidence(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Verdict:
+class LayerVerdict:
     """What became of one layer of the first side; of its worst output, if it has several."""
 
     name: str
@@ -66,16 +73,21 @@ class Judge:
         runs: tuple[Run, Run],
         inputs: Sequence[Pair],
         isolation: Isolation,
-        tolerance: Tolerance,
+        branches: Branches,
+        is_noise: bool,
     ) -> None:
         self._doctor, self._runs, self._isolation = doctor, runs, isolation
-        self._first, self._second, self._tolerance = doctor.first, doctor.second, tolerance
+        self._first, self._second, self._tolerance = doctor.first, doctor.second, doctor.tolerance
+        self._inputs, self._branches, self._is_noise = inputs, branches, is_noise
         self._readings: dict[str, list[Reading]] = {}
         for reading in isolation.readings:
             self._readings.setdefault(reading.pair.first.name, []).append(reading)
         pairs = [*inputs, *(reading.pair for reading in isolation.readings)]
         self._pairs = {pair.first.name: pair for pair in pairs}
-        self._second_cuts = {pair.second.name for pair in pairs}
+        self._second_cuts: dict[str, set[str]] = {}
+        """The second graph's paired values, each with all that it stands for."""
+        for pair in pairs:
+            self._second_cuts.setdefault(pair.second.name, set()).add(pair.first.name)
         alike = [self._same_grid(pair) for pair in self._pairs.values() if self._has_grids(pair)]
         self._is_quantized_alike = 2 * sum(alike) > len(alike)
         self._spoiled: dict[str, str] = {}
@@ -83,11 +95,12 @@ class Judge:
         self.covered: set[int] = set()
         """The second graph's nodes that were part of a comparison."""
 
-    def verdicts(self) -> list[Verdict]:
+    def verdicts(self) -> list[LayerVerdict]:
         found = [
             max((self._on_value(layer, v.name) for v in layer.outputs), key=lambda v: v.gravity)
             for layer in self._first.layers
         ]
+        found = self._trace_permutations(found)
         heirs = self._heirs()
         for number, verdict in enumerate(found):
             if verdict.status == "not compared" and not verdict.note:
@@ -95,6 +108,36 @@ class Judge:
                 note = f"fused into {self._first.public_names[heir]}" if heir else "no counterpart"
                 found[number] = replace(verdict, note=note)
         return found
+
+    def _trace_permutations(self, verdicts: list[LayerVerdict]) -> list[LayerVerdict]:
+        """Move the blame from where permuted axes do harm to where they were permuted."""
+        starts: dict[str, Reading] = {}
+        for number, verdict in enumerate(verdicts):
+            if verdict.status != "culprit" or not verdict.evidence or self._first is self._second:
+                continue
+            _, reading, regions = verdict.evidence
+            if verdict.isolated and verdict.isolated.largest <= (verdict.allowance or 0):
+                continue
+            is_wrong = functools.partial(self._is_wrong, self._precisions(reading, *regions, True))
+            start = start_of_permutation(reading, regions, self._readings, self._regions, is_wrong)
+            if start:
+                starts[start.pair.first.name] = start
+                note = "its input's axes are permuted"
+                verdicts[number] = replace(verdict, status="not compared", note=note)
+        for number, verdict in enumerate(verdicts):
+            for start in (starts[v.name] for v in verdict.layer.outputs if v.name in starts):
+                assert start.pair.layout
+                how = rearrangement(start.pair.layout, start.second.shape)
+                note = f"its axes are permuted: it is equal only if {how}"
+                verdicts[number] = replace(verdict, status="culprit", note=note)
+        return verdicts
+
+    def wrong_input_grids(self) -> Iterator[str]:
+        """The same stored integers would mean other numbers to the two models."""
+        for pair in self._inputs if self._is_quantized_alike else ():
+            ours, theirs = pair.first.quant, pair.second.quant
+            if ours and theirs and ours.dtype == theirs.dtype and not self._same_grid(pair):
+                yield f"the input {pair.first.name!r} has {ours} here, but {theirs} there"
 
     def _heirs(self) -> dict[str, str]:
         """For each value that was not compared, the next that was."""
@@ -105,8 +148,8 @@ class Judge:
                 heirs.update((x, heir) for x in node.present_inputs if x not in self._pairs)
         return heirs
 
-    def _on_value(self, layer: Layer, name: str) -> Verdict:
-        verdict = Verdict(self._first.public_names[name], layer, "not compared")
+    def _on_value(self, layer: Layer, name: str) -> LayerVerdict:
+        verdict = LayerVerdict(self._first.public_names[name], layer, "not compared")
         readings = self._readings.get(name, ())
         judged = []
         for reading in readings:
@@ -115,17 +158,14 @@ class Judge:
                 break
         return max(judged, key=lambda v: v.gravity, default=verdict)
 
-    def _on_reading(self, verdict: Verdict, reading: Reading) -> Verdict:
+    def _on_reading(self, verdict: LayerVerdict, reading: Reading) -> LayerVerdict:
         pair, name = reading.pair, reading.pair.first.name
-        ours = Region.of(self._first, name, self._pairs, self._isolation.given[0])
-        # If the second side holds this tensor more than once, its region spans them all.
-        again = self._counterparts(name).difference(*map(self._counterparts, ours.inputs))
-        theirs = Region.of(
-            self._second, pair.second.name, self._second_cuts, self._isolation.given[1], again
-        )
+        ours, theirs = self._regions(reading)
         self.covered.update(node.id for node in theirs.nodes)
         verdict = replace(verdict, counterpart=self._second.public_names[pair.second.name])
         excuse = next(filter(None, map(self._spoiled.get, ours.inputs)), None)
+        if ours.is_random or theirs.is_random:
+            return replace(verdict, note="it draws random numbers")
         if not pair.fits(reading.first, reading.second):
             self._spoiled[name] = "its input differs in shape"
             if excuse:
@@ -135,25 +175,32 @@ class Judge:
             evidence = Evidence(None, reading, (ours, theirs))
             return replace(verdict, status="culprit", note="; ".join(notes), evidence=evidence)
 
-        precisions = Precisions(
-            Precision.of(ours, reading.first, self._runs[0].side.stores_halves),
-            Precision.of(theirs, reading.second, self._runs[1].side.stores_halves),
-            not excuse
-            and all(self._same_step(self._pairs[x]) for x in ours.inputs if x in self._pairs),
+        precisions = self._precisions(reading, ours, theirs, not excuse)
+        same_start = len(ours.inputs) == len(theirs.inputs) and all(
+            self._second_cuts.get(x, set()).intersection(ours.inputs) for x in theirs.inputs
         )
         findings = self._wrong_grid(reading, ours, excuse)
-        findings += self._doctor.latent_faults(reading, ours, theirs, precisions)
+        findings += self._doctor.latent_faults(reading, ours, theirs, precisions, same_start)
         if excuse and not findings:
             return replace(verdict, note=excuse)
         error, free = measure(reading), self._free(pair)
-        is_whole = reading.first.dtype.kind in "iub" and reading.second.dtype.kind in "iub"
-        allowance = precisions.allowance(self._tolerance, error, is_whole)
+        allowance = precisions.allowance(self._tolerance, error, _is_whole(reading))
         is_wrong, note = error.largest > allowance * (1 + 1e-4 * bool(precisions.step)), ""
         if is_wrong and precisions.are_mixed:
-            is_wrong, note = _beyond_saturation(reading, precisions, allowance)
+            is_wrong, note = _beyond_saturation(reading, precisions, allowance, self._is_noise)
+        elif is_wrong and not (findings or precisions.step) and self._tolerance.rtol is None:
+            is_half = precisions.rtol(self._tolerance) == HALF_RTOL
+            if _is_rounding(reading, (ours, theirs), allowance, is_half):
+                is_wrong, note = False, "ill-conditioned: rounding alone moves it this far"
+        if not is_wrong and self._first is not self._second:
+            check, rtol = (
+                functools.partial(self._is_wrong, precisions),
+                precisions.rtol(self._tolerance),
+            )
+            findings += self._branches.differences(pair, ours, theirs, check, rtol)
         if is_wrong or findings:
             explained = (
-                self._doctor.explain(reading, ours, theirs, allowance)
+                self._doctor.explain(reading, ours, theirs, allowance, findings)
                 if is_wrong and not excuse
                 else []
             )
@@ -169,6 +216,30 @@ class Judge:
             step=self._first.grids.step(name) or precisions.step or None,
             evidence=Evidence(free, reading, (ours, theirs)),
         )
+
+    def _regions(self, reading: Reading) -> tuple[Region, Region]:
+        pair, name = reading.pair, reading.pair.first.name
+        ours = Region.of(self._first, name, self._pairs, self._isolation.given[0])
+        # If the second side holds this tensor more than once, its region spans them all.
+        again = self._counterparts(name).difference(*map(self._counterparts, ours.inputs))
+        theirs = Region.of(
+            self._second, pair.second.name, self._second_cuts, self._isolation.given[1], again
+        )
+        return ours, theirs
+
+    def _precisions(
+        self, reading: Reading, ours: Region, theirs: Region, is_unspoiled: bool
+    ) -> Precisions:
+        inputs = (self._pairs[x] for x in ours.inputs if x in self._pairs)
+        return Precisions(
+            Precision.of(ours, reading.first, self._runs[0].side.stores_halves),
+            Precision.of(theirs, reading.second, self._runs[1].side.stores_halves),
+            is_unspoiled and all(map(self._same_step, inputs)),
+        )
+
+    def _is_wrong(self, precisions: Precisions, reading: Reading) -> bool:
+        error = measure(reading)
+        return error.largest > precisions.allowance(self._tolerance, error, _is_whole(reading))
 
     def _counterparts(self, name: str) -> set[str]:
         return {reading.pair.second.name for reading in self._readings.get(name, ())}
@@ -197,6 +268,8 @@ class Judge:
             self._first.grids.of(pair.first.name),
             self._second.grids.of(pair.second.name),
         )
+        if stored_alike(ours, theirs):  # also if the scale is infinite
+            return True
         step = self._first.grids.step(pair.first.name)
         ends = np.subtract(real_range(ours), real_range(theirs))
         return self._same_step(pair) and bool(np.abs(ends).max() < step / 2)
@@ -223,10 +296,38 @@ class Judge:
         return [f"its output has {ours} here, but {theirs} there"]
 
 
+def _is_whole(reading: Reading) -> bool:
+    return reading.first.dtype.kind in "iub" and reading.second.dtype.kind in "iub"
+
+
+def _is_rounding(
+    reading: Reading, regions: tuple[Region, Region], allowance: float, is_half: bool
+) -> bool:
+    """Whether noise in the last bits moves each wrong element about as far."""
+    layout = reading.pair.layout
+    if reading.first.dtype.kind not in "fc" or not layout:
+        return False
+    gap, moved = gaps(*reading.reals()), np.zeros(reading.first.shape)
+    try:
+        bases = [region.run() for region in regions]
+        for seed in range(NOISE_RUNS):
+            for region, base, order in zip(regions, bases, (Layout(), layout), strict=True):
+                noisy = region.run(Noise(region.side, HALF_NOISE if is_half else FLOAT_NOISE, seed))
+                if noisy.shape == base.shape and order.fits(gap.shape, base.shape):
+                    moved = np.maximum(moved, order.apply(gaps(base, noisy)))
+            if (gap <= np.maximum(allowance, NOISE_MARGIN * moved)).all():
+                return True
+            if gap.max() > 10 * NOISE_MARGIN * moved.max():
+                break
+    except NNKitError:
+        pass
+    return False
+
+
 def _beyond_saturation(
-    reading: Reading, precisions: Precisions, allowance: float
+    reading: Reading, precisions: Precisions, allowance: float, is_noise: bool
 ) -> tuple[bool, str]:
-    """A range that was calibrated on other inputs cuts off some of these. That is no fault."""
+    """A range that was calibrated on other inputs cuts off some of these, and any part of noise."""
     ranges = real_range(precisions.first.grid), real_range(precisions.second.grid)
     least, greatest = max(r[0] for r in ranges), min(r[1] for r in ranges)
     reals = reading.reals()
@@ -242,7 +343,8 @@ def _beyond_saturation(
     )
     share = np.mean(np.abs(whole - inside) > precisions.step)
     note = f"{share:.2%} of its values saturate at [{least:.4g}, {greatest:.4g}]" if share else ""
-    return lost > MAX_CLIPPED or np.abs(clipped[0] - clipped[1]).max() > allowance, note
+    is_cut_off = lost > MAX_CLIPPED and not is_noise
+    return is_cut_off or np.abs(clipped[0] - clipped[1]).max() > allowance, note
 
 
 def _shape_as_first(reading: Reading, region: Region, pairs: Mapping[str, Pair]) -> str:

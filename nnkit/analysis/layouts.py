@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nnkit.analysis.metrics import finite_peak, masked
 from nnkit.ir import Array, Ints, Origin, Quantization, Step, inverse
 
 _SAMPLE = 512
@@ -22,6 +23,10 @@ class Layout:
     """The transposes and reshapes that turn the second side's tensor into the first side's."""
 
     steps: tuple[Step, ...] = ()
+
+    @classmethod
+    def transposing(cls, perm: Ints) -> Layout:
+        return cls((Step("transpose", perm),))
 
     @classmethod
     def between(cls, first: Origin, second: Origin, shape: Ints) -> Layout:
@@ -50,7 +55,7 @@ class Layout:
             return False
 
 
-def _squeezed(shape: Ints) -> Ints:
+def squeezed(shape: Ints) -> Ints:
     return tuple(size for size in shape if size != 1)
 
 
@@ -72,13 +77,13 @@ def natural_layouts(first: Ints, second: Ints) -> tuple[Layout, ...]:
     reshape = Step("reshape", first)
     plain = Layout(() if first == second else (reshape,))
     perms = channel_moves(len(second))
-    if _squeezed(first) != _squeezed(second) and len(second) in (2, 3):  # without a batch
+    if squeezed(first) != squeezed(second) and len(second) in (2, 3):  # without a batch
         perms += [(*range(1, len(second)), 0), (len(second) - 1, *range(len(second) - 1))]
-    alike = [plain] if _squeezed(first) == _squeezed(second) else []
+    alike = [plain] if squeezed(first) == squeezed(second) else []
     kept = [axis for axis, size in enumerate(second) if size != 1]
     perms = [p for p in dict.fromkeys(perms) if [a for a in p if a in kept] != kept]
     moved = {perm: Layout((Step("transpose", perm), reshape)) for perm in perms}
-    alike += [moved[p] for p in perms if _squeezed(_turned(second, p)) == _squeezed(first)]
+    alike += [moved[p] for p in perms if squeezed(_turned(second, p)) == squeezed(first)]
     if alike:
         return tuple(alike)
     unflattened = (
@@ -93,7 +98,7 @@ def all_layouts(first: Ints, second: Ints) -> tuple[Layout, ...]:
     """Any permutation of either side's axes, with a reshape; the natural ones first."""
     if not (layouts := list(natural_layouts(first, second))):
         return ()
-    ours, theirs, reshape = _squeezed(first), _squeezed(second), Step("reshape", first)
+    ours, theirs, reshape = squeezed(first), squeezed(second), Step("reshape", first)
     same_axes = sorted(ours) == sorted(theirs)
     layouts.append(Layout((reshape,)))
     for perm in _permutations(theirs):
@@ -146,6 +151,13 @@ class Profile:
         if not self.size:
             return np.zeros(3)
         least, greatest = self.numbers.min(), self.numbers.max()
+        if least < -1 and (hidden := masked(self.numbers)) is not None and not hidden.all():
+            # Beside a mask, one block's scores would pass for any other's.
+            depths = np.log10(-self.numbers[hidden].clip(np.finfo(np.float32).min))
+            unit = finite_peak(self.numbers[~hidden]) or 1
+            self.numbers = np.array(self.numbers)
+            self.numbers[hidden] = -unit * (1 + depths / 10)
+            least, greatest = self.numbers.min(), self.numbers.max()
         if not -_HUGE <= least <= greatest <= _HUGE:
             self.numbers = np.nan_to_num(self.numbers, nan=-_HUGE).clip(-_HUGE, _HUGE)
             least, greatest = self.numbers.min(), self.numbers.max()

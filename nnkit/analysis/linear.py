@@ -9,7 +9,7 @@ import numpy as np
 
 from nnkit.analysis.anatomy import PASSING, Anatomy
 from nnkit.analysis.changes import job_of
-from nnkit.analysis.weights import Constant, weights_of
+from nnkit.analysis.weights import SCALED, Constant, weights_of
 from nnkit.ir import Array, Node
 from nnkit.ops import op_of
 from nnkit.ops.evaluation import evaluate
@@ -26,6 +26,8 @@ def linear_layer(side: Anatomy, nodes: Sequence[Node]) -> Linear | None:
     """Of the one weighted node, unless another node could have been folded in unseen."""
     heads = [node for node in nodes if side.roles[node.id] == "weighted"]
     if len(heads) != 1 or not (stored := weights_of(side, heads[0])) or not stored[0]:
+        return None
+    if any(node.op == "Reinterpret" for node in nodes):  # its scale undoes a factor before it
         return None
     [head], weights, bias = heads, stored[0], (*stored, None)[1]
     chain, last = [], head.outputs[0]
@@ -60,7 +62,7 @@ def _times(constant: Constant, factor: Array) -> Constant:
     if (factor == 1).all():
         return constant
     return constant._replace(
-        name=f"{constant.name}, with the scale after it, at ",
+        name=constant.name + SCALED,
         numbers=constant.numbers * factor,
         step=np.broadcast_to(constant.step * np.abs(factor), constant.numbers.shape),
     )

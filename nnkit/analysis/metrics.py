@@ -11,6 +11,12 @@ import numpy as np
 from nnkit.errors import InputError
 from nnkit.ir import Array, Ints
 
+# Attention masks add -1e4, -1e9, the lowest float or -inf to scores. One counts as a mask if it
+# lies below one of these levels, and this many times as far from zero as every other element.
+_MASK_LEVELS, _MASK_GAP = (-1e3, -1e8), 8
+# LiteRT clamps an infinity to the largest float, which a scale may then shrink a little.
+_CLAMPED = 1e30
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -21,7 +27,7 @@ class Difference:
     scale: float
     """What errors are stated in: the peak for floats, a step for integers."""
     peak: float
-    """The first side's largest finite magnitude."""
+    """The first side's largest finite magnitude, masks aside."""
     mean: float
     cosine: float
     sqnr: float
@@ -62,12 +68,16 @@ class Tolerance:
 
 def difference(first: Array, second: Array, step: float | None = None) -> Difference:
     """`step` is given if the first side is quantized, and the arrays are its real numbers."""
+    nans, infs, given = (0, 0), (0, 0), (first, second)
+    if not step:
+        first, second = without_masks(first, second)
     gap = gaps(first, second)
     largest = float(gap.max(initial=0))
-    nans, infs = (0, 0), (0, 0)
     powers = [_power(x) for x in (first, second, gap)]
-    if not math.isfinite(sum(powers)):
-        nans, infs = ((int(f(first).sum()), int(f(second).sum())) for f in (np.isnan, np.isinf))
+    if first is not given[0] or not math.isfinite(sum(powers)):
+        nans, infs = (
+            (int(f(given[0]).sum()), int(f(given[1]).sum())) for f in (np.isnan, np.isinf)
+        )
         first, second = (np.where(np.isfinite(x), x, 0) for x in (first, second))
         powers = [_power(x.astype(np.result_type(x, np.float64))) for x in (first, second, gap)]
     ours, theirs, error = powers
@@ -80,7 +90,7 @@ def difference(first: Array, second: Array, step: float | None = None) -> Differ
         largest=largest,
         scale=step or (peak if first.dtype.kind in "fc" else 1),
         peak=peak,
-        mean=float(gap.mean()) if largest else 0.0,
+        mean=float(gap.mean(dtype=np.float64)) if largest else 0.0,
         cosine=1.0
         if not error
         else float(np.clip(cosine, -1, 1))
@@ -91,6 +101,37 @@ def difference(first: Array, second: Array, step: float | None = None) -> Differ
         nans=nans,
         infs=infs,
     )
+
+
+def masked(array: Array) -> Array | None:
+    """Which elements an attention mask has hidden; None if there are none."""
+    if array.dtype.kind != "f" or not np.fmin.reduce(array, None, initial=0) <= _MASK_LEVELS[0]:
+        return None
+    for level in _MASK_LEVELS:
+        hidden = np.asarray(array <= np.float32(level))
+        if not hidden.any():
+            return None
+        if float(array[hidden].max()) <= -_MASK_GAP * finite_peak(array[~hidden]):
+            return hidden
+    return None
+
+
+def finite_peak(array: Array) -> float:
+    sizes = np.abs(array if array.dtype.kind in "fc" else array.astype(np.float64))
+    return float(np.max(sizes, initial=0, where=np.isfinite(sizes)))
+
+
+def without_masks(first: Array, second: Array) -> tuple[Array, Array]:
+    """Both with the first's masked elements scaled down, so that they hide no other's error."""
+    if second.dtype.kind != "f" or (hidden := masked(first)) is None:
+        return first, second
+    if hidden.all() and np.isfinite(first).all():  # nothing is hidden behind them
+        return first, second
+    size = finite_peak(first[~hidden]) or 1
+    with np.errstate(all="ignore"):
+        ratio = np.where(np.isinf(first), 0, second / first)
+        ratio = np.where(gaps(first, second) == 0, 1, ratio)
+    return np.where(hidden, -size, first), np.where(hidden, -size * ratio, second)
 
 
 def _power(array: Array) -> float:
@@ -108,7 +149,10 @@ def _place_of_largest(gap: Array) -> Ints:
 
 
 def gaps(first: Array, second: Array) -> Array:
-    """The absolute difference of each element: 0 for two NaNs, infinite for one."""
+    """The absolute difference of each element: 0 for two NaNs, infinite for one.
+
+    A mask of -inf equals one that a runtime has clamped to a float.
+    """
     if first.dtype == second.dtype and first.dtype.kind in "iu":  # a float would drop low bits
         unsigned = f"u{first.dtype.itemsize}"
         high, low = np.maximum(first, second), np.minimum(first, second)
@@ -119,4 +163,7 @@ def gaps(first: Array, second: Array) -> Array:
     if np.isfinite(gap).all():
         return gap
     same = (first == second) | (np.isnan(first) & np.isnan(second))
+    if wide.kind == "f":
+        for x, y in (first, second), (second, first):
+            same |= np.isneginf(x) & (y < np.float32(-_CLAMPED))
     return np.where(same, 0, np.where(np.isnan(gap), np.inf, gap))

@@ -24,6 +24,10 @@ class Pair:
     layout: Layout | None
     """None if their sizes differ."""
 
+    @property
+    def ends(self) -> tuple[Value, Value]:
+        return self.first, self.second
+
     def fits(self, first: Array, second: Array) -> bool:
         return self.layout is not None and self.layout.fits(first.shape, second.shape)
 

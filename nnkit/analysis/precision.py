@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
+from nnkit.analysis.anatomy import Anatomy
 from nnkit.analysis.metrics import Difference, Tolerance
 from nnkit.analysis.regions import Region
 from nnkit.analysis.weights import WEIGHT_PORTS
-from nnkit.ir import Array, Node, Quantization, subgraphs_of
+from nnkit.ir import Array, Node, Quantization, nested_nodes, subgraphs_of
 from nnkit.ops import OPS
 
 FLOAT_RTOL = 1e-4
@@ -26,6 +28,8 @@ class Precision(NamedTuple):
 
     grid: Quantization | None
     step: float
+    inner_step: float
+    """The coarsest grid that the result passes through on its way to the last."""
     roundings: int
     """How many of its layers round to a grid."""
     weight_steps: frozenset[float]
@@ -40,27 +44,21 @@ class Precision(NamedTuple):
     def of(cls, region: Region, result: Array, stores_halves: bool) -> Precision:
         side, name, nodes = region.side, region.output, region.nodes
         grids = side.grids
-        rounding = [
-            node
-            for node in nodes
-            if grids.step(node.outputs[0])
-            and node.op not in ("Dequantize", "DequantizeLinear")
-            and side.roles[node.id] != "layout"
-        ]
+        rounding = [node for node in nodes if _rounds(side, node)]
+        made = {node.outputs[0] for node in nodes}
         computing = [node for node in nodes if side.roles[node.id] != "conversion"]
         constants = [x for node in computing for x in node.present_inputs if x not in side.live]
-        is_erratic = any(
-            node.op in _ROUNDS_UNSEEN
-            or node.attrs.get("dynamic_range", "none") != "none"
-            or (
-                OPS[node.op].family in ("recurrent", "control")
-                and any(map(grids.step, node.present_inputs))
-            )
-            for node in nodes
-        )
         return cls(
             grid=grids.of(name),
             step=grids.step(name),
+            inner_step=max(
+                (
+                    grids.step(x)
+                    for x in side.lineage(name)[1:]
+                    if x in made and grids.of(x) != grids.of(name)
+                ),
+                default=0,
+            ),
             roundings=len({node.layer_name for node in rounding}),
             weight_steps=frozenset(
                 float(f"{step:.4g}")
@@ -75,8 +73,67 @@ class Precision(NamedTuple):
             halves=stores_halves
             or result.dtype == np.float16
             or any(grids.is_half(x) for n in nodes for x in (*side.operands(n), *n.outputs)),
-            is_erratic=is_erratic,
+            is_erratic=any(_is_erratic(side, node) for node in nodes),
         )
+
+
+class Arithmetic(NamedTuple):
+    """How one side computes an output from the model's inputs."""
+
+    rounds: bool
+    """Whether it quantizes anything that depends on the inputs."""
+    steps: frozenset[float]
+    weight_steps: frozenset[float]
+    halves: bool
+    half_weights: bool
+
+    @classmethod
+    def of(cls, side: Anatomy, output: str, stores_halves: bool, is_outside: bool) -> Arithmetic:
+        grids, nodes = side.grids, [x for x in side.ancestors(output) if side.operands(x)]
+        rounding = [node for node in nodes if _rounds(side, node) and not OPS[node.op].moves_data]
+        constants = [x for node in nodes for x in node.present_inputs if x not in side.live]
+        # Outside runtimes may multiply quantized weights by inputs that they quantize on the way.
+        may_quantize = is_outside and any(
+            grids.step(x) for n in nodes if side.roles[n.id] == "weighted" for x in n.present_inputs
+        )
+        return cls(
+            rounds=bool(rounding) or may_quantize or any(_is_erratic(side, x) for x in nodes),
+            steps=_rounded_steps(side, (node.outputs[0] for node in rounding)),
+            weight_steps=_rounded_steps(side, constants),
+            halves=stores_halves or any(grids.is_half(x) for node in nodes for x in node.outputs),
+            half_weights=any(map(grids.is_half, constants)) or any(map(_holds_halves, nodes)),
+        )
+
+    def is_quantized_like(self, other: Arithmetic) -> bool:
+        """Converters add and drop a few grids, so most must be shared, and need not all."""
+        return all(
+            a == b or 2 * len(a & b) > min(len(a), len(b)) > 0
+            for a, b in ((self.steps, other.steps), (self.weight_steps, other.weight_steps))
+        )
+
+
+def _rounded_steps(side: Anatomy, names: Iterable[str]) -> frozenset[float]:
+    return frozenset(float(f"{step:.4g}") for step in map(side.grids.step, names) if step)
+
+
+def _rounds(side: Anatomy, node: Node) -> bool:
+    is_exact = node.op in ("Dequantize", "DequantizeLinear") or side.roles[node.id] == "layout"
+    return bool(side.grids.step(node.outputs[0])) and not is_exact
+
+
+def _is_erratic(side: Anatomy, node: Node) -> bool:
+    """It rounds inside, where one step can grow into many."""
+    has_inside = OPS[node.op].family in ("recurrent", "control")
+    return (
+        node.op in _ROUNDS_UNSEEN
+        or node.attrs.get("dynamic_range", "none") != "none"
+        or (has_inside and any(map(side.grids.step, node.present_inputs)))
+        or any(
+            x.op.endswith("QuantizeLinear") or x.attrs.get("dynamic_range", "none") != "none"
+            for graph in subgraphs_of(node)
+            for x in nested_nodes(graph)
+        )
+    )
 
 
 def _holds_halves(node: Node) -> bool:
@@ -92,12 +149,7 @@ def same_step(a: float, b: float) -> bool:
 
 
 def real_range(grid: Quantization | None) -> tuple[float, float]:
-    if grid is None:
-        return -math.inf, math.inf
-    least, greatest = (
-        (limit - grid.zero_point.astype(float)) * grid.scale for limit in grid.limits
-    )
-    return float(least.min()), float(greatest.max())
+    return grid.real_range if grid else (-math.inf, math.inf)
 
 
 class Precisions(NamedTuple):
@@ -141,6 +193,8 @@ class Precisions(NamedTuple):
             if (grid := self.first.grid) and grid.dtype.itemsize > 1:
                 steps *= _STEP_OF_16_BITS
         rounding = steps * self.step
+        if tolerance.steps is None:
+            rounding += max(self.first.inner_step, self.second.inner_step)
         if self.step and not self.are_mixed:
             return rounding
         return rounding + self.rtol(tolerance) * error.peak + tolerance.atol

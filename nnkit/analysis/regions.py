@@ -6,9 +6,13 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from nnkit.analysis.anatomy import PASSING, Anatomy
+import numpy as np
+
+from nnkit.analysis.anatomy import PASSING, Anatomy, is_random
+from nnkit.analysis.rounding import Noise
 from nnkit.errors import UnsupportedError
 from nnkit.ir import Array, Graph, Node, read_only
+from nnkit.ops import Interpreter, Kernel
 from nnkit.rewrite.retype import with_input_shapes
 
 
@@ -38,6 +42,31 @@ class Region(NamedTuple):
     def computing(self) -> list[Node]:
         """The nodes that do more than rearrange or round."""
         return [node for node in self.nodes if self.side.roles[node.id] not in PASSING]
+
+    def run(self, noise: Noise | None = None, negated: Node | None = None) -> Array:
+        """Its output on NumPy: with noise in the last bits, or with an If's condition negated."""
+        side = self.side
+        arrays = {name: noise.added(x) if noise else x for name, x in self.inputs.items()}
+        fixed = {x for node in self.nodes for x in node.present_inputs if x not in side.live}
+        arrays |= {x: data for x in fixed if (data := side.grids.constant(x)) is not None}
+        if computed := fixed - arrays.keys():  # from shapes, which only a whole run gives
+            arrays = Interpreter(side.graph).run(self.feeds, keep=computed) | arrays
+        for node in self.nodes:
+            operands = [None if x is None else arrays.get(x) for x in node.inputs]
+            if node is negated:
+                operands[0] = np.asarray(np.logical_not(arrays[node.present_inputs[0]]))
+            for name, array in zip(node.outputs, Kernel(side.graph, node)(operands), strict=True):
+                arrays[name] = noise(name, array) if noise else array
+        return arrays[self.output]
+
+    @property
+    def is_random(self) -> bool:
+        """Whether it draws random numbers that it was not given."""
+        side = self.side
+        return bool(side.random) and any(
+            is_random(node) or any(x in side.random - side.live for x in node.present_inputs)
+            for node in self.nodes
+        )
 
     def graph(self) -> Graph:
         """The region alone, with fixed shapes, and with the layers that prepare its weights."""

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nnkit import formats
-from nnkit.analysis.judging import Verdict
+from nnkit.analysis.judging import LayerVerdict
 from nnkit.backends.array_files import write_arrays
 from nnkit.errors import FileError
 from nnkit.files import write_file
@@ -17,7 +17,7 @@ from nnkit.render.text import visible
 
 
 def save_reproducer(
-    verdict: Verdict, sides: Sequence[str], suffixes: Sequence[str], folder: Path
+    verdict: LayerVerdict, sides: Sequence[str], suffixes: Sequence[str], folder: Path
 ) -> None:
     """The folder appears whole or not at all."""
     try:
@@ -34,7 +34,9 @@ def save_reproducer(
         raise FileError(f"cannot write {folder}: {error.strerror}") from error
 
 
-def _write(verdict: Verdict, sides: Sequence[str], suffixes: Sequence[str], folder: Path) -> None:
+def _write(
+    verdict: LayerVerdict, sides: Sequence[str], suffixes: Sequence[str], folder: Path
+) -> None:
     assert verdict.evidence
     reading, regions = verdict.evidence.isolated, verdict.evidence.regions
     lines = [f"Layer: {verdict.name} ({verdict.layer.op})", f"Finding: {verdict.note or 'none'}"]

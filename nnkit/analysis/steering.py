@@ -15,13 +15,16 @@ import numpy as np
 from nnkit.analysis.alignment import Alignment
 from nnkit.analysis.pairs import Pair, Reading, cast
 from nnkit.backends import Backend
-from nnkit.ir import Array, Graph, Ints, Value
+from nnkit.backends.witness import Witness
+from nnkit.ir import Aliases, Array, Graph, Ints, Value
 from nnkit.ops import Interpreter, Visitor
 
 
 class Side(NamedTuple):
     graph: Graph
     backend: Backend
+    aliases: Aliases | None = None
+    """The names that its signature gives its inputs and outputs."""
 
     @property
     def description(self) -> str:
@@ -46,6 +49,16 @@ class Side(NamedTuple):
     def is_numpy(self) -> bool:
         return self.backend.description == "numpy"
 
+    @property
+    def is_outside(self) -> bool:
+        """Whether it is another's runtime, which may quantize where the model does not."""
+        return isinstance(self.backend, Witness)
+
+    @property
+    def is_unchanged_by_looking(self) -> bool:
+        """Whether a run that shows its tensors is the same as one that does not."""
+        return self.is_numpy or not (self.is_steerable or self.is_outside)
+
 
 @dataclass(frozen=True)
 class Run:
@@ -55,6 +68,8 @@ class Run:
     feeds: Mapping[str, Array]
     tensors: Mapping[str, Array]
     """Its inputs, and those of the wanted values that it has shown."""
+    results: Mapping[str, Array]
+    """Its outputs, state included."""
 
     @classmethod
     def of(cls, side: Side, feeds: Mapping[str, Array], wanted: Iterable[str]) -> Run:
@@ -67,7 +82,7 @@ class Run:
         results = side.backend.run(feeds, visit=keep)
         outputs = {v.name: results[v.name] for v in side.graph.own_outputs if v.name in results}
         stored = {x: data for x in names if (data := side.graph.value(x).data) is not None}
-        return cls(side, feeds, stored | outputs | tensors)
+        return cls(side, feeds, stored | outputs | tensors, results)
 
     def steered(self, feeds: Mapping[str, Array], visit: Visitor) -> None:
         for name in self.tensors:  # what a pass has folded is computed by no kernel
@@ -87,18 +102,19 @@ class Run:
             recorded = self.tensors.get(name)
             return recorded if recorded is not None and recorded.shape == array.shape else None
 
-        def shifted(name: str, array: Array) -> Array | None:
+        def shift(name: str, array: Array) -> Array | None:
             if name not in self.tensors:
                 return None
-            moved = _shifted(self.tensors[name], base[name], array, self.side.graph.value(name))
+            moved = shifted(self.tensors[name], base[name], array, self.side.graph.value(name))
             substitute = visit(name, moved)
             return moved if substitute is None else substitute
 
         numpy.run(self.feeds, visit=replay)
-        numpy.run(feeds, visit=shifted)
+        numpy.run(feeds, visit=shift)
 
 
-def _shifted(recorded: Array, before: Array, after: Array, value: Value) -> Array:
+def shifted(recorded: Array, before: Array, after: Array, value: Value) -> Array:
+    """`recorded`, moved by as much as `after` differs from `before`."""
     if not recorded.shape == before.shape == after.shape:
         return recorded
     if value.dtype.kind in "fc":
@@ -124,7 +140,7 @@ class _Direction(NamedTuple):
     is_forward: bool
 
     def ends(self, pair: Pair) -> tuple[Value, Value]:
-        return (pair.first, pair.second) if self.is_forward else (pair.second, pair.first)
+        return pair.ends if self.is_forward else (pair.second, pair.first)
 
     def reading(self, pair: Pair, led: Array, followed: Array) -> Reading:
         return Reading(pair, led, followed) if self.is_forward else Reading(pair, followed, led)

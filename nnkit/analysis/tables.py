@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -28,14 +28,45 @@ _COLUMNS = {
     **dict.fromkeys(("mean_accumulated", "mean_isolated", "mean_sqnr"), _NUMBER),
     "worst_input": _TEXT,
 }
+_OUTPUT_COLUMNS = {
+    **dict.fromkeys(("output", "counterpart", "rearrangement", "result", "measure"), _TEXT),
+    **dict.fromkeys(("error", "allowed", "max_abs"), _NUMBER),
+    **dict.fromkeys(("worst_input", "note"), _TEXT),
+}
 
 
 def table_of(tally: Tally) -> pd.DataFrame:
-    rows = [_row(layer) for layer in tally.layers]
+    return _frame([_row(layer) for layer in tally.layers], _COLUMNS)
+
+
+def outputs_of(tally: Tally) -> pd.DataFrame:
+    rows = []
+    for name, end in tally.ends.items():
+        finding = tally.finding_on(name)
+        row: dict[str, object] = {
+            "output": name,
+            "counterpart": end.counterpart,
+            "rearrangement": end.rearrangement,
+            "result": finding.result,
+            "note": "" if finding.result == "equal" else finding.text,
+        }
+        if output := tally.outputs.get(name):
+            row |= {
+                "measure": output.worst.measure,
+                "error": output.error,
+                "allowed": output.worst.closeness.allowed,
+                "max_abs": output.largest,
+                "worst_input": output.worst_input,
+            }
+        rows.append(row)
+    return _frame(rows, _OUTPUT_COLUMNS)
+
+
+def _frame(rows: Sequence[Mapping[str, object]], columns: Mapping[str, str]) -> pd.DataFrame:
     return pd.DataFrame(
         {
             name: pd.Series([row.get(name) for row in rows], dtype=kind)
-            for name, kind in _COLUMNS.items()
+            for name, kind in columns.items()
         }
     )
 
@@ -95,9 +126,12 @@ def _inert(cell: object) -> object:
     return re.sub(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@])", r"\1'", cell)
 
 
-def to_json(summary: Mapping[str, Any], table: pd.DataFrame) -> bytes:
-    layers = [{key: _plain(cell) for key, cell in row.items()} for row in table.to_dict("records")]
-    document = {"version": JSON_VERSION, **summary, "layers": layers}
+def to_json(summary: Mapping[str, Any], **tables: pd.DataFrame) -> bytes:
+    rows = {
+        name: [{key: _plain(cell) for key, cell in row.items()} for row in table.to_dict("records")]
+        for name, table in tables.items()
+    }
+    document = {"version": JSON_VERSION, **summary, **rows}
     return json.dumps(document, indent=1, allow_nan=False).encode()
 
 

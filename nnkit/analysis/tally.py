@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
+from nnkit.analysis.closeness import Result
 from nnkit.analysis.comparison import NOTHING_LINES_UP, Comparison, Unmatched
-from nnkit.analysis.judging import Verdict
+from nnkit.analysis.judging import LayerVerdict
+from nnkit.analysis.verdict import Finding, OutputEnd, OutputTally, decide, severity
 
 
 @dataclass
 class LayerTally:
-    verdict: Verdict
+    verdict: LayerVerdict
     """On the input that was worst for this layer."""
     worst_input: str
     count: int = 0
@@ -21,8 +24,8 @@ class LayerTally:
     noise_sum: float = 0
     """Of the isolated error's power over the tensor's."""
 
-    def add(self, verdict: Verdict, label: str) -> None:
-        if verdict.gravity > self.verdict.gravity:
+    def add(self, verdict: LayerVerdict, label: str) -> None:
+        if not self.worst_input or verdict.gravity > self.verdict.gravity:
             self.verdict, self.worst_input = verdict, label
         if verdict.isolated:
             self.count += 1
@@ -41,36 +44,82 @@ def _common(names: list[str], others: list[str]) -> list[str]:
 
 
 class Tally:
-    def __init__(self, comparison: Comparison, label: str) -> None:
-        self.layers = [LayerTally(verdict, label) for verdict in comparison.verdicts]
-        self.unmatched = comparison.unmatched
-        self.count, self.worst_input = 0, label
-        self._doubts: dict[str, None] = {}
-        self._is_telling, self._worst_error = False, -1.0
+    def __init__(self, empty: Comparison, is_noise: bool) -> None:
+        """`empty` has compared nothing."""
+        self.layers = [LayerTally(verdict, "") for verdict in empty.verdicts]
+        self.outputs: dict[str, OutputTally] = {}
+        self.ends: dict[str, OutputEnd] = {}
+        self.unmatched = empty.unmatched
+        self.count, self.worst, self.worst_input = 0, empty, "0"
+        self.is_noise = is_noise
+        self._findings: dict[Finding, None] = {}
+        self._is_telling = False
         self._tops = [0, 0]
-        self.add(comparison, label)
 
     def add(self, comparison: Comparison, label: str) -> None:
         self.count += 1
         for layer, verdict in zip(self.layers, comparison.verdicts, strict=True):
             layer.add(verdict, label)
+        for check in comparison.outputs:
+            name = check.pair.first.name
+            self.outputs.setdefault(name, OutputTally(check, label)).add(check, label)
+        for name, end in comparison.ends.items():
+            self.ends[name] = max(self.ends.get(name, end), end, key=lambda x: x.severity)
         self.unmatched = Unmatched(*map(_common, self.unmatched, comparison.unmatched))
-        self._doubts.update(dict.fromkeys(comparison.doubts))
+        self.note(*comparison.findings)
         self._is_telling |= comparison.is_telling
-        if comparison.output_error > self._worst_error:
-            self._worst_error, self.worst_input = comparison.output_error, label
-        if comparison.same_top is not None:
-            self._tops[comparison.same_top] += 1
+        if self.count == 1 or _severity(comparison) > _severity(self.worst):
+            self.worst, self.worst_input = comparison, label
+        if scores := next((check for check in comparison.outputs if check.answers), None):
+            self._tops[not scores.changed] += 1
+
+    def note(self, *findings: Finding) -> None:
+        self._findings.update(dict.fromkeys(findings))
+
+    def blame(self, causes: Mapping[str, str]) -> None:
+        """Make culprits of layers, by their names, as they were on the worst input."""
+        for layer, verdict in zip(self.layers, self.worst.verdicts, strict=True):
+            if verdict.name in causes:
+                layer.verdict = replace(verdict, status="culprit", note=causes[verdict.name])
+                layer.worst_input = self.worst_input
 
     @property
-    def doubts(self) -> list[str]:
-        compared = any(layer.count for layer in self.layers)
+    def has_layers(self) -> bool:
+        return any(layer.count for layer in self.layers)
+
+    @property
+    def culprits(self) -> list[str]:
+        return [x.verdict.name for x in self.layers if x.verdict.status == "culprit"]
+
+    def finding_on(self, output: str) -> Finding:
+        """What stands against comparing the output, or else how close it is."""
+        tally, end = self.outputs.get(output), self.ends[output]
+        found = [tally.finding(self.is_noise, self.has_layers)] if tally else []
+        if end.is_random and found and found[0].result != "equal":
+            return Finding("inconclusive", f"the output {output!r} depends on random numbers")
+        found[:0] = [end.obstacle] if end.obstacle else []
+        worst = decide(found, ())
+        return next((x for x in found if x.result == worst), Finding("equal", ""))
+
+    @property
+    def findings(self) -> list[Finding]:
+        """All but those on outputs that are equal."""
+        found = [x for x in map(self.finding_on, self.ends) if x.result != "equal"]
         # A blank image may give no layer anything to be known by.
-        doubts = [doubt for doubt in self._doubts if not (compared and doubt == NOTHING_LINES_UP)]
-        if not self._is_telling and NOTHING_LINES_UP not in doubts:
-            doubts.append("nothing was compared" + " but zeros and NaNs, or constants" * compared)
-        return doubts
+        found += [x for x in self._findings if not (self.has_layers and x == NOTHING_LINES_UP)]
+        if not (self._is_telling and self.ends) and decide(found, ()) == "equal":
+            what = " but zeros and NaNs, or constants" if self.ends else ""
+            found.append(Finding("inconclusive", f"nothing was compared{what}"))
+        return found
+
+    @property
+    def result(self) -> Result:
+        return decide(self.findings, self.culprits)
 
     @property
     def top1(self) -> float | None:
         return self._tops[True] / sum(self._tops) if any(self._tops) else None
+
+
+def _severity(comparison: Comparison) -> tuple[int, float]:
+    return max(map(severity, comparison.outputs), default=(0, 0))

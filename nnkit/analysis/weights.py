@@ -19,6 +19,7 @@ from nnkit.ops.window import Spatial
 
 WEIGHT_PORTS = {"Conv": (1, 2), "ConvTranspose": (1, 2), "Gemm": (1, 2), "MatMul": (1,)}
 WEIGHT_PORTS |= {"QLinearConv": (3,), "QLinearMatMul": (3,)}
+SCALED = ", with the scale after it, at "
 _LEAST_HALF = 2.0**-24
 
 
@@ -37,6 +38,18 @@ class Constant(NamedTuple):
 
     def element(self, index: tuple[int, ...]) -> str:
         return self.name + (str([int(index[axis]) for axis in self.axes]) if self.axes else "")
+
+
+class ConstantFinding(str):
+    """A sentence that knows which constant it is about."""
+
+    subject: str
+
+    @classmethod
+    def on(cls, constant: Constant, text: str) -> ConstantFinding:
+        finding = cls(text)
+        finding.subject = constant.name.partition(SCALED)[0]
+        return finding
 
 
 def constant_of(side: Anatomy, name: str | None, perm: tuple[int, ...] = ()) -> Constant | None:
@@ -74,6 +87,13 @@ def differences(
     ours: Constant, theirs: Constant, rtol: float, floor: float, reordered: bool = False
 ) -> Iterator[str]:
     """Nothing if they agree. Another order of the same numbers counts only with `reordered`."""
+    for text in _differences(ours, theirs, rtol, floor, reordered):
+        yield ConstantFinding.on(ours, text)
+
+
+def _differences(
+    ours: Constant, theirs: Constant, rtol: float, floor: float, reordered: bool
+) -> Iterator[str]:
     x, y = ours.numbers, theirs.numbers
     if x.size != y.size or (x.shape != y.shape and np.squeeze(x).shape != np.squeeze(y).shape):
         if reordered and (x.size != y.size or x.ndim == y.ndim):
@@ -90,8 +110,8 @@ def differences(
         if on_one_grid and np.allclose(step, np.reshape(theirs.step, x.shape), 1e-5, 0)
         else step
     )
-    sizes = np.abs(np.nan_to_num(x.astype(np.result_type(x, np.float32))))
-    allowed = rtol * np.minimum(sizes.max(), 10 * sizes) + floor + slack
+    sizes = np.abs(np.nan_to_num(x.astype(np.result_type(x, np.float32)), posinf=0, neginf=0))
+    allowed = rtol * 10 * np.minimum(sizes.max() / 10, sizes) + floor + slack
     gap = gaps(x, y)
     if not (wrong := gap > allowed).any():
         return
@@ -105,7 +125,8 @@ def differences(
         return
     at = np.unravel_index(np.where(wrong, gap, 0).argmax(), x.shape)
     finding = f"{ours.element(tuple(map(int, at)))} is {x[at]:.6g} here, but {y[at]:.6g} there"
-    if (count := int(wrong.sum())) > 1:
+    # Once some are wrong, so are all that differ by more than their own rounding.
+    if (count := np.count_nonzero(wrong | (gap > rtol / 10 * sizes + slack))) > 1:
         with np.errstate(all="ignore"):
             factor = y[at] / x[at]
             is_scaled = (gaps(x * factor, y) <= allowed * max(1, abs(factor))).all()

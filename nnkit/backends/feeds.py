@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnkit.errors import InputError
+from nnkit.backends.input_ranges import Range, input_ranges
+from nnkit.backends.input_sizes import Shapes, input_shapes, no_size_fits
+from nnkit.errors import InputError, NNKitError
 from nnkit.ir import Array, Dim, Graph, Value, format_shape
 
-MAX_SEEDED_ELEMENTS = 1 << 28
+Result = TypeVar("Result")
 
 Inputs = Mapping[str, ArrayLike] | ArrayLike
 """Arrays by input name, or a bare array for a model with one input."""
@@ -90,20 +93,36 @@ def state_feeds(graph: Graph, state: Mapping[str, Array]) -> dict[str, Array]:
 
 
 def seeded_feeds(graph: Graph, seed: int) -> dict[str, Array]:
-    """Noise for each input: floats in [-1, 1], any quantized value, and 0 or 1 for indices."""
-    rng = np.random.default_rng(seed)
-    feeds: dict[str, Array] = {}
+    """Noise for each input, in its own range and in the first shapes that fit."""
+    return next(seeded_choices(graph, seed))
+
+
+def seeded_choices(graph: Graph, seed: int) -> Iterator[dict[str, Array]]:
+    """Noise in each of the shapes that may fit. Only a run tells for sure which does."""
+    shapes = None
+    for shapes in input_shapes(graph):
+        yield noise(graph, shapes, input_ranges(graph, shapes), np.random.default_rng(seed))
+    if shapes is None:
+        raise no_size_fits(graph)
+
+
+def noise(
+    graph: Graph, shapes: Shapes, ranges: Mapping[str, Range], rng: np.random.Generator
+) -> dict[str, Array]:
+    """A quantized input gets any of its stored values."""
+    feeds = {}
     for value in graph.own_inputs:
-        if (size := value.type.one_batch.size) is None or size > MAX_SEEDED_ELEMENTS:
-            raise InputError(
-                f"cannot make up the input {value.name!r} of {graph.name}, whose shape is "
-                f"{format_shape(value.shape)}: give inputs, or load it with small, fixed shapes"
-            )
-        shape = [int(dim) for dim in value.type.one_batch.shape]
-        if value.dtype.kind in "fc":
-            feeds[value.name] = rng.uniform(-1, 1, shape).astype(value.dtype)
-        else:
-            plain = (0, 255) if value.dtype == np.uint8 else (0, 1)
-            least, greatest = value.quant.limits if value.quant else plain
-            feeds[value.name] = rng.integers(least, greatest + 1, shape).astype(value.dtype)
+        within = Range(*value.quant.limits, True, False) if value.quant else ranges[value.name]
+        feeds[value.name] = np.asarray(within.draw(rng, shapes[value.name])).astype(value.dtype)
     return feeds
+
+
+def first_that_runs(attempts: Iterable[Callable[[], Result]]) -> Result:
+    """The result of the first attempt that is not refused, or else the first refusal."""
+    refusals = []
+    for attempt in attempts:
+        try:
+            return attempt()
+        except NNKitError as refusal:
+            refusals.append(refusal)
+    raise refusals[0]

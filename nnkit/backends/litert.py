@@ -22,8 +22,16 @@ KERNELS = {
     "xnnpack": "BUILTIN",
 }
 _XNNPACK_OPS = ("Convolution2DTransposeBias", "MaxPoolingWithArgmax2D", "MaxUnpooling2D")
-# LiteRT does not give its state away. This stands for it, between runs of one Runner.
-_KEPT_INSIDE = np.empty(0, "V0")
+
+
+class _Interpreters(dict[bool, Any]):
+    """The plain one under True, and under False the one that keeps every tensor.
+
+    LiteRT does not give its state away, so these stand for it between the runs of a stream.
+    """
+
+    def __init__(self, owner: object) -> None:
+        self.owner = owner
 
 
 def _needs_xnnpack(graph: Graph) -> bool:
@@ -60,43 +68,43 @@ class LiteRTBackend(Witness):
         self._aliases = (
             {names[i]: alias for alias, i in signature.inputs.items()} if signature else {}
         )
-        self._interpreter: Any = None
-        self._shows_all = False
+        self._interpreters = _Interpreters(self._graph)
 
     def run(
         self, feeds: Mapping[str, Array], keep: Collection[str] = (), visit: Visitor | None = None
     ) -> dict[str, Array]:
-        state = {
-            variable.written: _KEPT_INSIDE for variable in self._graph.variables if variable.written
-        }
-        return super().run(feeds, keep, visit) | state
+        if self._graph.variables:
+            held = (x.item() for x in feeds.values() if x.dtype == object and not x.ndim)
+            self._interpreters = next(held, _Interpreters(self._graph))
+            if self._interpreters.owner is not self._graph:
+                raise UnsupportedError("the litert backend shares no state between signatures")
+        state = np.array(self._interpreters, object)
+        written = [variable.written for variable in self._graph.variables if variable.written]
+        return super().run(feeds, keep, visit) | dict.fromkeys(written, state)
 
-    def tensors(self, feeds: Mapping[str, Array], names: Collection[str]) -> dict[str, Array]:
-        graph = self._file_graph
-        shows_all = bool(graph.variables) or not set(names) <= set(graph.outputs)
-        goes_on = any(array.dtype == _KEPT_INSIDE.dtype for array in feeds.values())
-        if goes_on and self._interpreter is None:
-            raise UnsupportedError("the litert backend shares no state between signatures")
+    def tensors(
+        self, feeds: Mapping[str, Array], names: Collection[str], is_plain: bool
+    ) -> dict[str, Array]:
+        graph, interpreters = self._file_graph, self._interpreters
+        given = {x.name: np.asarray(feeds[x.name], order="C") for x in graph.own_inputs}
         try:
-            if (
-                self._interpreter is None
-                or shows_all != self._shows_all
-                or (graph.variables and not goes_on)
-            ):
-                self._interpreter, self._shows_all = self._open(shows_all), shows_all
-            self._invoke(
-                {value.name: np.asarray(feeds[value.name], order="C") for value in graph.own_inputs}
-            )
+            # With state both run, so that the next step can use either.
+            for plain in (True, False) if graph.variables else (is_plain,):
+                if plain not in interpreters:
+                    interpreters[plain] = self._open(shows_all=not plain)
+                self._invoke(interpreters[plain], given)
         except (ValueError, RuntimeError) as error:
-            self._interpreter = None
+            if not graph.variables:
+                interpreters.clear()
             raise UnsupportedError(
                 f"{self.description} cannot run {self._graph.name}: {error}"
             ) from None
+        interpreter = interpreters[is_plain]
         arrays = {}
         for name in self._indices.keys() & names:
             with suppress(ValueError):  # a delegate keeps it to itself
                 arrays[name] = np.asarray(
-                    self._interpreter.get_tensor(self._indices[name], self._subgraph)
+                    interpreter.get_tensor(self._indices[name], self._subgraph)
                 )
         return arrays
 
@@ -108,8 +116,7 @@ class LiteRTBackend(Witness):
                 experimental_preserve_all_tensors=shows_all,
             )
 
-    def _invoke(self, feeds: Mapping[str, Array]) -> None:
-        interpreter = self._interpreter
+    def _invoke(self, interpreter: Any, feeds: Mapping[str, Array]) -> None:
         if self._subgraph:
             runner = interpreter.get_signature_runner(self.source.signature)
             runner(**{self._aliases[name]: array for name, array in feeds.items()})

@@ -1,7 +1,13 @@
-"""onnxruntime as a witness, on the CPU and with its graph optimizations off."""
+"""onnxruntime as a witness, on the CPU.
+
+A run for the outputs alone has the default options, as a user's has. A run that shows inner tensors
+has the graph optimizations off, since they would remove those tensors. Both keep int8 products from
+saturating, which is a property of some CPUs and not of the file.
+"""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -13,6 +19,7 @@ from nnkit.errors import UnsupportedError
 from nnkit.ir import Array, Graph, TensorType
 
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
+_EXACT_PRODUCTS = "session.x64quantprecision"
 _FATAL_ONLY = 4
 
 
@@ -23,22 +30,33 @@ class OnnxRuntimeBackend(Witness):
         self._runtime = imported("onnxruntime")
         super().__init__(graph, "onnxruntime")
         self._data = self.source.read()
-        self._session: Any = None
-        self._shown: frozenset[str] | None = None
+        self._sessions: dict[bool, tuple[frozenset[str], Any]] = {}
 
-    def tensors(self, feeds: Mapping[str, Array], names: Collection[str]) -> dict[str, Array]:
+    def tensors(
+        self, feeds: Mapping[str, Array], names: Collection[str], is_plain: bool
+    ) -> dict[str, Array]:
         try:
-            if self._shown != frozenset(names):
-                self._session, self._shown = self._open(names), frozenset(names)
-            given = {
-                x.name: np.asarray(feeds[x.name], order="C") for x in self._session.get_inputs()
-            }
-            shown = [output.name for output in self._session.get_outputs()]
-            return dict(zip(shown, self._session.run(shown, given), strict=True))
+            if is_plain not in self._sessions or self._sessions[is_plain][0] != frozenset(names):
+                self._sessions[is_plain] = frozenset(names), self._open(names, is_plain)
+            return _run(self._sessions[is_plain][1], feeds)
         except Exception as error:  # its errors share no narrower base
             raise UnsupportedError(f"onnxruntime cannot run {self._graph.name}: {error}") from None
 
-    def _open(self, names: Collection[str]) -> Any:
+    def caveats(self, feeds: Mapping[str, Array]) -> list[str]:
+        weights = (value.data for value in self._file_graph.values if value.data is not None)
+        if not any(data.dtype == np.int8 and data.size > 1 for data in weights):
+            return []
+        exact = self.tensors(feeds, self._file_graph.outputs, is_plain=True)
+        usual = _run(self._usual_session, feeds)
+        if all(np.array_equal(usual[name], exact[name]) for name in exact):
+            return []
+        return [f"on this CPU, onnxruntime gives other outputs unless {_EXACT_PRODUCTS} is 1"]
+
+    @functools.cached_property
+    def _usual_session(self) -> Any:
+        return self._open((), is_plain=True, is_exact=False)
+
+    def _open(self, names: Collection[str], is_plain: bool, is_exact: bool = True) -> Any:
         """Only the interface changes: more outputs, and the shapes that it was loaded with."""
         model = onnx.ModelProto.FromString(self._data)
         graph = model.graph
@@ -56,11 +74,19 @@ class OnnxRuntimeBackend(Witness):
                 if entry.type.HasField("tensor_type"):
                     entry.type.tensor_type.ClearField("shape")
         options = self._runtime.SessionOptions()
-        options.graph_optimization_level = self._runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if not is_plain:
+            options.graph_optimization_level = self._runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.add_session_config_entry(_EXACT_PRODUCTS, str(int(is_exact)))
         options.log_severity_level = _FATAL_ONLY
         options.add_session_config_entry(_WEIGHTS_FOLDER, str(self.source.path.parent))
         providers = ["CPUExecutionProvider"]
         return self._runtime.InferenceSession(model.SerializeToString(), options, providers)
+
+
+def _run(session: Any, feeds: Mapping[str, Array]) -> dict[str, Array]:
+    given = {x.name: np.asarray(feeds[x.name], order="C") for x in session.get_inputs()}
+    shown = [output.name for output in session.get_outputs()]
+    return dict(zip(shown, session.run(shown, given), strict=True))
 
 
 def _is_overridden(entry: onnx.ValueInfoProto, loaded: TensorType) -> bool:

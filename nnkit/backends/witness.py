@@ -51,8 +51,18 @@ class Witness:
     def host_layers(self) -> tuple[str, ...]:
         return ()
 
-    def tensors(self, feeds: Mapping[str, Array], names: Collection[str]) -> dict[str, Array]:
-        """Run the file, and return those of its tensors in `names` that the runtime holds."""
+    def caveats(self, feeds: Mapping[str, Array]) -> list[str]:
+        """What a user must set in the runtime to get the results of `run` for these inputs."""
+        return []
+
+    def tensors(
+        self, feeds: Mapping[str, Array], names: Collection[str], is_plain: bool
+    ) -> dict[str, Array]:
+        """Run the file, and return those of its tensors in `names` that the runtime holds.
+
+        A plain run is for the outputs alone. Keeping tensors changes how a runtime fuses ops and
+        reuses memory, so only a plain run shows what a user gets.
+        """
         raise NotImplementedError
 
     def run(
@@ -62,7 +72,8 @@ class Witness:
         places = {
             x: self._places[x] for x in (self._places if visit else wanted) if x in self._places
         }
-        arrays = self.tensors(feeds, {name for name, _, _ in places.values()})
+        is_plain = not visit and set(keep) <= set(self._graph.outputs)
+        arrays = self.tensors(feeds, {name for name, _, _ in places.values()}, is_plain)
         results = {x: feeds[x] for x in wanted if x in feeds}
         results |= {x: data for x in wanted if (data := self._graph.value(x).data) is not None}
         for name, (other, ours, theirs) in places.items():

@@ -92,6 +92,15 @@ class Quantization:
         least = -(1 << bits - 1) if self.dtype.kind == "i" else 0
         return least, least + (1 << bits) - 1
 
+    @property
+    def real_range(self) -> tuple[float, float]:
+        """The least and the greatest number that it can stand for."""
+        with np.errstate(invalid="ignore"):
+            least, greatest = (
+                (x - self.zero_point.astype(float)) * self.scale for x in self.limits
+            )
+        return float(least.min()), float(greatest.max())
+
     def fits(self, shape: Shape) -> bool:
         """Whether a tensor of `shape` has as many channels as there are scales."""
         if self.axis is None:

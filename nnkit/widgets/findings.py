@@ -19,6 +19,7 @@ from nnkit.widgets.requests import Reply
 from nnkit.widgets.spread import spread_of
 
 _ERRORS = ("accumulated", "isolated", "tolerance")
+_FINDINGS = {"equal": "good", "different": "bad", "inconclusive": "unsure"}
 _TEXTS = ("layer", "op", "shape", "status", "note", "counterpart")
 
 
@@ -49,7 +50,7 @@ class Findings:
         fractions = {key: self._fractions[key].tolist() for key in _ERRORS}
         culprits = [v.layer.name for v in self._verdicts if v.status == "culprit"]
         return {
-            "finding": "good" if report.ok else "bad" if culprits else "unsure",
+            "finding": _FINDINGS[report.result],
             "verdict": visible(report.verdict),
             "sides": [visible(side) for side in report.sides],
             "tolerance": {

@@ -56,7 +56,7 @@ class ReportWidget(anywidget.AnyWidget):
 
     def __init__(self, report: Report) -> None:
         self._findings, self._nodes, self._first = Findings(report), _graph_of(report), report
-        labels = [visible(c.label) for c in report._replay.choices] if report._replay else []
+        labels = [visible(c.label) for c in report._replay.choices]
         super().__init__(**_state(self._findings, self._nodes), _inputs=labels)
         self.set_trait("report", report)
         answer_requests(self, self._answer)
@@ -90,7 +90,6 @@ class ReportWidget(anywidget.AnyWidget):
 
     def _compare(self, choice: int, tolerance: Tolerance) -> None:
         first = self._first
-        assert first._replay
         is_first = choice == 0 and tolerance == first.tolerance
         report = first if is_first else first._replay.run(choice, tolerance)
         self._findings = Findings(report)

@@ -103,7 +103,7 @@ def compare(
 
     B can also be a folder or a .npz of the tensors that a device has dumped for A.
     Passes change the second side, so that A with passes is compared before and after them.
-    The exit status is 0 for equal, 1 for different and 2 for an error.
+    The exit status is 0 for equal, 1 for different or inconclusive, and 2 for an error.
     """
     first = _load_beside(load, first_file, second_file)
     dump = second_file if is_dump(second_file) else None
@@ -134,12 +134,11 @@ def compare(
         preprocess={"range": pixel_range, **preprocess},
     )
     print_report(report)
-    if report.input_count > 1:
-        say(f"The outputs differ most on {report.worst_input}. The layers that add most noise:")
+    if specs and report.input_count > 1:
+        say(f"The outputs differ most on {report.worst_input}. The layers that move them most:")
         ranking = report.ranking.head(_RANKED)
-        print_table(
-            ranking[["layer", "op"]].assign(sqnr=ranking["mean_sqnr"].map("{:.1f} dB".format))
-        )
+        sqnr = ranking["mean_sqnr"].map("{:.1f} dB".format)
+        print_table(ranking[["layer", "op", "effect"]].assign(sqnr=sqnr))
     for path in outputs:
         report.save(path)
         say(f"Wrote {path}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import click
 import numpy as np
 
 from nnkit.backends.array_files import write_arrays
-from nnkit.backends.feeds import seeded_feeds
+from nnkit.backends.feeds import first_that_runs, seeded_choices
 from nnkit.cli import options
 from nnkit.cli.commands import Loader
 from nnkit.cli.printing import say
@@ -48,8 +49,11 @@ def run(
 ) -> None:
     """Run a model and describe its outputs."""
     model = load(model_file)
-    inputs = read_inputs(model, specs, pixel_range) if specs else seeded_feeds(model.graph, 0)
-    results = model.run(inputs, backend, "all" if "all" in keep else keep, dequantize=dequantize)
+    choices = [read_inputs(model, specs, pixel_range)] if specs else seeded_choices(model.graph, 0)
+    kept = "all" if "all" in keep else keep
+    results = first_that_runs(
+        partial(model.run, inputs, backend, kept, dequantize=dequantize) for inputs in choices
+    )
     scores = {
         value.name: results[value.name].ravel()
         for value in model.outputs

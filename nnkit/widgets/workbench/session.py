@@ -128,7 +128,7 @@ class Session:
             report = compare(stage.before, stage.model, inputs=feeds)
         except NNKitError as error:
             return Check("unknown", f"Not checked: {error}")
-        if report.culprits:
+        if report.result == "different":
             return Check("different", report.verdict + remark, tuple(report.culprits))
         return Check("same" if report.ok else "unknown", report.verdict + remark)
 

@@ -1,0 +1,150 @@
+"""Comparing on made-up inputs, which are chosen so that they reach faults."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from nnkit.analysis.comparison import Comparer, Comparison, SideRefused
+from nnkit.analysis.inputs import first_feeds, inner_inputs, input_pairings
+from nnkit.analysis.verdict import Finding
+from nnkit.backends.feeds import noise
+from nnkit.backends.input_ranges import Range, input_ranges
+from nnkit.backends.input_sizes import OTHER_SIZES, Shapes, input_shapes, named_dims, no_size_fits
+from nnkit.errors import InputError
+from nnkit.ir import Array, Graph, format_shape
+
+STREAM_STEPS = 6
+_POSITIVE = Range(0.05, 1)
+
+
+class DefaultInputs:
+    """One input; and more for free dims, flags, state, and a model that makes NaNs of the first."""
+
+    def __init__(self, comparer: Comparer, seed: int) -> None:
+        self._comparer, self._rng = comparer, np.random.default_rng(seed)
+        first, second = comparer.graphs
+        self._first, self._second = first.graph, second.graph
+        self._is_cut = not comparer.is_one and bool(inner_inputs(first, second))
+        self.shapes: list[Shapes] = []
+        """Those that were run."""
+        self.findings: list[Finding] = []
+
+    def comparisons(self) -> Iterator[Comparison]:
+        source = self._stricter()
+        found = self._first_that_runs(input_shapes(source), source)
+        if not found:
+            return
+        yield from found
+        shapes = self.shapes[0]
+        if named_dims(source):
+            sizes = [x for x in OTHER_SIZES if x not in itertools.chain(*shapes.values())]
+            others = itertools.chain(
+                input_shapes(source, 2, sizes, distinct=True),
+                input_shapes(source, 1, sizes, distinct=True),
+                input_shapes(source, 2),
+            )
+            yield from self._first_that_runs(others, source)
+            if len(self.shapes) == 1 and not self.findings:
+                self._remark("the free dims ran at one size only")
+        elif named_dims(self._first) or named_dims(self._second):
+            self._remark("free dims ran only at the sizes that the other model fixes")
+        ranges = self._ranges(shapes)
+        if len(self.shapes) == 1 and any(_is_flag(ranges[x], shapes[x]) for x in shapes):
+            yield from self._stream(shapes, ranges)
+        if any(comparison.has_nans for comparison in found):
+            unstated = [
+                x for x, within in ranges.items() if not (within.is_stated or within.is_whole)
+            ]
+            yield from self._stream(shapes, ranges | dict.fromkeys(unstated, _POSITIVE))
+        if named_dims(source):
+            listings = dict.fromkeys(map(_listing, self.shapes))
+            self._remark(f"noise of shape {' and '.join(listings)}")
+
+    def _stricter(self) -> Graph:
+        """The graph whose inputs leave less open."""
+        first, second = self._first, self._second
+        if self._is_cut or len(first.own_inputs) != len(second.own_inputs):
+            return first
+        counts = [
+            sum(isinstance(dim, str) for value in graph.own_inputs for dim in value.shape)
+            for graph in (first, second)
+        ]
+        return second if counts[1] < counts[0] else first
+
+    def _first_that_runs(self, choices: Iterator[Shapes], source: Graph) -> list[Comparison]:
+        refusals = []
+        for given in choices:
+            shapes = given if source is self._first else self._as_first(given)
+            if shapes in self.shapes:
+                continue
+            try:
+                return self._stream(shapes, self._ranges(shapes), is_optional=False)
+            except SideRefused as refused:
+                refusals.append(refused.refusal)
+        if self.shapes:
+            return []
+        raise refusals[0] if refusals else no_size_fits(source)
+
+    def _as_first(self, shapes: Shapes) -> Shapes:
+        zeros = {v.name: np.zeros(shapes[v.name], v.dtype) for v in self._second.own_inputs}
+        return {x: array.shape for x, array in first_feeds(self._comparer.interface, zeros).items()}
+
+    def _ranges(self, shapes: Shapes) -> dict[str, Range]:
+        """The first model's, unless only the second states one or takes only integers."""
+        ranges = input_ranges(self._first, shapes)
+        if self._comparer.is_one or self._is_cut:
+            return ranges
+        theirs = input_ranges(self._second, {})
+        for pair in input_pairings(self._comparer.interface, shapes).choices[0]:
+            ours, other = ranges[pair.first.name], theirs[pair.second.name]
+            is_float = pair.first.dtype.kind == "f"
+            if is_float and not ours.is_stated and (other.is_stated or other.is_whole):
+                ranges[pair.first.name] = other
+        return ranges
+
+    def _stream(
+        self, shapes: Shapes, ranges: Mapping[str, Range], is_optional: bool = True
+    ) -> list[Comparison]:
+        self._comparer.reset()
+        found: list[Comparison] = []
+        try:
+            for _ in range(STREAM_STEPS if self._comparer.carries_state else 1):
+                found.append(self._comparer.compare(self._feeds(shapes, ranges)))
+        except SideRefused as refused:
+            if refused.is_first and not is_optional:
+                raise
+            if not refused.is_first:
+                self._second_refused(refused, shapes)
+        self.shapes.append(shapes)
+        return found
+
+    def _feeds(self, shapes: Shapes, ranges: Mapping[str, Range]) -> dict[str, Array]:
+        feeds = noise(self._first, shapes, ranges, self._rng)
+        for name in (x for x in shapes if _is_flag(ranges[x], shapes[x])):
+            feeds[name][...] = len(self.shapes) % 2 == 0
+        return feeds
+
+    def _second_refused(self, refused: SideRefused, shapes: Shapes) -> None:
+        """That is a finding about a model, but an error if a runtime takes nothing at all."""
+        if not self.shapes and (
+            self._comparer.is_one or not isinstance(refused.refusal, InputError)
+        ):
+            raise refused.refusal
+        text = f"only the first side can run inputs of shape {_listing(shapes)}: {refused.refusal}"
+        self.findings.append(
+            Finding("inconclusive" if self._comparer.is_one else "different", text)
+        )
+
+    def _remark(self, text: str) -> None:
+        self.findings.append(Finding("equal", text))
+
+
+def _listing(shapes: Shapes) -> str:
+    return ", ".join(map(format_shape, shapes.values()))
+
+
+def _is_flag(within: Range, shape: tuple[int, ...]) -> bool:
+    return within[:3] == (0, 1, True) and np.prod(shape) == 1

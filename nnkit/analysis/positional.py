@@ -1,0 +1,72 @@
+"""Lining up two graphs that are written alike, node by node and without looking at numbers.
+
+Lining up by value is free to pair any two tensors in any layout, and so can take a wrong Transpose
+or a wrong operand for another way of writing the same. This can not.
+"""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterator, Mapping, Sequence
+
+from nnkit.analysis.alignment import Alignment
+from nnkit.analysis.anatomy import Anatomy
+from nnkit.analysis.layouts import Layout
+from nnkit.analysis.pairs import Pair
+from nnkit.ir import Node
+
+_MIN_SHARED = 0.6
+_MAX_DIFFED = 500  # difflib's time is quadratic
+
+
+def align_by_position(
+    first: Anatomy, second: Anatomy, inputs: Sequence[Pair], outputs: Sequence[Pair]
+) -> Alignment | None:
+    """None unless most nodes of both have the same op in the same place."""
+    ours, theirs = ([_signature(x, node) for node in x.graph.nodes] for x in (first, second))
+    places = list(_places(ours, theirs))
+    if sum(ours[i] == theirs[j] for i, j in places) < _MIN_SHARED * max(len(ours), len(theirs)):
+        return None
+    pairs: dict[str, list[Pair]] = {}
+    for i, j in places:
+        for name, other in zip(
+            first.graph.nodes[i].outputs, second.graph.nodes[j].outputs, strict=False
+        ):
+            a, b = first.value(name), second.value(other)
+            if (
+                name in first.layer_of
+                and a.type.real.dtype.kind == b.type.real.dtype.kind in "fiubc"
+            ):
+                pairs[other] = [Pair(a, b, Layout())]
+    for pair in outputs:
+        if pair.first.name in first.layer_of and pair.second.name in second.producer:
+            others = (x for x in pairs.get(pair.second.name, ()) if x.first.name != pair.first.name)
+            pairs[pair.second.name] = [*others, pair]
+    in_order: Mapping[str, list[Pair]] = {
+        x: pairs[x] for x in sorted(pairs, key=second.order.__getitem__)
+    }
+    return Alignment(inputs, in_order, {x.first.name: x.second.name for x in outputs})
+
+
+def _signature(side: Anatomy, node: Node) -> object:
+    constants = (x for x in side.graph.inputs_of(node) if x and x.data is not None)
+    return node.op, frozenset(x.type.size for x in constants)
+
+
+def _places(ours: Sequence[object], theirs: Sequence[object]) -> Iterator[tuple[int, int]]:
+    """A stretch that differs pairs up in order, if it is as long in both."""
+    if len(ours) == len(theirs):
+        yield from ((i, i) for i in range(len(ours)))
+        return
+    shorter = min(len(ours), len(theirs))
+    start = next((i for i in range(shorter) if ours[i] != theirs[i]), shorter)
+    end = next(
+        (i for i in range(shorter - start) if ours[-1 - i] != theirs[-1 - i]), shorter - start
+    )
+    yield from ((i, i) for i in range(start))
+    middles = ours[start : len(ours) - end], theirs[start : len(theirs) - end]
+    if max(map(len, middles)) <= _MAX_DIFFED:
+        for _, i, j, k, m in difflib.SequenceMatcher(None, *middles, autojunk=False).get_opcodes():
+            if j - i == m - k:
+                yield from ((start + i + n, start + k + n) for n in range(j - i))
+    yield from ((len(ours) - end + n, len(theirs) - end + n) for n in range(end))

@@ -1,0 +1,150 @@
+"""Which numbers an input is meant to hold, as far as the ops that read it say."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from nnkit.ir import Array, Dim, Graph, Ints, Node, Value, subgraphs_of
+from nnkit.ops import OPS
+
+_LOOKUPS = ("Gather", "GatherElements", "ScatterElements", "GatherND", "ScatterND")
+_LENGTH_PORTS = {"RNN": 4, "GRU": 4, "LSTM": 4, "ReverseSequence": 1}
+_KEEP_NUMBERS = ("Cast", "Clip", "Min", "Max", "Abs", "TopK")
+# A factor below this turns zeros and ones into an attention mask.
+_MASK_FACTOR = -1000
+
+
+class Range(NamedTuple):
+    low: float
+    high: float
+    is_whole: bool = False
+    is_stated: bool = True
+    """False for the default of an input about which the model says nothing."""
+
+    def draw(self, rng: np.random.Generator, shape: Ints) -> Array:
+        if not self.is_whole:
+            return rng.uniform(self.low, self.high, shape)
+        numbers = np.asarray(rng.integers(int(self.low), int(self.high) + 1, shape))
+        # So a table's last row is read, and a mask hides something but never a whole row.
+        if (self.is_stated or self.high == 1) and numbers.size > 1:
+            rows = numbers if shape[-1] > 1 else numbers.reshape(-1)
+            rows[..., 0], rows[..., -1] = self.high, self.low
+        return numbers
+
+
+_MASK = Range(0, 1, is_whole=True)
+
+
+def input_ranges(graph: Graph, shapes: Mapping[str, Ints]) -> dict[str, Range]:
+    """For each input, in real numbers. `shapes` gives sizes to the named dims."""
+    sizes = {
+        dim: size
+        for value in graph.own_inputs
+        for dim, size in zip(value.shape, shapes.get(value.name, ()), strict=False)
+    }
+    return {value.name: _range_of(graph, value, sizes) for value in graph.own_inputs}
+
+
+def _range_of(graph: Graph, value: Value, sizes: Mapping[Dim, int]) -> Range:
+    if value.quant:
+        return Range(*value.quant.real_range)
+    found = [x for x in _uses(graph, value.name, sizes) if x.low < x.high]
+    indices = [x for x in found if x.is_whole and x is not _MASK]
+    if found := indices or found:
+        low, high = max(x.low for x in found), min(x.high for x in found)
+        if value.dtype.kind in "iub":
+            high = min(high, 1 if value.dtype == bool else np.iinfo(value.dtype).max)
+        is_whole = found[0].is_whole
+        if low <= high and (is_whole or value.dtype.kind == "f"):
+            return Range(low, high, is_whole)
+    if value.dtype.kind in "fc":
+        return Range(-1, 1, is_stated=False)
+    return Range(0, 255 if value.dtype == np.uint8 else 1, is_whole=True, is_stated=False)
+
+
+def _uses(graph: Graph, start: str, sizes: Mapping[Dim, int]) -> Iterator[Range]:
+    """What each op that gets the input's numbers, perhaps with an offset, expects of them."""
+    pending, seen = [(graph, start, 0.0)], set()
+    for graph, name, offset in pending:
+        if (graph, name, offset) in seen or len(seen) > 1000:
+            continue
+        seen.add((graph, name, offset))
+        for node in graph.consumers(name):
+            for port in (i for i, operand in enumerate(node.inputs) if operand == name):
+                if (wanted := _expected(graph, node, port, sizes)) is _MASK:
+                    yield _MASK
+                elif wanted and wanted.is_whole:
+                    yield wanted._replace(
+                        low=max(wanted.low - offset, 0), high=wanted.high - offset
+                    )
+                elif wanted and not offset:
+                    yield wanted
+                elif (shift := _shift(graph, node, port)) is not None:
+                    pending.append((graph, node.outputs[0], offset + shift))
+                for inner in subgraphs_of(node):  # its last operands are a subgraph's last inputs
+                    if len(node.inputs) - port <= len(inner.inputs):
+                        pending.append((inner, inner.inputs[port - len(node.inputs)], offset))
+
+
+def _shift(graph: Graph, node: Node, port: int) -> float | None:
+    """What the node adds to the operand's numbers. None if it does more to them."""
+    op = OPS[node.op]
+    if port in op.control_ports:
+        return None
+    if op.moves_data or node.op in _KEEP_NUMBERS:
+        return 0
+    if node.op in ("Add", "Sub") and (other := _scalar(graph, node, 1 - port)) is not None:
+        if node.op == "Add" or not port:
+            return other if node.op == "Add" else -other
+        return np.nan  # `1 - mask`: only a mask's range survives this
+    return None
+
+
+def _scalar(graph: Graph, node: Node, port: int) -> float | None:
+    operand = graph.inputs_of(node)[port] if port < len(node.inputs) else None
+    if operand is None or (known := operand.known) is None or known.size != 1:
+        return None
+    return float(known.item()) if known.dtype.kind in "fiu" else None
+
+
+def _expected(graph: Graph, node: Node, port: int, sizes: Mapping[Dim, int]) -> Range | None:
+    x, output = graph.value(node.present_inputs[0]), graph.value(node.outputs[0])
+
+    def size(*dims: Dim) -> int:
+        return min(dim if isinstance(dim, int) else sizes.get(dim, 0) for dim in dims)
+
+    if node.op in _LOOKUPS and port == 1:
+        if node.op.endswith("ND"):
+            depth = size(graph.value(str(node.inputs[1])).shape[-1]) or 1
+            return Range(0, size(*x.shape[node.attrs.get("batch_dims", 0) :][:depth]) - 1, True)
+        return Range(0, size(x.shape[node.attrs.get("axis", 0)]) - 1, is_whole=True)
+    if _LENGTH_PORTS.get(node.op) == port:
+        steps = x.shape[node.attrs.get("time_axis", 0)]
+        return Range(1, size(steps), is_whole=True)
+    if node.op == "Equal":
+        classes = _class_count(graph, str(node.inputs[1 - port]))
+        return Range(0, classes - 1, is_whole=True) if classes > 2 else _MASK
+    if node.op == "Cast" and output.dtype == bool:
+        return _MASK
+    if node.op == "Mul" and (_scalar(graph, node, 1 - port) or 0) < _MASK_FACTOR:
+        return _MASK
+    if node.op == "Quantize" and output.quant:
+        return Range(*output.quant.real_range)
+    if node.op == "QuantizeLinear" and not port and (scale := _scalar(graph, node, 1)):
+        zero, limits = _scalar(graph, node, 2) or 0, np.iinfo(output.dtype)
+        ends = (limits.min - zero) * scale, (limits.max - zero) * scale
+        return Range(*ends) if np.isfinite(ends).all() else None
+    return None
+
+
+def _class_count(graph: Graph, name: str) -> int:
+    """A one-hot encoding compares its indices with 0, 1, 2 and so on."""
+    value = graph.value(name)
+    if (known := value.known) is not None:
+        return known.size if np.array_equal(known.ravel(), np.arange(known.size)) else 0
+    if (node := graph.producer(name)) and OPS[node.op].moves_data:
+        return _class_count(graph, node.present_inputs[0])
+    return (value.type.size or 0) if node and node.op == "Range" else 0
