@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nnkit.analysis.images import IMAGE_SUFFIXES, Preprocessing, read_image
-from nnkit.backends.array_files import files_in, read_arrays
+from nnkit.analysis.images import Preprocessing, is_image, read_image
+from nnkit.backends.array_files import all_files_in, read_arrays
 from nnkit.backends.feeds import Inputs, checked_feeds
-from nnkit.errors import InputError
+from nnkit.errors import FileError, InputError
 from nnkit.files import PathLike
 from nnkit.ir import Array, Graph
 
@@ -45,7 +46,7 @@ def labelled_feeds(
 def several_inputs(graph: Graph, inputs: Any) -> Iterable[Any] | None:
     if isinstance(inputs, str | os.PathLike):
         path = Path(inputs)
-        return files_in(path, (*IMAGE_SUFFIXES, *_ARRAY_SUFFIXES)) if path.is_dir() else None
+        return _inputs_in(path) if path.is_dir() else None
     if isinstance(inputs, list | tuple) and inputs:  # it may be one array, written as a list
         ranks = [value.rank for value in graph.own_inputs]
         is_row = isinstance(inputs[0], np.ndarray) and [inputs[0].ndim + 1] == ranks
@@ -53,6 +54,22 @@ def several_inputs(graph: Graph, inputs: Any) -> Iterable[Any] | None:
         return inputs if is_item and not is_row else None
     is_one = isinstance(inputs, Mapping) or hasattr(inputs, "__array__")
     return inputs if isinstance(inputs, Iterable) and not is_one else None
+
+
+def _inputs_in(folder: Path) -> list[Path]:
+    inputs: list[Path] = []
+    others: list[Path] = []
+    for path in all_files_in(folder):
+        is_input = path.suffix.lower() in _ARRAY_SUFFIXES or is_image(path)
+        (inputs if is_input else others).append(path)
+    if not inputs:
+        raise FileError(f"{folder} holds no images, .npy or .npz files")
+    if others:
+        names = ", ".join(repr(str(path.relative_to(folder))) for path in others[:3])
+        more = f" and {len(others) - 3} more" if len(others) > 3 else ""
+        message = f"{folder}: skipped {names}{more}; only images, .npy and .npz files are inputs"
+        warnings.warn(message, stacklevel=1)
+    return inputs
 
 
 def label_of(item: object, number: int) -> str:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import io
+import os
 import re
 import zipfile
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +22,7 @@ def read_arrays(path: Path) -> Array | dict[str, Array]:
     try:
         loaded = np.load(io.BytesIO(data), allow_pickle=False)
         return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise FileError(f"cannot read {path}: it is not a whole NumPy file of numbers") from error
 
 
@@ -32,18 +34,32 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
                 np.save(member, array)
 
 
-def files_in(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+def all_files_in(folder: Path) -> list[Path]:
     """Also those in subfolders, with 2 before 10. Hidden files, as macOS leaves them, are not."""
 
     def natural(path: Path) -> list[str]:
         return [part.zfill(20) for part in re.split(r"(\d+)", path.as_posix())]
 
-    found = (
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in suffixes and path.is_file()
-        if not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    )
-    if files := sorted(found, key=natural):
+    try:
+        return sorted(_walk(folder, ()), key=natural)
+    except OSError as error:
+        raise FileError(f"cannot read {error.filename}: {error.strerror}") from error
+
+
+def _walk(folder: Path, parents: tuple[str, ...]) -> Iterator[Path]:
+    """Unlike `Path.rglob`, it follows links to folders, and fails on one that it may not read."""
+    if (real := os.path.realpath(folder)) in parents:
+        return
+    for path in folder.iterdir():
+        if path.name.startswith("."):
+            continue
+        if path.is_dir():
+            yield from _walk(path, (*parents, real))
+        elif path.is_file() or not path.exists():  # a broken link is refused when it is read
+            yield path
+
+
+def files_in(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    if files := [path for path in all_files_in(folder) if path.suffix.lower() in suffixes]:
         return files
     raise FileError(f"{folder} holds no {', '.join(suffixes)} files")

@@ -95,7 +95,7 @@ range_option = click.option(
     "--range",
     "pixel_range",
     type=(float, float),
-    default=(-1, 1),
     metavar="BLACK WHITE",
-    help="What an image's pixels are scaled to, unless the input is uint8.  [default: -1 1]",
+    help="What an image's pixels are scaled to, unless the input is uint8.  "
+    "[default: -1 1, or an int8 input's own range]",
 )

@@ -68,7 +68,8 @@ def test_a_folder_of_images_is_preprocessed(tmp_path):
     model = one_op("Identity", noise(1, 4, 4, 3))
 
     def pixel(**options):
-        report = nnkit.compare(model, model, inputs=tmp_path, preprocess=options)
+        with pytest.warns(UserWarning, match="skipped 'notes.txt';"):
+            report = nnkit.compare(model, model, inputs=tmp_path, preprocess=options)
         assert (report.input_count, report.worst_input) == (1, str(tmp_path / "a.PNG"))
         return report.tensors("y")[0][0, 0, 0]
 
