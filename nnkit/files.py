@@ -3,7 +3,9 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+import signal
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -11,6 +13,9 @@ from typing import BinaryIO
 from nnkit.errors import FileError
 
 PathLike = str | os.PathLike[str]
+
+_TERMINATIONS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+_drafts: set[Path] = set()
 
 
 def read_file(path: PathLike) -> bytes:
@@ -24,25 +29,56 @@ def read_file(path: PathLike) -> bytes:
 
 
 @contextmanager
+def on_termination(handler: Callable[[int], None]) -> Iterator[None]:
+    """Call `handler` for a signal that would end the process without running any `finally`.
+
+    A program's own handlers stay. Python lets only the main thread set one.
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    taken = [each for each in _TERMINATIONS if is_main and signal.getsignal(each) == signal.SIG_DFL]
+    try:
+        for each in taken:
+            signal.signal(each, lambda number, _: handler(number))
+        yield
+    finally:
+        for each in taken:
+            signal.signal(each, signal.SIG_DFL)
+
+
+@contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` only once it is completely written."""
     target = Path(os.path.realpath(path))  # write through a link, as open() does
     draft = target.parent / f".nnkit-{secrets.token_hex(8)}.tmp"
-    try:
-        if target.exists() and not target.is_file():
-            raise FileError(f"cannot write {path}: it is a folder or a device, not a file")
-        with draft.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
-    except OSError as error:
-        raise FileError(f"cannot write {path}: {error.strerror or error}") from error
-    finally:
-        with suppress(OSError):
-            draft.unlink()
+    with on_termination(_terminate):
+        try:
+            _drafts.add(draft)
+            if target.exists() and not target.is_file():
+                raise FileError(f"cannot write {path}: it is a folder or a device, not a file")
+            with draft.open("xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+        except OSError as error:
+            raise FileError(f"cannot write {path}: {error.strerror or error}") from error
+        finally:
+            _discard(draft)
+
+
+def _discard(draft: Path) -> None:
+    with suppress(OSError):
+        draft.unlink()
+    _drafts.discard(draft)
+
+
+def _terminate(signal_number: int) -> None:
+    for draft in list(_drafts):
+        _discard(draft)
+    signal.signal(signal_number, signal.SIG_DFL)
+    signal.raise_signal(signal_number)
 
 
 def write_file(path: PathLike, data: bytes) -> None:

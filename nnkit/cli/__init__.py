@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
+import io
+import signal
+import sys
+import traceback
+import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -17,20 +23,52 @@ from nnkit.cli.commands.info import info
 from nnkit.cli.commands.run import run
 from nnkit.cli.commands.view import view
 from nnkit.errors import NNKitError
+from nnkit.files import on_termination
 from nnkit.render.text import visible
 from nnkit.settings import limits
 
+# 1 is for models that differ, so nothing else may end with it, as Python and click would.
+_REFUSED = 2
+_INTERNAL_ERROR = 70  # EX_SOFTWARE in sysexits.h
+_SIGNALLED = 128  # shells add the signal's number
+_SIGPIPE = 13
+
 
 class _Refusal(click.ClickException):
-    exit_code = 2  # 1 is for models that differ
+    exit_code = _REFUSED
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a legacy code page lacks most characters
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
-            return super().invoke(ctx)
+            # An exit, unlike the signal's default action, removes temporary files.
+            with on_termination(_exit_for), warnings.catch_warnings():
+                warnings.showwarning = _show_warning
+                return super().invoke(ctx)
         except NNKitError as error:
             raise _Refusal("\n".join(map(visible, str(error).split("\n")))) from None
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except (KeyboardInterrupt, click.Abort):
+            click.echo("\nInterrupted", err=True)
+            _exit_for(signal.SIGINT)
+        except BrokenPipeError:
+            with suppress(OSError):
+                sys.stdout.close()  # or Python would flush it again at its exit
+            _exit_for(_SIGPIPE)
+        except Exception:
+            traceback.print_exc()
+            sys.exit(_INTERNAL_ERROR)
+
+
+def _exit_for(signal_number: int) -> None:
+    sys.exit(_SIGNALLED + signal_number)
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    click.echo(f"Warning: {visible(str(message))}", err=True)
 
 
 @click.group(
