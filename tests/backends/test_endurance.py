@@ -153,3 +153,39 @@ def test_a_damaged_kernel_cache_is_rebuilt(opencl, tmp_path):
         for path in filter(Path.is_file, list(cache.rglob(pattern))):
             path.write_bytes(DAMAGES[damage](path.read_bytes()))
         check()
+
+
+FORKING = """
+import multiprocessing
+import nnkit
+
+b = nnkit.Builder()
+model = b.build(b.op("Neg", b.input("x", (1,)), name="y"))
+
+def work(*attempts):
+    for attempt in attempts:
+        try:
+            print(attempt([2.0])["y"], flush=True)
+        except nnkit.NNKitError as error:
+            print("refused" if "spawn" in str(error) else error, flush=True)
+
+def in_child(*attempts):
+    child = multiprocessing.get_context("fork").Process(target=work, args=attempts, daemon=True)
+    child.start()
+    child.join(60)
+
+def fresh(x):
+    return model.run(x, "opencl")
+
+import nnkit.backends.opencl
+in_child(fresh)
+runner = model.compile("opencl")
+in_child(fresh, runner.run, runner.profile, model.run)
+work(runner.run)
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+def test_opencl_is_refused_only_in_a_child_that_was_forked_after_its_use(opencl):
+    done = subprocess.run([sys.executable, "-c", FORKING], capture_output=True, text=True)
+    assert done.stdout.split() == ["[-2.]", *["refused"] * 3, "[-2.]", "[-2.]"], done.stderr

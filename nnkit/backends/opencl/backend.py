@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nnkit.backends.opencl.device import context_for, tiling_for
+from nnkit.backends.opencl.device import context_for, refuse_after_fork, tiling_for
 from nnkit.backends.opencl.session import Session
 from nnkit.errors import InputError
 from nnkit.ir import Array, Graph, Shape
@@ -60,6 +60,7 @@ class OpenCLBackend:
     def run(
         self, feeds: Mapping[str, Array], keep: Collection[str] = (), visit: Visitor | None = None
     ) -> dict[str, Array]:
+        refuse_after_fork()
         wanted = set(keep).difference(self._graph.outputs)
         with self._lock:
             session = self._session(self._shapes(feeds))
@@ -82,6 +83,7 @@ class OpenCLBackend:
     def profile(self, feeds: Mapping[str, Array], runs: int) -> pd.DataFrame:
         from nnkit.backends.opencl.profiling import profile_table  # pandas is slow to load
 
+        refuse_after_fork()
         with self._lock:
             session = self._session(self._shapes(feeds))
             session.run(feeds)  # a driver may compile at a first launch

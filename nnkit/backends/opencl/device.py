@@ -30,6 +30,22 @@ _OLD_POCL = (
     "this PoCL is older than the processor and cannot compile for it. Install a newer one, such "
     "as conda-forge's, and point OCL_ICD_VENDORS at its etc/OpenCL/vendors folder"
 )
+_FORKED = (
+    "OpenCL cannot run in a process that was forked after it had been used, since the driver's "
+    "threads are not copied. Start workers with multiprocessing.get_context('spawn'), or use "
+    "threads"
+)
+
+
+@functools.cache
+def _first_process() -> int:
+    """The id of the process that started the drivers, which a forked child inherits."""
+    return os.getpid()
+
+
+def refuse_after_fork() -> None:
+    if _first_process() != os.getpid():
+        raise DeviceError(_FORKED)
 
 
 @contextmanager
@@ -81,6 +97,7 @@ def tiling_for(device: cl.Device, kind: str | None) -> Tiling:
 
 def context_for(choice: int | str | None) -> cl.Context:
     """A context on the device with this number or with this in its name, or on the default one."""
+    refuse_after_fork()
     if choice is None:
         return default_context()
     devices, text = all_devices(), str(choice).strip().lower()
@@ -135,6 +152,7 @@ def ranked(devices: list[cl.Device]) -> list[cl.Device]:
 
 def all_devices() -> list[cl.Device]:
     """The best first."""
+    refuse_after_fork()
     _pin_pocl_threads()
     try:
         platforms = cl.get_platforms()
