@@ -2,8 +2,10 @@
 
 import gzip
 import io
+import os
 import pickle
 import shutil
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -94,6 +96,33 @@ def test_a_model_outlives_its_files(tmp_path, suffix):
         path.unlink()
     inputs = seeded_feeds(model.graph, 0)
     assert_all_close(model.run(inputs), untouched.run(inputs))
+
+
+@pytest.mark.parametrize("how", ["overwritten", "with its old times", "relinked", "deleted"])
+@pytest.mark.parametrize("age", [0, 60])
+def test_a_runtime_never_gets_external_data_that_has_changed(tmp_path, how, age):
+    proto, data = onnx.load(SAMPLE.with_suffix(".onnx")), tmp_path / "net.data"
+    onnx.save(proto, tmp_path / "net.onnx", save_as_external_data=True, location=data.name)
+    os.utime(data, (time.time() - age,) * 2)
+    if how == "relinked":
+        data.symlink_to(data.rename(tmp_path / "first"))
+    model, status = nnkit.load(tmp_path / "net.onnx"), data.stat()
+    inputs = seeded_feeds(model.graph, 0)
+    expected = model.run(inputs)
+    if how != "relinked":
+        assert nnkit.compare(model, backends=("numpy", "onnxruntime")).ok
+
+    if how in ("relinked", "deleted"):
+        data.unlink()
+    if how == "relinked":
+        data.symlink_to(tmp_path / "second")
+    if how != "deleted":
+        data.write_bytes(bytes(status.st_size))
+    if how == "with its old times":
+        os.utime(data, ns=(status.st_atime_ns, status.st_mtime_ns))
+    with pytest.raises(nnkit.NNKitError, match=r"net\.data has changed since it was loaded"):
+        nnkit.compare(model, backends=("numpy", "onnxruntime"))
+    assert_all_close(model.run(inputs), expected)
 
 
 @formats

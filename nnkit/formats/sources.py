@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -10,11 +12,36 @@ from nnkit.errors import FileError
 from nnkit.files import read_file
 from nnkit.ir import Graph, Module
 
+# File systems count time in ticks, FAT in those of two seconds.
+_TICK_NS = 2_000_000_000
+_CHUNK_BYTES = 1 << 20
+
+
+class _Stamp(NamedTuple):
+    path: Path
+    status: tuple[int, ...]
+    checksum: int | None
+    """Only of a file so new that it could be written again without getting other times."""
+
+    @classmethod
+    def of(cls, path: Path) -> _Stamp:
+        is_new = path.is_file() and time.time_ns() - path.stat().st_mtime_ns < _TICK_NS
+        return cls(path, _status(path), _checksum(path) if is_new else None)
+
+    def holds(self) -> bool:
+        try:
+            return _status(self.path) == self.status and (
+                self.checksum is None or self.checksum == _checksum(self.path)
+            )
+        except OSError:
+            return False
+
 
 class Source(NamedTuple):
     path: Path
     signature: str
-    stamp: tuple[int, int]
+    stamps: tuple[_Stamp, ...]
+    """Of the file, and of those with its external data, which a runtime opens by itself."""
     kept: bytes | None
     """A TFLite model's weights are views of its bytes, so that keeping those costs nothing."""
 
@@ -22,9 +49,14 @@ class Source(NamedTuple):
         if self.kept is not None:
             return self.kept
         data = read_file(self.path)
-        if _stamp(self.path) != self.stamp:
-            raise FileError(f"{self.path} has changed since it was loaded; load it again")
+        self.check()
         return data
+
+    def check(self) -> None:
+        """Refuse if a runtime would now find other contents than the model was loaded from."""
+        for stamp in self.stamps:
+            if not stamp.holds():
+                raise FileError(f"{stamp.path} has changed since it was loaded; load it again")
 
 
 # A model's graphs are read-only, so one that is still in here is as it was read.
@@ -33,14 +65,25 @@ _SOURCES: WeakKeyDictionary[Graph, Source] = WeakKeyDictionary()
 
 def remember(module: Module, path: Path, data: bytes) -> None:
     kept = data if path.suffix.lower() == ".tflite" else None
+    files = (path, *module.files) if kept is None else ()
+    stamps = tuple(_Stamp.of(file.absolute()) for file in files)
     for signature, graph in module.graphs.items():
-        _SOURCES[graph] = Source(path.absolute(), signature, _stamp(path), kept)
+        _SOURCES[graph] = Source(path.absolute(), signature, stamps, kept)
 
 
 def source_of(graph: Graph) -> Source | None:
     return _SOURCES.get(graph)
 
 
-def _stamp(path: Path) -> tuple[int, int]:
+def _status(path: Path) -> tuple[int, ...]:
+    """A copy can keep the time of modification, but not that of the change of status."""
     status = path.stat()
-    return status.st_size, status.st_mtime_ns
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            checksum = zlib.crc32(chunk, checksum)
+    return checksum

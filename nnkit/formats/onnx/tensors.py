@@ -82,10 +82,12 @@ class Storage:
         self._allowed = Path(os.path.realpath(model.parent)), Path(os.path.realpath(model)).parent
         self._ranges: dict[tuple[Path, int, int], Array] = {}
         self._bytes_read: Counter[Path] = Counter()
+        self._locations: dict[str, None] = {}
 
     @property
     def files(self) -> tuple[Path, ...]:
-        return tuple(self._bytes_read)
+        """As the model names them, since a link may later lead elsewhere."""
+        return tuple(self._folder / location for location in self._locations)
 
     def array(self, tensor: TensorProto | SparseTensorProto, widen: bool = False) -> Array:
         """With `widen`, integers of 2 and 4 bits come as those of 8."""
@@ -146,6 +148,7 @@ class Storage:
         if offset < 0 or int(entries.get("length", 0)) not in (0, nbytes):
             raise ValueError
         key = (path, offset, nbytes)
+        self._locations[location] = None
         try:
             if not path.is_file():
                 raise FileError(f"{subject} is {'not a file' if path.exists() else 'missing'}")
