@@ -81,14 +81,14 @@ class ReportWidget(anywidget.AnyWidget):
                 row, isolated, index = request["row"], request["isolated"], request["index"]
                 return self._findings.tensors(row, isolated, WIDGET_CELLS, WIDGET_POINTS, index)
             case "compare":
-                self._compare(request["input"], _typed_tolerance(request["tolerance"]))
+                self._compare_again(request["input"], _typed_tolerance(request["tolerance"]))
             case "reproduce":
                 layer = self._findings.names[request["row"]]
                 folder = self.report.save_reproducer(typed_path(request["folder"]), layer)
                 return {"done": visible(f"Saved in {folder}")}
         return None
 
-    def _compare(self, choice: int, tolerance: Tolerance) -> None:
+    def _compare_again(self, choice: int, tolerance: Tolerance) -> None:
         first = self._first
         assert first._replay
         is_first = choice == 0 and tolerance == first.tolerance

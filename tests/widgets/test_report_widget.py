@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis.extra.numpy import arrays
+from ipywidgets.embed import embed_minimal_html
 
 import nnkit
 from nnkit import widgets
@@ -102,3 +103,11 @@ def test_the_scatter_keeps_a_lone_outlier_and_steps_are_counted_one_by_one():
     header, points = spread_of(first, second, gaps(first, second), 50)
     assert header["histogram"]["counts"] == [2, 0, 1]
     assert [0, 3] in np.frombuffer(points).reshape(-1, 2).tolist()
+
+
+def test_widgets_can_be_embedded_in_a_page_while_ours_are_alive(tmp_path):
+    ours = [planted_report().view(), network().view(), nnkit.explore(network())]
+    embed_minimal_html(tmp_path / "page.html", views=ours)
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert all(widget.model_id in page for widget in ours)
+    assert ours[0].get_state(drop_defaults=True)["_row"] == 1
