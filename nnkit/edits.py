@@ -11,6 +11,8 @@ import functools
 import inspect
 import reprlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from types import MappingProxyType
 from typing import Any, Concatenate, ParamSpec
 
 import numpy as np
@@ -114,6 +116,7 @@ def rename(graph: Graph, tensor: str, name: str) -> None:
     graph.variables = tuple(
         v._replace(read=renamed(v.read), written=renamed(v.written)) for v in graph.variables
     )
+    graph.inserted = MappingProxyType({renamed(k): renamed(v) for k, v in graph.inserted.items()})
     # So that lists of layers show the new name, while the old one still lines up in comparisons.
     if (value := graph.value(name)).origins:
         graph.put_value(dataclasses.replace(value, origins=(*value.origins, Origin(name))))
@@ -195,17 +198,25 @@ def _as_stored(given: Array, old: Value) -> Array:
 def insert(graph: Graph, after: str, op: str, /, *operands: Operand | str, **attrs: Any) -> None:
     """Put an op after a tensor, which is its first operand. Its result takes over that name.
 
-    A further operand is an array, a number, or the name of a tensor.
+    An input keeps its name, which later edits take to mean the result. A further operand is an
+    array, a number, or the name of a tensor.
     """
     in_any_layout = _ignores_layout(op, operands, attrs)
-    x = _tensor(graph, after, in_any_layout)
+    x = _latest(graph, after, in_any_layout)
     if not all(graph.only_consumer(form.name) for form in _earlier_forms(graph, x, after)):
         x = _first_form(graph, x, after, in_any_layout)
     anchor = graph.producer(x.name) or next(iter(graph.consumers(x.name)), None)
     if anchor is None:
         raise InputError(f"no layer makes or uses {after!r}")
     patch = RetypingPatch(graph, anchor, "insert")
-    _commit(patch, [x], _added(patch, op, [x, *operands], attrs, [x]))
+    [result] = _added(patch, op, [x, *operands], attrs, [x])
+    _commit(patch, [x], [result])
+    if x.name in graph.inputs:
+        name = after if after in graph.inputs else x.name
+        graph.inserted = MappingProxyType({**graph.inserted, name: result.name})
+        # Its origin lets it be found again after passes.
+        value = graph.value(result.name)
+        graph.put_value(dataclasses.replace(value, origins=(*value.origins, Origin(value.name))))
 
 
 @_edit
@@ -260,6 +271,25 @@ def _tensor(graph: Graph, name: str, in_any_layout: bool = False) -> Value:
     if steps and not in_any_layout:
         raise _in_other_layout(name, value)
     return value
+
+
+def _latest(graph: Graph, name: str, in_any_layout: bool = False) -> Value:
+    """As `_tensor`, but an input stands for the result of the ops that were inserted after it."""
+    if name not in graph.inputs or name not in graph.inserted:
+        return _tensor(graph, name, in_any_layout)
+    with suppress(InputError):
+        value, steps = find_tensor(graph, graph.inserted[name])
+        if in_any_layout or (not steps and _is_inserted_after(graph, value, name)):
+            return value
+    raise InputError(
+        f"a pass has rewritten the ops that were inserted after {name!r}: edit before that pass"
+    )
+
+
+def _is_inserted_after(graph: Graph, value: Value, name: str) -> bool:
+    while (node := graph.producer(value.name)) and node.made_by in __all__ and node.inputs:
+        value = graph.value(node.present_inputs[0])
+    return value.name == name
 
 
 def _earlier_forms(graph: Graph, value: Value, name: str) -> Iterator[Value]:
@@ -322,7 +352,7 @@ def _added(
     olds: Sequence[Value],
 ) -> list[Value]:
     """Add an op whose float outputs are quantized as `olds` are."""
-    values = [_tensor(patch.graph, x) if isinstance(x, str) else x for x in operands]
+    values = [_latest(patch.graph, x) if isinstance(x, str) else x for x in operands]
     news = patch.ops(op, values, attrs)
     if len(news) != len(olds):
         raise InputError(f"{op} has {len(news)} outputs here, where {len(olds)} are needed")

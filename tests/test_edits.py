@@ -1,9 +1,15 @@
+import functools
+
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import nnkit
 from nnkit import edits, passes
 from nnkit.backends.feeds import seeded_feeds
 from tests.passes.drafting import Draft, ops
+from tests.support.graphs import one_op
 from tests.support.oracles import assert_all_close, assert_close, exported, run_onnxruntime
 
 W, B = Draft().noise(3, 2, 3, 3), Draft().noise(3)
@@ -174,3 +180,44 @@ def test_an_edit_means_the_same_after_a_change_of_layout(edit, expected, outputs
 def test_a_name_that_a_pass_has_made_ambiguous_is_refused(earlier, edit, cause):
     with pytest.raises(nnkit.NNKitError, match=cause):
         cube().load("y").apply(earlier, edit)
+
+
+STEPS = {"Sub": np.subtract, "Div": np.divide, "Mul": np.multiply, "Max": np.maximum}
+
+
+@given(st.lists(st.tuples(st.sampled_from(list(STEPS)), st.integers(1, 4)), max_size=4))
+def test_inserts_at_an_input_run_in_the_order_given(steps):
+    x = Draft().noise(5)
+    edited = one_op("Neg", x).apply(*(edits.insert("x", op, float(n)) for op, n in steps))
+    expected = functools.reduce(lambda y, step: STEPS[step[0]](y, step[1]), steps, x)
+    assert_close(run_onnxruntime(exported(edited), {"x": x})["y"], -expected)
+
+
+@pytest.mark.parametrize(
+    ("between", "name"),
+    [
+        (edits.rename("x", "image"), "image"),
+        (passes.remove_identities, "x"),
+        (passes.to_nhwc, "x"),
+    ],
+    ids=repr,
+)
+def test_inserts_at_an_input_keep_their_order_across_other_passes(between, name):
+    d = cube()
+    source, x = d.load("y"), d.feeds["x"]
+    steps = edits.insert("x", "Sub", 2.0), between, edits.insert(name, "Div", 4.0)
+    edited = source.apply(*steps, edits.insert(name, "Abs"))
+    assert_all_close(edited.run(x), run_onnxruntime(d.proto("y"), {"x": np.abs((x - 2) / 4)}))
+
+
+def test_an_input_as_an_operand_is_the_result_of_its_inserts():
+    model = one_op("Neg", x := np.float32([5]))
+    edited = model.apply(edits.insert("x", "Sub", 2.0), edits.insert("x", "Mul", "x"))
+    assert edited.run(x)["y"] == -9
+
+
+@pytest.mark.parametrize("between", [passes.simplify, passes.to_nhwc(io=True)], ids=repr)
+def test_an_insert_cannot_follow_one_that_a_pass_has_rewritten(between):
+    model = cube().load("y").apply(edits.insert("x", "Mul", 2.0), between)
+    with pytest.raises(nnkit.NNKitError, match="rewritten the ops that were inserted after 'x'"):
+        model.apply(edits.insert("x", "Sub", [1.0, 2.0, 3.0]))

@@ -43,24 +43,44 @@ class Graph:
     """
 
     def __init__(self, name: str) -> None:
+        self._frozen = False
         self.name = name
         self.inputs: tuple[str, ...] = ()
         self.outputs: tuple[str, ...] = ()
         self.variables: tuple[Variable, ...] = ()
         self.missing_weights = ""
         """If its weights are only stand-ins of the right shapes: what to tell who would run it."""
-        self.log: list[Edit] = []
+        self.inserted: Mapping[str, str] = MappingProxyType({})
+        """By input, the result of the last op inserted after it, which cannot take its name."""
+        self._log: list[Edit] = []
         self.next_id = 0
         self._dims_named = 0
         self._store = nx.MultiDiGraph()
         self._order: tuple[Node, ...] | None = None
-        self._frozen = False
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name[0] != "_":
+            self.check_editable()
+        object.__setattr__(self, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        self.check_editable()
+        object.__delattr__(self, name)
 
     def __repr__(self) -> str:
         return f"<Graph {self.name!r}: {len(self.nodes)} ops>"
 
     def __contains__(self, key: object) -> bool:
         return key in self._store._node
+
+    @property
+    def log(self) -> list[Edit]:
+        """The patches so far. A read-only graph gives a copy."""
+        return list(self._log) if self._frozen else self._log
+
+    @log.setter
+    def log(self, edits: list[Edit]) -> None:
+        self._log = edits
 
     @property
     def own_inputs(self) -> list[Value]:
@@ -164,12 +184,19 @@ class Graph:
     def emptied(self) -> Graph:
         """An editable graph with this one's interface and history, but no values or nodes yet."""
         twin = copy.copy(self)
-        twin._store, twin.log, twin._frozen = nx.MultiDiGraph(), list(self.log), False
+        twin._store, twin._log, twin._frozen = nx.MultiDiGraph(), list(self._log), False
         twin._order = None
         return twin
 
     def freeze(self) -> Graph:
-        self._frozen = True
+        """Make it read-only, with its subgraphs. No list that a pass has held stays part of it."""
+        if not self._frozen:
+            self.inputs, self.outputs = tuple(self.inputs), tuple(self.outputs)
+            self.variables, self._log = tuple(self.variables), list(self._log)
+            self._frozen = True
+            for key in self._store._node:
+                for inner in subgraphs_of(self.node(key)) if isinstance(key, int) else ():
+                    inner.freeze()
         return self
 
     def put_value(self, value: Value) -> None:
@@ -184,11 +211,14 @@ class Graph:
         self.check_editable()
         self._order = None
         self._put(node.id, {"kind": "op", "op": node.op, "record": node})
-        for port, name in enumerate(node.inputs):
-            if name is not None:
-                self._connect(name, node.id, port)
-        for port, name in enumerate(node.outputs):
-            self._connect(node.id, name, port)
+        try:
+            for port, name in enumerate(node.inputs):
+                if name is not None:
+                    self._connect(name, node.id, port)
+            for port, name in enumerate(node.outputs):
+                self._connect(node.id, name, port)
+        except KeyError as missing:
+            raise GraphError(f"{self.name} has no tensor named {missing}") from None
         self.next_id = max(self.next_id, node.id + 1)
 
     def _put(self, key: str | int, attributes: dict[str, Any]) -> None:
