@@ -11,6 +11,8 @@ from typing import Any, overload
 
 from nnkit.errors import GraphError, InputError
 from nnkit.ir import Graph, Module
+from nnkit.passes.descriptions import without_outdated
+from nnkit.passes.validation import validate
 from nnkit.rewrite import Rule, apply_rules, edited_everywhere
 from nnkit.rewrite.rules import HasGraph, explain
 
@@ -96,12 +98,21 @@ def applied(module: Module, transform: Callable[[Graph], Graph]) -> Module:
     if not callable(transform):
         raise InputError(f"{transform!r} is not a pass; write model.apply(passes.to_nchw, ...)")
 
+    function = getattr(transform, "func", transform)
+
     def checked(graph: Graph) -> Graph:
         if not isinstance(result := transform(graph), Graph):
             kind = type(result).__name__
             raise GraphError(f"the pass {name_of(transform)} must return a graph, not {kind}")
+        if not isinstance(function, Pass):
+            try:
+                validate(result, graph)
+            except GraphError as error:
+                complaint = f"the pass {name_of(transform)} returned an invalid graph"
+                raise GraphError(f"{complaint}: {error}") from None
         return result
 
-    if isinstance(getattr(transform, "func", transform), EntryPass):
-        return replace(module, graphs={**module.graphs, module.entry: checked(module.graph)})
-    return module.transformed(checked)
+    if isinstance(function, EntryPass):
+        changed = replace(module, graphs={**module.graphs, module.entry: checked(module.graph)})
+        return without_outdated(module, changed, keeps_results=False)
+    return without_outdated(module, module.transformed(checked), isinstance(function, Pass))
