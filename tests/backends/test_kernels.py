@@ -67,6 +67,18 @@ def test_winograd_and_blocks_of_weights(seed):
     assert any(launch.kernel.startswith("winograd") for launch in launches)
 
 
+def test_winograd_keeps_infinities_and_nans_to_the_pixels_that_read_them():
+    model = wide_convolutions(0)
+    inputs, rng = seeded_feeds(model.graph, 0), np.random.default_rng(0)
+    for array in inputs.values():
+        array.flat[rng.choice(array.size, 3)] = np.inf, -np.inf, np.nan
+    results = compiled(model, "cpu").run(inputs)
+    for name, expected in run_onnxruntime(exported(model), inputs).items():
+        is_finite = np.isfinite(expected)
+        np.testing.assert_array_equal(results[name][~is_finite], expected[~is_finite])
+        assert_all_close({name: results[name][is_finite]}, {name: expected[is_finite]})
+
+
 def test_the_gpu_tiling_on_this_device():
     check_floats(blocks, 1, "gpu")
     check_integers(integer_layers, "int8", 1, "gpu")

@@ -110,7 +110,8 @@ def multiply_transformed(job: Job, product: Product, scheme: Scheme, store: Stor
     source = np.asarray(product.filters.source)[0, np.add.outer(firsts, np.arange(lanes)).ravel()]
     by_tap = source.reshape(panels, width, -1, depth).transpose(0, 2, 3, 1)
     transform = np.kron(down.transforms[1], across.transforms[1]).astype(np.float32)
-    packed = transform @ np.ascontiguousarray(by_tap).reshape(panels, -1, depth * width)
+    plain = np.ascontiguousarray(by_tap).reshape(panels, -1, depth * width)
+    packed = transform @ plain
 
     # Items that share patches each transform them, so filters are shared out only to fill cores.
     bands = ceil_div(patches, band)
@@ -140,7 +141,7 @@ def multiply_transformed(job: Job, product: Product, scheme: Scheme, store: Stor
         "finish": store,
     }
     zeros = np.zeros(depth, np.float32)
-    operands = {**store.operands, "x": product.x, "panels": packed, "zeros": zeros}
+    operands = {**store.operands, "x": product.x, "panels": packed, "plain": plain, "zeros": zeros}
     job.dispatches.append(
         Dispatch("winograd", items, 1, int(cycles / items), operands, parameters, numbers)
     )
