@@ -198,8 +198,8 @@ def _as_stored(given: Array, old: Value) -> Array:
 def insert(graph: Graph, after: str, op: str, /, *operands: Operand | str, **attrs: Any) -> None:
     """Put an op after a tensor, which is its first operand. Its result takes over that name.
 
-    An input keeps its name, which later edits take to mean the result. A further operand is an
-    array, a number, or the name of a tensor.
+    An input keeps its name, but later inserts and operands that name it get the result. A further
+    operand is an array, a number, or the name of a tensor.
     """
     in_any_layout = _ignores_layout(op, operands, attrs)
     x = _latest(graph, after, in_any_layout)

@@ -59,7 +59,7 @@ class _Commands(click.Group):
                 sys.stdout.close()  # or Python would flush it again at its exit
             _exit_for(_SIGPIPE)
         except Exception:
-            traceback.print_exc()
+            click.echo(traceback.format_exc(), nl=False, err=True)
             sys.exit(_INTERNAL_ERROR)
 
 

@@ -75,8 +75,7 @@ def _has_same_type(old: Value, new: Value) -> bool:
         [step for origin in value.origins if origin.tensor == old.name for step in origin.steps]
         for value in (old, new)
     )
-    is_alike = (old.dtype, old.quant, old_steps) == (new.dtype, new.quant, new_steps)
-    return is_alike and old.type.admits(new.shape)
+    return old.dtype == new.dtype and old_steps == new_steps and old.type.admits(new.shape)
 
 
 def _end_ops(graph: Graph) -> list[object]:
