@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from nnkit.errors import InputError, UnsupportedError
 from nnkit.formats.tflite.originals import original_of
 from nnkit.formats.tflite.records import Subgraph
+from nnkit.formats.tflite.writer.aliasing import with_protective_copies
 from nnkit.formats.tflite.writer.drafts import Draft, emit
 from nnkit.formats.tflite.writer.fusing import fused
 from nnkit.formats.tflite.writer.legalize import legalized
@@ -33,7 +34,7 @@ class SubgraphWriter:
             elif repeated := unchanged[node.id]:
                 self.nodes[repeated] = node
         drafts = self._needed(self.state.around(list(self.nodes)))
-        self.drafts = fused(graph, drafts)
+        self.drafts = with_protective_copies(graph, fused(graph, drafts))
 
     def _add(self, node: Node) -> None:
         if node.op != "Opaque":
