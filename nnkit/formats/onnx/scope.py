@@ -10,7 +10,8 @@ import numpy as np
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto
 
 from nnkit.errors import FileError, UnsupportedError
-from nnkit.formats.onnx.lowering import Call, lower
+from nnkit.formats.onnx.guards import Guards
+from nnkit.formats.onnx.lowering import Call
 from nnkit.formats.onnx.records import Operator, functions_of, initializers_of, operators_of
 from nnkit.formats.onnx.sequences import without_sequences
 from nnkit.formats.onnx.tensors import Storage, text
@@ -31,6 +32,10 @@ class File:
         """Gives each random operator a seed of its own."""
         self.functions = functions_of(model)
         self.opaque_count = 0
+        self.refusal_count = 0
+        """How many branches have been read that refuse when they are taken."""
+        self.body_count = 0
+        """How many graphs and function bodies have been read."""
         self.model = model
         self._guesses: dict[str, bool] = {}
         # Functions that call functions, and loops that are read until their types settle, multiply.
@@ -101,6 +106,7 @@ class Scope:
         self, nodes: Sequence[NodeProto], outputs: Sequence[str], stored: Container[str] = ()
     ) -> list[Operator]:
         self.file.count_nodes(len(nodes))
+        self.file.body_count += 1
         ordered = operators_of(nodes, lambda name: name in self or name in stored, self.bindings)
         return without_sequences(ordered, outputs)
 
@@ -113,10 +119,11 @@ class Scope:
             if needed.intersection(operator.outputs):
                 needed.update(filter(None, operator.inputs + operator.captures))
                 operators.append(operator)
+        guards = Guards(outputs)
         for operator in reversed(operators):
             try:
                 operands = list(map(self.value, operator.inputs))
-                results = lower(Call(operator, sketch, self), operands)
+                results = guards.lower(Call(operator, sketch, self), operands)
             except UnsupportedError as error:
                 if str(error).startswith("it needs "):
                     raise

@@ -9,7 +9,8 @@ from onnx import GraphProto, TypeProto
 
 from nnkit.errors import GraphError, UnsupportedError
 from nnkit.formats.onnx import schemas
-from nnkit.formats.onnx.lowering import Call, lower
+from nnkit.formats.onnx.guards import READ_ONLY_TYPES, Guards
+from nnkit.formats.onnx.lowering import Call
 from nnkit.formats.onnx.originals import Entry, Follower, Original
 from nnkit.formats.onnx.records import Operator, initializers_of
 from nnkit.formats.onnx.scope import Scope
@@ -19,8 +20,6 @@ from nnkit.ops.base import require
 from nnkit.ops.dims import UnknownRankError
 from nnkit.rewrite import GraphBuilder, LayerSketch
 
-# Their results could be folded, which would turn a guess at a type into a number.
-_READ_TYPES = ("Shape", "Size", "CastLike", "EyeLike", "OptionalHasElement")
 _FOLLOWS_OPAQUE = "only because an earlier op leaves its input's type unknown"
 _STAND_IN = TensorType(np.dtype(np.float32), (UNKNOWN,))
 
@@ -36,6 +35,7 @@ class SubgraphReader:
         self._guessed: set[str] = set()
         """Tensors whose types rest on what is declared or assumed for an opaque op."""
         self._followers: list[Follower] = []
+        self._guards = Guards({text(entry.name) for entry in proto.output})
 
     def add_input(self, name: str, type_: TensorType) -> Value:
         self.scope.values[name] = value = self.builder.input(name, type_)
@@ -85,9 +85,9 @@ class SubgraphReader:
         layer = self.builder.layer(operator.label, operator.op)
         call, opaque_count = Call(operator, layer, self.scope), self.scope.file.opaque_count
         try:
-            if is_guessed and operator.op in _READ_TYPES:
+            if is_guessed and operator.op in READ_ONLY_TYPES:
                 raise UnsupportedError(_FOLLOWS_OPAQUE)
-            outputs = lower(call, operands)
+            outputs = self._guards.lower(call, operands)
         except (UnsupportedError, GraphError) as error:
             reason = str(error).removeprefix(f"layer {operator.label!r}: ")
             reason = reason.removeprefix(f"{operator.op}: ")

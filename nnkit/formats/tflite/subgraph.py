@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from nnkit.formats.tflite.reader import FileReader
 
 _NO_RESULT = TensorType(np.dtype(bool), (0,))
+# Their results can be folded, which turns a guess at a shape into a number.
+_READ_ONLY_SHAPES = ("SHAPE", "RANK", "ZEROS_LIKE")
+_FOLLOWS_OPAQUE = "only because an earlier op leaves its input's shape unknown"
 
 
 class SubgraphReader:
@@ -92,6 +95,8 @@ class SubgraphReader:
         call = Call(operator, layer, self)
         try:
             require(len(set(names)) == len(names), "it lists one output twice")
+            if is_guessed and operator.name in _READ_ONLY_SHAPES:
+                raise UnsupportedError(_FOLLOWS_OPAQUE)
             outputs = dict(zip(operator.outputs, lower(call, operands), strict=True))
             changes = self._changes(call)
         except (UnsupportedError, GraphError) as error:
@@ -99,7 +104,7 @@ class SubgraphReader:
             if isinstance(error, GraphError):
                 if not is_guessed or len(set(names)) < len(names):
                     raise GraphError(f"layer {label!r} ({operator.name}): {reason}") from None
-                reason = "only because an earlier op leaves its input's shape unknown"
+                reason = _FOLLOWS_OPAQUE
             attrs = {"types": tuple(call.declared or [_NO_RESULT]), "reason": reason}
             opaque = layer.ops("Opaque", tensors, attrs)
             committed = layer.commit(dict(zip(names or [label], opaque, strict=True)))

@@ -86,6 +86,7 @@ def if_(
     for role in protos.keys() - graphs.keys():
         [other] = graphs.values()
         graphs[role] = _refusing(f"{call.operator.label}/{role}", other, reason)
+        call.scope.file.refusal_count += 1
     attrs = {f"{role}_branch": graph for role, graph in graphs.items()}
     return call.sketch.ops("If", [condition, *_captured(call)], attrs)
 

@@ -141,3 +141,19 @@ def test_weights_stay_float16():
     assert schema.TensorType.FLOAT16 in [t.type for t in unpack(data).subgraphs[0].tensors]
     assert "DEQUANTIZE" in operators(data) and "CAST" not in operators(data)
     assert_all_close(runs(data, [inputs])[0], halved.run(inputs))
+
+
+@pytest.mark.parametrize("name", ["SHAPE", "RANK"])
+def test_a_shape_that_an_opaque_layer_only_declares_is_not_folded(name):
+    file = TFLiteFile()
+    inputs, branches = [file.input((1,), "bool", "c"), file.input((2, 3), name="x")], []
+    for shape in ([2, 3], [6]):
+        branch = file.subgraph()
+        y = branch.op("RESHAPE", [branch.input((2, 3)), shape], branch.tensor(shape))
+        branches.append(branch.returns(y))
+    indices = dict(zip(("then_subgraph_index", "else_subgraph_index"), branches, strict=True))
+    chosen = file.op("IF", inputs, file.tensor((2, 3)), "IfOptions", **indices)
+    sizes = file.tensor((2,) if name == "SHAPE" else (), "int32", "y")
+    source = file.to_bytes(file.op(name, [chosen], sizes, "ShapeOptions", out_type=2))
+    data = written(load_bytes(source).apply(passes.simplify))
+    assert_same_runs(data, source, [{"c": np.array([False]), "x": noise(2, 3)}])
