@@ -54,7 +54,7 @@ def integer_product(
         return None
     if bias and not counts_in_sums(bias.quant, x.quant, weights.quant):
         return None
-    bound = how.terms * _reach(x.quant) * _reach(weights.quant)
+    bound = how.terms * reach(x.quant) * reach(weights.quant)
     dtype = exact_dtype(bound)
     sums = _sums(how, _steps(x, dtype), weights, lambda part: _steps(part, dtype))
     factor = x.quant.scale.astype(np.float64) * weights.quant.scale / output.scale
@@ -80,7 +80,7 @@ def exact_dtype(bound: int) -> np.dtype[Any]:
     )
 
 
-def _reach(quant: Quantization) -> int:
+def reach(quant: Quantization) -> int:
     """The most steps between a stored integer and its zero point."""
     least, greatest = quant.limits
     return max(greatest - int(quant.zero_point.min()), int(quant.zero_point.max()) - least)
@@ -121,7 +121,7 @@ def _dynamic_range(
     steps, scale = quantize_activations(x, op.dynamic_range == "asymmetric", how.sample_axes)
     if not by_channel:  # the weights' scale changes within a sum
         return np.asarray(_sums(how, steps, weights, lambda part: part.real) * scale)
-    dtype = exact_dtype(how.terms * MAX_STEPS * _reach(weights.quant))
+    dtype = exact_dtype(how.terms * MAX_STEPS * reach(weights.quant))
     sums = _sums(how, steps.astype(dtype, copy=False), weights, lambda part: _steps(part, dtype))
     sums = sums.astype(np.float32, copy=False)
     if op.rounding == "twice":

@@ -12,10 +12,10 @@ import numpy as np
 from nnkit.ir import Graph, Node, Quantization, Value
 from nnkit.ops import Kernel
 from nnkit.passes.base import Pass
+from nnkit.passes.quantization.biases import bias_in_sums, headroom
 from nnkit.passes.quantization.parameters import (
     PRODUCTS,
     ROUNDING_OPS,
-    bias_in_sums,
     channel_axis,
     data_ports,
     kept_parameters,
@@ -234,9 +234,12 @@ class _Labelling:
             return False
         if max(x.dtype.itemsize, weights.dtype.itemsize) > 2:
             return False
+        room = headroom(node, x, operands[1])
+        if x.dtype.itemsize == 1 and (room < 0).any():
+            return False
         if len(olds) > 2 and olds[2]:
             bias = operands[2] or olds[2]
-            if not (steps := bias_in_sums(bias, x, weights, output)):
+            if not (steps := bias_in_sums(bias, x, weights, output, room)):
                 return False
             if steps[0] is not bias.data:
                 operands[2] = self.new.constant(f"{bias.name}/steps", *steps)

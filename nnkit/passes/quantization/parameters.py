@@ -6,10 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnkit.ir import Array, Graph, Node, Quantization, Value
+from nnkit.ir import Graph, Node, Quantization, Value
 from nnkit.ops import OPS, op_of
 from nnkit.ops.inference import inherited_quantization
-from nnkit.ops.integer.products import counts_in_sums
 
 PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
@@ -76,25 +75,3 @@ def channel_axis(node: Node, weights: Value) -> int:
     if node.op == "ConvTranspose":
         return weights.rank - 1 if node.attrs["channels_last"] else 1
     return 0 if node.op == "Conv" or node.attrs.get("transB") else weights.rank - 1
-
-
-def bias_in_sums(
-    bias: Value, x: Quantization, weights: Quantization, output: Quantization
-) -> tuple[Array, Quantization] | None:
-    """A constant bias in steps of the sums, unless that could move the output by a step."""
-    if bias.data is None:
-        return None
-    if bias.quant and bias.dtype.itemsize >= 4 and counts_in_sums(bias.quant, x, weights):
-        return bias.data, bias.quant
-    scale = np.asarray(x.scale * weights.scale)
-    real = bias.quant.dequantize(bias.data) if bias.quant else bias.data
-    if bias.rank != 1 or scale.shape not in ((), real.shape) or not scale.all():
-        return None
-    steps = np.rint(real.astype(np.float64) / scale)
-    if (
-        not (np.abs(steps) < 1 << 30).all()
-        or (np.abs(steps * scale - real) > output.scale / 4).any()
-    ):
-        return None
-    zero_point = np.zeros(scale.shape, np.int32)
-    return steps.astype(np.int32), Quantization(scale, zero_point, 0 if scale.ndim else None)

@@ -79,6 +79,7 @@ def clip(
     are_alike = is_single_scale(quant) and is_single_scale(x.quant) and x.dtype == out.y.dtype
     need(are_alike or not (quant or x.quant), "its quantization is not one that LiteRT takes")
     need(bounds in _CLAMPS, "no builtin clamps to its bounds")
+    need(bounds != CLAMPS["RELU6"] or x.quant == quant, "TFLite Micro's RELU6 does not rescale")
     out.add(next(name for limits, name in _CLAMPS.items() if limits == bounds), x)
 
 

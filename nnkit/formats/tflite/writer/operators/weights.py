@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.formats.tflite.originals import original_of
 from nnkit.formats.tflite.writer.drafts import (
     Emission,
     constant,
@@ -16,11 +17,13 @@ from nnkit.formats.tflite.writer.drafts import (
 )
 from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import Array, Quantization, Value
-from nnkit.ops.integer.products import counts_in_sums
+from nnkit.ops.integer.products import counts_in_sums, reach
 from nnkit.ops.product import Product
 
 # XNNPACK fails on a layer that multiplies its sums by this much.
 _MAX_FACTOR = 256
+# TFLite's int8 weights end here, so that Arm's kernels can add two products in 16 bits.
+_LEAST_WEIGHT = -127
 
 
 def check_formats(out: Emission, op: Product, x: Value, weights: Value, axis: int | None) -> None:
@@ -31,6 +34,10 @@ def check_formats(out: Emission, op: Product, x: Value, weights: Value, axis: in
         return need(not (x.quant or output), "float weights between integers")
     need(quant.axis in (None, axis) and not quant.block_size, "weights with these scales")
     is_symmetric = weights.dtype == np.int8 and not quant.zero_point.any()
+    if is_symmetric and weights.data is None:
+        need(original_of(out.node), "int8 weights that are computed, and so may be -128")
+    elif is_symmetric:
+        need(np.min(np.asarray(weights.data)) >= _LEAST_WEIGHT, "a weight of -128")
     if not x.quant:
         is_dynamic = op.dynamic_range != "none" and not output
         return need(is_dynamic and is_symmetric, "integer weights between floats")
@@ -59,7 +66,9 @@ def bias_for(x: Value, weights: Value, bias: Value | None, op: Product, count: i
     if not counts_in_sums(bias.quant, x.quant, weights.quant):
         real = bias.quant.dequantize(steps) if bias.quant else steps
         steps = np.rint(real.astype(np.float64) / scale)
-    need((np.abs(steps.astype(np.float64)) <= 2.0 ** (8 * dtype.itemsize - 1)).all(), "a huge bias")
+        sums = (weights.type.size or 0) // count * reach(x.quant) * reach(weights.quant)
+        need((np.abs(steps) + sums <= np.iinfo(dtype).max).all(), "a huge bias")
+    need(np.array_equal(steps, steps.astype(dtype)), "a huge bias")
     return constant(steps, dtype, quant, bias.name)
 
 
@@ -114,3 +123,32 @@ def with_one_sign(at: Reform, op: Product, x: Value, weights: Value, *bias: Valu
     weights = at.constant(_flipped(weights.data, dtype), name=weights.name, quant=quant)
     x = at.stored_as(x, shifted(x.quant, dtype))
     return at.stored_as(at.again(x, weights, *bias, quant=shifted(output, dtype)), output)
+
+
+@reforms("Conv", "ConvTranspose", "Gemm", "MatMul")
+def without_minus_128(
+    at: Reform, op: Product, x: Value, weights: Value, *bias: Value
+) -> Value | None:
+    """-128 is -127 - 1, so an input channel that meets it is read twice. The sums stay exact."""
+    data, quant, attrs = weights.data, weights.quant, at.node.attrs
+    if data is None or quant is None or data.dtype != np.int8 or quant.zero_point.any():
+        return None
+    is_fixed_product = at.y.quant or op.dynamic_range != "none"
+    if not (is_fixed_product and (data < _LEAST_WEIGHT).any()) or attrs.get("transA"):
+        return None
+    # The weights' axis of input channels. Only a ConvTranspose lists all groups' along it.
+    groups = attrs.get("group", 1)
+    is_last = at.node.op == "Conv" or attrs.get("transB")
+    axis = 0 if at.node.op == "ConvTranspose" else max(data.ndim - (1 if is_last else 2), 0)
+    if quant.axis == axis or quant.block_size:
+        return None
+    lines = np.moveaxis(data, axis, -1)
+    depth = data.shape[axis] // (groups if at.node.op == "ConvTranspose" else 1)
+    rows = lines.reshape(-1, depth)
+    twice = np.flatnonzero((rows < _LEAST_WEIGHT).any(axis=0))
+    first = np.maximum(rows, _LEAST_WEIGHT)
+    rows = np.concatenate([first, (rows - first)[:, twice]], axis=1)
+    split = np.moveaxis(rows.reshape(*lines.shape[:-1], -1), -1, axis)
+    channels = np.arange(groups)[:, None] * depth + np.r_[:depth, twice]
+    x = at.op("Gather", x, channels.ravel(), axis=x.rank - 1)
+    return at.again(x, at.constant(split, name=weights.name, quant=quant), *bias)
