@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from nnkit.formats.caffe.inputs import is_source, preprocessing
 from nnkit.formats.caffe.records import Layer, Params
+from nnkit.formats.caffe.sharing import SHARED, with_shared_changes
 from nnkit.formats.custom import CONVERTERS
 from nnkit.formats.names import Names
 from nnkit.ops.base import require
@@ -35,8 +36,8 @@ class Deployment:
 def deployed(layers: Sequence[Layer], state: Params, is_binary: bool) -> Deployment:
     active = _in_test_phase(layers, state, is_binary)
     notes = _dropped("outside the TEST phase", [x.name for x in layers if x not in active])
-    named = list(_uniquely_named(list(_without_added_splits(active))))
-    used = {name for layer in named for name in layer.bottoms}
+    named = list(_uniquely_named(list(with_shared_changes(list(_without_added_splits(active))))))
+    used = {name for layer in named for name in _read_by(layer)}
 
     working: list[Layer] = []
     predictions: set[str] = set()
@@ -56,6 +57,7 @@ def deployed(layers: Sequence[Layer], state: Params, is_binary: bool) -> Deploym
 
     # What only dropped layers use goes too: labels, and whatever prepares them.
     needed: set[str] = set()
+    passed_on: set[str] = set()
     outputs: list[str] = []
     kept: list[Layer] = []
     made = {top for layer in working for top in layer.tops}
@@ -68,8 +70,9 @@ def deployed(layers: Sequence[Layer], state: Params, is_binary: bool) -> Deploym
             outputs[:0] = ends
         if layer.type == "Input" or not is_source(layer):
             needed.update(ends)
-        if needed.intersection(layer.tops):
-            needed.update(layer.bottoms)
+        if needed.intersection(layer.tops) or passed_on.intersection(layer.tops):
+            needed.update(_read_by(layer))
+            passed_on.update(layer.bottoms)
             kept.insert(0, layer)
         elif not is_source(layer):
             judges.append(layer.name)
@@ -80,6 +83,11 @@ def deployed(layers: Sequence[Layer], state: Params, is_binary: bool) -> Deploym
     notes += _dropped("as labels", [top for top in fed if top not in needed])
     notes += [_data_note(x) for x in kept if is_source(x) and x.type not in ("Input", "DummyData")]
     return Deployment(kept, [top for top in fed if top in needed], outputs, notes)
+
+
+def _read_by(layer: Layer) -> Sequence[str]:
+    """A blob that only passes a change of its data on is still an output."""
+    return layer.bottoms[:1] if layer.type == SHARED else layer.bottoms
 
 
 def _is_judge(layer: Layer) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from nnkit.formats.caffe.lowering import Call, fixed, lowers
 from nnkit.formats.caffe.records import Params
+from nnkit.formats.caffe.sharing import SHARED
 from nnkit.ir import Value, size_of
 from nnkit.ops.base import require
 from nnkit.ops.dims import axis_of
@@ -38,6 +39,11 @@ def slice_(call: Call, p: Params, x: Value) -> list[Value]:
 @lowers("Split")
 def split(call: Call, x: Value) -> list[Value]:
     return [x] * len(call.layer.tops)
+
+
+@lowers(SHARED)
+def shared_data(call: Call, x: Value, changed: Value) -> Value:
+    return call.op("Reshape", changed, call.sketch.shape_of(x, x.rank))
 
 
 @lowers("Flatten", params="flatten_param")
