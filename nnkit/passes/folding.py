@@ -11,6 +11,7 @@ from nnkit.errors import NNKitError
 from nnkit.ir import Graph, Node, Value
 from nnkit.ops import Kernel, op_of
 from nnkit.passes.base import Pass
+from nnkit.passes.quantization.qoperators import joins_gemm_scales
 from nnkit.passes.shapes import fix_reshape_target, sharpen_types
 from nnkit.rewrite import NoMatch, Patch, Rule, apply_rules, edited_everywhere, rule
 
@@ -22,7 +23,8 @@ def fold_constants(graph: Graph, *, max_growth: int = MAX_GROWTH_BYTES) -> Graph
     """Replace each op whose result is known without a run by that result, shapes included.
 
     An op stays if its result would be more than `max_growth` bytes larger than its operands,
-    or if it turns stored weights into a wider type, which would undo their compression.
+    or if it turns stored weights into a wider type, which would undo their compression. The
+    scales of a QGemm stay apart too.
     """
     rules = folding_rules(max_growth)
     return edited_everywhere(graph, lambda each: apply_rules(each, rules))
@@ -48,6 +50,8 @@ def fold(
         return NoMatch("the result is not known before a run")
     if not (unpack_weights or op_of(node).moves_data) and _unpacks_weights(node, present, outputs):
         return NoMatch("it dequantizes or widens weights")
+    if not unpack_weights and joins_gemm_scales(graph, node):
+        return NoMatch("an integer export needs these scales one by one")
     growth = sum(v.type.nbytes or 0 for v in outputs) - sum(v.type.nbytes or 0 for v in present)
     if growth > max_growth:
         return NoMatch(f"the result would be {growth} bytes larger than the operands")

@@ -65,6 +65,23 @@ def _operands_of(graph: Graph, value: Value, op: str) -> list[Value]:
     return list(map(graph.value, node.present_inputs)) if node and is_whole else []
 
 
+def joins_gemm_scales(graph: Graph, node: Node) -> bool:
+    """Whether it computes a QGemm's factor, from which the three scales could not be told."""
+    users = graph.consumers(node.outputs[0]) if node.op in ("Mul", "Div") else []
+    if node.op == "Mul":
+        return any(user.op == "Div" and joins_gemm_scales(graph, user) for user in users)
+    products = (graph.value(user.present_inputs[0]) for user in users if user.op == "Mul")
+    return any(_integer_product(graph, sums)[0] for sums in products)
+
+
+def _integer_product(graph: Graph, real: Value) -> tuple[list[Value], list[Value]]:
+    """The operands of the MatMulInteger that `real` is cast from, and any bias in between."""
+    for sums in _operands_of(graph, real, "Cast"):
+        sums, *bias = _operands_of(graph, sums, "Add") or [sums]
+        return _operands_of(graph, sums, "MatMulInteger"), bias
+    return [], []
+
+
 @rule("QuantizeLinear")
 def spell_out_gemm(patch: Patch, node: Node) -> Value | NoMatch:
     """QGemm is read as Q((a @ b + bias) * (a_scale * b_scale / y_scale)), with a scale of 1."""
@@ -74,9 +91,7 @@ def spell_out_gemm(patch: Patch, node: Node) -> Value | NoMatch:
         sums, factor = _operands_of(graph, steps, "Mul")
         scales, y_scale = _operands_of(graph, factor, "Div")
         a_scale, b_scale = _operands_of(graph, scales, "Mul")
-        [sums] = _operands_of(graph, sums, "Cast")
-        sums, *bias = _operands_of(graph, sums, "Add") or [sums]
-        a, b, a_zero, b_zero = _operands_of(graph, sums, "MatMulInteger")
+        (a, b, a_zero, b_zero), bias = _integer_product(graph, sums)
     except ValueError:
         return no_gemm
     if one.data is None or one.rank or one.data != 1 or not a.rank == b.rank == steps.rank == 2:

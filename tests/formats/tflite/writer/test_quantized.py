@@ -56,6 +56,17 @@ def test_what_onnxruntime_quantized_is_within_a_step(quantized, style, dtype, pe
             assert TensorType.FLOAT32 not in [graph.tensors[i].type for i in operator.inputs]
 
 
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_a_qgemm_keeps_its_scales_through_simplify(quantized, per_channel):  # noqa: F811
+    proto, inputs = classifier()
+    samples = SimpleNamespace(get_next=[None, inputs].pop)
+    options = {"quant_format": QuantFormat.QOperator, "per_channel": per_channel}
+    model = load(quantized(quantize_static, proto, samples, **options))
+    data, plain = written(model.apply(passes.simplify)), written(model)
+    assert scales_by_layer(data) == scales_by_layer(plain)
+    assert_same_runs(data, plain, [inputs])
+
+
 def test_quantized_weights_survive_folding_and_their_scales_are_the_sources():
     body = """q = QuantizeLinear (x, s, z) d = DequantizeLinear (q, s, z)
         v = QuantizeLinear <axis = 0> (w, ws, wz) u = DequantizeLinear <axis = 0> (v, ws, wz)
