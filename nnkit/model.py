@@ -135,7 +135,7 @@ class Model:
     def save(self, path: PathLike, *, opset: int | None = None, expose_state: bool = False) -> None:
         """Write the format that the extension names. If that fails, what was at `path` stays.
 
-        The options are for ONNX. `opset` is 13 or later; by default 22, or the nearest that can
+        The options are for ONNX. `opset` is 13 or later; by default 20, or the nearest that can
         express the model. `expose_state` turns variables into further inputs and outputs.
         """
         formats.write(self.module, Path(path), WriteOptions(opset, expose_state))

@@ -21,7 +21,7 @@ from nnkit.model import Model, Pass
 @click.argument("source_file", metavar="IN", type=options.FILE)
 @click.argument("target", metavar="OUT", type=options.FILE)
 @options.pass_option
-@click.option("--opset", type=int, help="ONNX's opset, from 13.  [default: 22; 20 if quantized]")
+@click.option("--opset", type=int, help="ONNX's opset, from 13.  [default: 20]")
 @click.option("--expose-state", is_flag=True, help="Make state further ONNX inputs and outputs.")
 @click.option("--no-check", is_flag=True, help="Do not compare the result with IN.")
 @options.input_option

@@ -23,11 +23,11 @@ from nnkit.formats.onnx.writer.opsets import OPSETS, has_op
 from nnkit.formats.onnx.writer.scope import Export, value_info
 from nnkit.formats.options import WriteOptions
 from nnkit.ir import Graph, Module, Node, nested_nodes
-from nnkit.ops import OPSET, refuse_nodes
+from nnkit.ops import refuse_nodes
 
 ACTION = "write ONNX for"
-# From opset 21 on, onnxruntime 1.32 can break an int8 model while it optimizes it.
-QUANTIZED_OPSET = 20
+# Older runtimes load it too. From 21 on, onnxruntime 1.32 can break an int8 model as it optimizes.
+USUAL_OPSET = 20
 
 
 def write(module: Module, path: Path, options: WriteOptions) -> None:
@@ -61,8 +61,7 @@ def _usual_opset(graph: Graph) -> int:
     """Opaque layers are safest in their own file's."""
     for original in originals_of(nested_nodes(graph)):
         return min(max(original.opset, OPSETS[0]), onnx.defs.onnx_opset_version())
-    is_quantized = any(node.op == "DequantizeLinear" for node in nested_nodes(graph))
-    return QUANTIZED_OPSET if is_quantized or any(v.quant for v in graph.values) else OPSET
+    return USUAL_OPSET
 
 
 def _in_best_opset(graph: Graph) -> Export:

@@ -22,6 +22,7 @@ _ALWAYS = (
     decompositions.spell_out_expm1,
     decompositions.spell_out_log1p,
     resizing.resize_as_in_litert,
+    resizing.interpolate_along_the_last_axes,
     shaping.center_range_limit,
     shaping.reduce_a_new_axis,
     spell_out_basic_lstm,

@@ -9,7 +9,7 @@ import numpy as np
 from nnkit.formats.onnx.writer.opsets import Obstacle
 from nnkit.formats.onnx.writer.scope import Scope, add_plain, writes
 from nnkit.formats.onnx.writer.shaping import as_int64, scattered
-from nnkit.ir import Dim, Node, Value
+from nnkit.ir import Dim, Node, Value, inverse
 from nnkit.ops import op_of
 from nnkit.ops.resizing import GRIDS, Grid, Resize
 from nnkit.rewrite import NoMatch, Patch, rule
@@ -24,6 +24,29 @@ def resize(scope: Scope, node: Node) -> None:
     if node.attrs["arithmetic"] != "onnx":
         raise Obstacle("ONNX rounds interpolated integers otherwise")
     add_plain(scope, node)
+
+
+@rule("Resize")
+def interpolate_along_the_last_axes(patch: Patch, node: Node) -> Value | NoMatch:
+    """From rank 4 on, onnxruntime interpolates along neither of the first two."""
+    op, [x, *others] = op_of(node), patch.graph.inputs_of(node)
+    assert isinstance(op, Resize) and x
+    if op.mode == "nearest" or op.arithmetic != "onnx" or x.rank < 4:
+        return NoMatch("onnxruntime takes any axes")
+    listed, y = op.resized_axes(x.rank), patch.value(node.outputs[0])
+    scales = others[1].known if others[1] else None
+    changing = [
+        axis
+        for index, axis in enumerate(listed)
+        if (x.shape[axis] != y.shape[axis] if scales is None else scales[index] != 1)
+    ]
+    # Where sizes do not tell, `axes` has the order from before any change of layout.
+    perm = (*(axis for axis in range(x.rank) if axis not in changing), *changing)
+    if min(changing, default=2) >= 2 or perm == tuple(range(x.rank)):
+        return NoMatch("no other order of its axes is better")
+    axes = tuple(map(perm.index, listed))
+    [moved] = patch.redo(node, [patch.transpose(x, perm), *others], axes=axes)
+    return patch.transpose(moved, inverse(perm))
 
 
 @rule("Resize")

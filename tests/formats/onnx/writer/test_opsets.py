@@ -159,9 +159,9 @@ def test_output_padding_beyond_the_stride_holds_only_the_bias():
     assert_exports_give(model, {"x": X}, {"y": expected})
 
 
-def test_the_default_is_22_or_the_nearest_that_will_do():
-    assert opset_of(exported(one_op("Relu", X))) == 22
-    assert opset_of(exported(one_op("RoiAlign", X, CONSTANTS["boxes"], [0]))) == 21
+def test_the_default_is_20_or_the_nearest_that_will_do():
+    assert opset_of(exported(one_op("Relu", X))) == 20
+    assert opset_of(exported(one_op("QuantizeLinear", X, np.float32(1), np.int16(0)))) == 21
     proto = exported(one_op("CumProd", X, 1))
     assert opset_of(proto) == 26
     np.testing.assert_allclose(run_onnxruntime(proto, {"x": X})["y"], X.cumprod(1), rtol=1e-6)
@@ -198,3 +198,17 @@ def test_all_layers_that_cannot_be_written_are_listed():
 def test_an_opset_that_is_none(opset):
     with pytest.raises(InputError, match="from 13 to"):
         exported(one_op("Relu", X), opset=opset)
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+@pytest.mark.parametrize("given", ['"", factors', '"", "", sizes', '"", fed'])
+@pytest.mark.parametrize("perm", [[0, 3, 1, 2], [0, 2, 3, 1], [3, 2, 1, 0]])
+def test_a_resize_that_simplify_has_turned_is_one_that_onnxruntime_takes(perm, given, mode):
+    body = f'r = Resize <mode = "{mode}"> (x, {given}) y = Transpose <perm = {perm}> (r)'
+    factors = np.float32([1, 1, 2, 2])
+    proto = parsed(
+        f"(float[1,3,4,5] x, float[4] fed) => (y) {{ {body} }}", factors=factors, sizes=[1, 3, 8, 9]
+    )
+    feeds = {"x": noise(1, 3, 4, 5), "fed": factors}
+    model = load(proto).apply(nnkit.passes.simplify)
+    assert_exports_give(model, feeds, run_onnxruntime(proto, feeds))
