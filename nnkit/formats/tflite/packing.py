@@ -19,6 +19,8 @@ from nnkit.formats.tflite.tables import accessors
 from nnkit.ir import Array
 
 ALIGNMENT = 16
+# XNNPACK may read this far past a tensor, which at the end of a mapped file would crash.
+TRAILING_BYTES = 16
 # What a flatbuffer can hold, less room for the graph.
 MAX_BUFFER_BYTES = (2 << 30) - (16 << 20)
 
@@ -64,6 +66,7 @@ class _Packer:
     def model(self) -> bytes:
         # A flatbuffer grows from its end, so the graph comes to lie before the weights.
         file, table, tables = self._file, self._table, self._tables
+        self._builder.Pad(TRAILING_BYTES)
         contents = [self._aligned(data) for data in self._buffers]
         root = table(
             "Model",

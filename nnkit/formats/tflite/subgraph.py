@@ -73,11 +73,21 @@ class SubgraphReader:
     def _stored(self, index: int) -> Value:
         name, declared = self.tensors.names[index], self.tensors.type(index)
         if reason := self.tensors.obstacle(index):
-            layer = self.builder.layer(name, "constant")
-            return layer.commit({name: layer.op("Opaque", types=(declared,), reason=reason)})[0]
-        if (data := self.tensors.data(index)) is None:
-            raise FileError(f"it is damaged: {name!r} is used before any layer computes it")
-        return self.builder.constant(name, data, declared.quant)
+            return self._stand_in(name, "constant", declared, reason)
+        if (data := self.tensors.data(index)) is not None:
+            return self.builder.constant(name, data, declared.quant)
+        if self._is_scratch(index):
+            return self._stand_in(name, "scratch", declared, "a custom op's working memory")
+        raise FileError(f"it is damaged: {name!r} is used before any layer computes it")
+
+    def _stand_in(self, name: str, op: str, type_: TensorType, reason: str) -> Value:
+        layer = self.builder.layer(name, op)
+        return layer.commit({name: layer.op("Opaque", types=(type_,), reason=reason)})[0]
+
+    def _is_scratch(self, index: int) -> bool:
+        """Compilers for accelerators give their op tensors that nothing else writes or reads."""
+        operators = [op for op in self.subgraph.operators if index in op.inputs + op.outputs]
+        return bool(operators) and all(op.is_custom and index not in op.outputs for op in operators)
 
     def _add(self, operator: Operator) -> None:
         names = [self.tensors.names[index] for index in operator.outputs]

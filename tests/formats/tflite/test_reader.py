@@ -169,3 +169,14 @@ def test_changed_bytes_give_a_model_or_a_refusal(seed):
         with contextlib.suppress(nnkit.NNKitError):
             model = load_bytes(data.tobytes())
             assert set(model.summary()["layer"]) <= set(model.nx)
+
+
+@pytest.mark.parametrize(
+    ("op", "cause"), [("ethos-u", "scratch.*working memory"), ("ADD", "damaged")]
+)
+def test_only_a_custom_op_may_read_a_tensor_that_nothing_writes(op, cause):
+    file = TFLiteFile()
+    operands = [file.input((1, 4)), file.tensor((1, 4), name="scratch")]
+    data = file.to_bytes(file.op(op, operands, file.tensor((1, 4))))
+    with pytest.raises(nnkit.NNKitError, match=cause):
+        load_bytes(data).run(noise(1, 4))

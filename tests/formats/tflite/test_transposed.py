@@ -90,8 +90,24 @@ def test_an_output_beyond_the_windows_reach_is_refused(padding, is_computed):
     operands = [shape, layer.weights((2, 3, 3, 2), axis=0), layer.x]
     options = {"padding": padding, "stride_h": 2, "stride_w": 2}
     data = layer.finish("TRANSPOSE_CONV", operands, "TransposeConvOptions", **options)
-    with pytest.raises(NNKitError, match=r"cannot become|leaves an axis"):
+    with pytest.raises(NNKitError, match=r"cannot become|cannot reshape"):
         load_bytes(data).run(layer.feeds)
+
+
+@given(windows, st.tuples(*(st.integers(n - 1, n + 1) for n in (1, 8, 8, 2))), st.integers(0, 3))
+def test_a_shape_at_run_time_is_refused_where_litert_refuses_it(window, shape, kept):
+    layer = Layer(FLOAT, 0, (1, 4, 4, 2))
+    shape = [1, *shape[1:3], 2] if kept else list(shape)
+    operands = [shape_operand(layer, shape, True), layer.weights((2, 2, 3, 2), axis=0), layer.x]
+    options = window | {"stride_h": 2, "stride_w": 2}
+    data = layer.finish("TRANSPOSE_CONV", operands, "TransposeConvOptions", **options)
+    try:
+        LiteRT(data, layer.feeds)
+    except RuntimeError:
+        with pytest.raises(NNKitError, match=r"TRANSPOSE_CONV.*cannot reshape"):
+            load_bytes(data).run(layer.feeds)
+    else:
+        check(layer, data)
 
 
 def mediapipe_layer(seed, padding, sizes, kernel, strides, declared):

@@ -18,7 +18,7 @@ from nnkit.ops.base import require
 def conv(call: Call, x: Value, weights: Value, bias: Value | None = None) -> Value:
     """Dynamic range is symmetric if there is one group and all filters have the same scale."""
     options = call.options("Conv2DOptions")
-    group = _groups(x, weights, depth_axis=3)
+    group = _groups(call, x, weights, depth_axis=3)
     weights, bias = layer_operands(call, x, weights, bias, axis=0)
     attrs: dict[str, Any] = {}
     if x.quant:
@@ -33,16 +33,20 @@ def conv(call: Call, x: Value, weights: Value, bias: Value | None = None) -> Val
 def depthwise(call: Call, x: Value, weights: Value, bias: Value | None = None) -> Value:
     """The shapes give the depth multiplier, since some files get the option wrong."""
     require(weights.shape[:1] == (1,), f"depthwise weights cannot be {weights.type}")
-    options, group = call.options("DepthwiseConv2DOptions"), _groups(x, weights, depth_axis=0)
+    options, group = call.options("DepthwiseConv2DOptions"), _groups(call, x, weights, depth_axis=0)
     weights, bias = layer_operands(call, x, weights, bias, axis=3)
     attrs = fixed_point(x, bias) if x.quant else dynamic_range(True) if weights.quant else {}
     ohwi = call.sketch.transpose(weights, (3, 1, 2, 0))
     return _convolve(call, options, x, ohwi, bias, group=group, **attrs)
 
 
-def _groups(x: Value, weights: Value, depth_axis: int) -> int:
+def _groups(call: Call, x: Value, weights: Value, depth_axis: int) -> int:
     require(x.rank == weights.rank == 4, f"it cannot convolve {x.type} with {weights.type}")
     channels, depth = x.shape[3], weights.shape[depth_axis]
+    if isinstance(channels, str) and (index := call.operator.inputs[0]) is not None:
+        # The file may declare what inference cannot see. A run checks it.
+        declared = call.reader.tensors.type(index).shape
+        channels = declared[3] if len(declared) == 4 else channels
     if isinstance(depth, str) or (isinstance(channels, str) and depth == 1):
         raise UnsupportedError("a number of channels that is not fixed")
     return max(channels // max(depth, 1), 1) if isinstance(channels, int) else 1

@@ -137,10 +137,16 @@ def _to_shape(
 
 def _cropped(call: Call, y: Value, shape: Value, window: _Window) -> Value:
     """Cut `y`, which has the widest output padding, to a shape known only at run time."""
-    sizes = call.op("Slice", call.op("Cast", shape, to=np.int64), [1], [-1])
-    starts, ends = call.sketch.constant(np.zeros_like(window.strides)), sizes
+    add, spatial = call.op, list(range(1, y.rank - 1))
+    wanted, whole = add("Cast", shape, to=np.int64), add("Shape", y)
+    slack = np.pad(window.strides - 1, 1)
+    greatest = add("Sub", whole, np.pad(window.extents - 1, 1)) if window.is_same else whole
+    starts, sizes = call.sketch.constant(np.zeros_like(slack)), add("Min", wanted, greatest)
     if window.is_same:
-        reach = call.op("Sub", call.op("Shape", y, start=1, end=-1), window.strides - 1)
-        starts = call.op("Div", call.op("Max", call.op("Sub", reach, sizes), 0), 2)
-        ends = call.op("Add", starts, sizes)
-    return call.op("Slice", y, starts, ends, list(range(1, y.rank - 1)), strict=True)
+        excess = add("Max", add("Sub", add("Sub", whole, slack), sizes), 0)
+        starts = add("Div", excess, 2)
+    cut = add("Slice", y, starts, add("Add", starts, sizes), strict=True)
+    # The cut is no larger than a shape that fits, and this is no smaller, so any other is refused.
+    checked = add("Reshape", cut, add("Max", wanted, add("Sub", greatest, slack)), allowzero=True)
+    dims = add("Shape", y, end=1), add("Gather", wanted, spatial), add("Shape", y, start=-1)
+    return add("Reshape", checked, add("Concat", *dims, axis=0), allowzero=True)

@@ -204,3 +204,20 @@ def test_a_failed_save_and_a_save_onto_the_source_change_nothing(tmp_path, monke
     with pytest.raises(nnkit.NNKitError, match="No space left"):
         nnkit.load(source).save(target)
     assert [p.read_bytes() for p in sorted(tmp_path.iterdir())] == [small_network(), b"precious"]
+
+
+def test_xnnpack_may_read_16_bytes_past_each_constant():
+    data = written(one_op("Add", noise(4, 2, 3), noise(4, 1, 3)))
+    model, start = schema.Model.GetRootAs(data), np.frombuffer(data, np.uint8).ctypes.data
+    buffers = [model.Buffers(index).DataAsNumpy() for index in range(1, model.BuffersLength())]
+    assert len(data) - max(b.ctypes.data + b.size - start for b in buffers) >= 16
+
+
+@pytest.mark.parametrize("group", [2, 4])
+def test_groups_are_read_back_where_only_the_file_knows_the_channels(group):
+    b = nnkit.Builder()
+    x = b.op("Slice", b.input("x", (1, 4, "H", "W")), [-2], [-(2**63)], [-1], [-2])
+    model = b.build(b.op("Conv", x, noise(4, 4 // group, 1, 1), group=group))
+    feeds = {"x": noise(1, 4, 6, 6)}
+    data = assert_crosses(model, feeds, expected := model.run(feeds))
+    assert_all_close(load_bytes(data).run(feeds), expected)
