@@ -18,6 +18,7 @@ from nnkit.ir import Graph, format_shape
 from nnkit.ops import refuse_opaque
 from nnkit.ops.opaque import refuse_nodes
 from nnkit.plan import Plan, Stage, Tiling, make_plan
+from nnkit.rewrite import with_input_shapes
 
 TARGETS = ("cpp", "opencl")
 _ACTION = "generate code for"
@@ -40,6 +41,7 @@ def write_project(graph: Graph, folder: Path, target: str, tiling: Tiling) -> No
         raise InputError(f"target must be 'cpp' or 'opencl', not {target!r}")
     if target == "cpp" and not tiling.serial:
         raise InputError("the tiling 'gpu' needs the target 'opencl'")
+    graph = _with_default_sizes(graph)
     plan = _standalone_plan(graph, tiling)
     interface = Interface(graph, plan)
     texts = _texts(graph, plan, interface, target)
@@ -55,6 +57,15 @@ def write_project(graph: Graph, folder: Path, target: str, tiling: Tiling) -> No
             file.flush()
         file = drafts.enter_context(replacing(folder / _PARAMETERS))
         parameters.write_parameters(file, plan, interface)
+
+
+def _with_default_sizes(graph: Graph) -> Graph:
+    sizes = {}
+    for x in map(graph.value, graph.inputs):
+        shape = tuple(graph.default_sizes.get(d, d) if isinstance(d, str) else d for d in x.shape)
+        if shape != x.shape:
+            sizes[x.name] = shape
+    return with_input_shapes(graph, sizes) if sizes else graph
 
 
 def _standalone_plan(graph: Graph, tiling: Tiling) -> Plan:

@@ -9,6 +9,7 @@ from pathlib import Path
 from nnkit.errors import FileError, GraphError, InputError, NNKitError, UnsupportedError
 from nnkit.files import read_file
 from nnkit.formats import sources
+from nnkit.formats.batches import check_new_batch
 from nnkit.formats.lookalikes import lookalike
 from nnkit.formats.options import ReadOptions, WriteOptions
 from nnkit.ir import Module
@@ -37,6 +38,12 @@ def read(path: Path, options: ReadOptions) -> Module:
     reader = importlib.import_module(f"{__name__}.{name}.reader")
     try:
         module: Module = reader.read(data, path, options)
+        key = options.signature if options.signature in module.graphs else module.entry
+        check_new_batch(
+            module.graphs[key],
+            options.shapes,
+            lambda shapes: reader.read(data, path, replace(options, shapes=shapes)).graphs[key],
+        )
     except (FileError, GraphError) as error:
         raise FileError(f"cannot read {path}: {lookalike(data, path.suffix) or error}") from None
     except NNKitError as error:

@@ -8,7 +8,7 @@ from numbers import Integral
 from pathlib import Path
 
 from nnkit.errors import InputError
-from nnkit.ir import Shape, TensorType, format_shape
+from nnkit.ir import Graph, Shape, TensorType, format_shape
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,13 @@ class WriteOptions:
 
 
 def with_shapes(
-    declared: Mapping[str, TensorType], shapes: Mapping[str, Shape]
+    graph: Graph, declared: Mapping[str, TensorType], shapes: Mapping[str, Shape]
 ) -> dict[str, TensorType]:
-    """The inputs' types under the user's `shapes`. No dims at all may stand for any rank."""
+    """The types for the inputs of `graph` under the user's `shapes`. It remembers the `declared`.
+
+    No dims at all may stand for any rank.
+    """
+    graph.declared_shapes = {name: type_.shape for name, type_ in declared.items()}
     for name, shape in shapes.items():
         if name not in declared:
             raise InputError(f"it has no input {name!r}; it has {', '.join(map(repr, declared))}")

@@ -12,7 +12,7 @@ import networkx as nx
 
 from nnkit.errors import GraphError
 from nnkit.ir.records import Node, Value
-from nnkit.ir.types import UNKNOWN, Array
+from nnkit.ir.types import UNKNOWN, Array, Shape
 
 
 class Edit(NamedTuple):
@@ -49,6 +49,10 @@ class Graph:
         self.variables: tuple[Variable, ...] = ()
         self.missing_weights = ""
         """If its weights are only stand-ins of the right shapes: what to tell who would run it."""
+        self.declared_shapes: Mapping[str, Shape] = {}
+        """The inputs' shapes in its file, whichever it was loaded with."""
+        self.default_sizes: Mapping[str, int] = {}
+        """For named dims, the sizes that its file gives them until a runtime is told others."""
         self.log: list[Edit] = []
         self.next_id = 0
         self._dims_named = 0

@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 
 from nnkit.errors import GraphError, InputError
-from nnkit.ir import Dim, Graph, Node, Shape, Value, format_shape, subgraphs_of
+from nnkit.ir import Dim, Graph, Node, Shape, format_shape, subgraphs_of
 from nnkit.ops import OPS
+from nnkit.rewrite.batches import check_batch, resized_axes
 from nnkit.rewrite.retype import infer_again
 
 # A reader or a pass may have worked out these ops' constants from the old sizes.
 _SIZED_BY_CONSTANTS = ("Expand", "Gather", "Reshape", "Resize", "Slice", "Split", "Tile")
-_ADVICE = "nnkit.load takes any shapes="
+_ADVICE = "nnkit.load with shapes= reads the model for others"
 
 
 def resize_input(graph: Graph, name: str, shape: Shape) -> None:
@@ -35,11 +36,13 @@ def resize_input(graph: Graph, name: str, shape: Shape) -> None:
             ) from None
         if _is_tied(node, old, graph):
             raise InputError(f"{node.describe()} was made for the old sizes; {_ADVICE}")
+    if len(was) > 1 and isinstance(was[0], int) and shape[0] != was[0] and shape[1:] == was[1:]:
+        check_batch(old, graph, was[0])
 
 
 def _is_tied(node: Node, old: Graph, new: Graph) -> bool:
     if subgraphs_of(node):
-        return any(_resized_axes(old.value(x), new.value(x)) for x in node.present_inputs)
+        return any(resized_axes(old.value(x), new.value(x)) for x in node.present_inputs)
     if node.op not in _SIZED_BY_CONSTANTS:
         return False
     operands = new.inputs_of(node)
@@ -52,17 +55,12 @@ def _is_tied(node: Node, old: Graph, new: Graph) -> bool:
         for name in (node.inputs[0], node.outputs[0])
         if name
     )
-    axes = _resized_axes(x, new_x)
+    axes = resized_axes(x, new_x)
     if node.op == "Reshape":  # any other misfit changes the number of elements
         return 0 in axes and x.shape[:1] == y.shape[:1] and new_x.shape[0] != new_y.shape[0]
     if x.rank != y.rank:
         return bool(axes)
     return not all(_scales_alike(*(v.shape[axis] for v in (x, y, new_x, new_y))) for axis in axes)
-
-
-def _resized_axes(old: Value, new: Value) -> list[int]:
-    pairs = enumerate(zip(old.shape, new.shape, strict=False))
-    return [axis for axis, (a, b) in pairs if isinstance(a, int) and a != b]
 
 
 def _scales_alike(x: Dim, y: Dim, new_x: Dim, new_y: Dim) -> bool:

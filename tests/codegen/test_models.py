@@ -13,6 +13,7 @@ from tests.codegen.programs import Program
 from tests.formats.caffe.test_published import recorded, shapes_of
 from tests.support.onnx_models import onnxruntime_layers
 from tests.support.oracles import LiteRT, assert_all_close, assert_close, run_onnxruntime
+from tests.support.tflite_files import TFLiteFile, load_bytes, noise
 from tests.test_corpus import inputs_for
 
 SAMPLES = Path(__file__).parents[2] / "sample_models"
@@ -73,3 +74,17 @@ def test_a_caffe_model(corpus, tmp_path, target):
     inputs, expected = recorded(path.with_suffix(".npz"))
     model = nnkit.load(path, shapes=shapes_of(inputs))
     assert_all_close(Program(model, tmp_path, target, sanitized=True).run(inputs), expected)
+
+
+def test_a_free_batch_has_the_size_that_its_tflite_file_gives(tmp_path):
+    def rectifier(shape):
+        file = TFLiteFile()
+        return file.to_bytes(file.op("RELU", [file.input(shape, name="x")], file.tensor(name="y")))
+
+    data, inputs = rectifier((-1, 3)), {"x": noise(1, 3)}
+    program = Program(load_bytes(data), tmp_path, "cpp")
+    program.model = load_bytes(data, shapes={"x": (1, 3)})
+    assert_all_close(program.run(inputs), LiteRT(data, inputs).outputs)
+    for model in load_bytes(rectifier((-1, -1))), load_bytes(data, shapes={"x": (None, 3)}):
+        with pytest.raises(nnkit.NNKitError, match="unfixed dims"):
+            model.codegen(tmp_path / "other")

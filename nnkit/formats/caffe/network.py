@@ -53,7 +53,7 @@ class NetworkReader:
         declared = {
             name: TensorType(FLOAT32, declared_shape(*places[name]) or ()) for name in names
         }
-        for name, type_ in with_shapes(declared, shapes).items():
+        for name, type_ in with_shapes(self._builder.graph, declared, shapes).items():
             if name not in shapes:
                 prefix = f"{name}_" if len(names) > 1 else ""
                 type_ = type_.with_shape(input_shape(*places[name], prefix))

@@ -79,5 +79,5 @@ def _add_inputs(reader: SubgraphReader, shapes: Mapping[str, Shape]) -> None:
             raise InputError(
                 f"the rank of its input {name!r} is unknown; load it with shapes={{{name!r}: ...}}"
             )
-    for name, type_ in with_shapes(declared, shapes).items():
+    for name, type_ in with_shapes(reader.builder.graph, declared, shapes).items():
         reader.add_input(name, type_)

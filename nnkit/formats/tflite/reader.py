@@ -15,7 +15,7 @@ from nnkit.formats.tflite.metadata import attachments_of, labels_of, provenance_
 from nnkit.formats.tflite.records import File, Signature
 from nnkit.formats.tflite.subgraph import SubgraphReader
 from nnkit.formats.tflite.tensors import Tensors
-from nnkit.ir import Aliases, Array, Graph, Module, Shape, TensorType, Variable, read_only
+from nnkit.ir import Aliases, Array, Graph, Ints, Module, Shape, TensorType, Variable, read_only
 from nnkit.ops import Interpreter
 from nnkit.ops.base import require
 from nnkit.settings import beyond, limits
@@ -131,7 +131,8 @@ class FileReader:
     def _signature(self, index: int, shapes: Mapping[str, Shape]) -> Graph:
         reader = SubgraphReader(self, index, self._name)
         inputs = {reader.tensors.names[i]: i for i in reader.subgraph.inputs}
-        types = with_shapes({name: reader.tensors.type(i) for name, i in inputs.items()}, shapes)
+        declared = {name: reader.tensors.type(i) for name, i in inputs.items()}
+        types = with_shapes(reader.builder.graph, declared, shapes)
         for name, tensor in inputs.items():
             if (index, tensor) not in self.variable_tensors:
                 reader.add_input(tensor, types[name])
@@ -151,4 +152,16 @@ class FileReader:
             )
         graph = reader.builder.finish(outputs)
         graph.variables = tuple(variables)
+        stored = {name: reader.tensors.records[i].shape for name, i in inputs.items()}
+        graph.default_sizes = _default_sizes(graph, {n: stored[n] for n in stored.keys() - shapes})
         return graph
+
+
+def _default_sizes(graph: Graph, stored: Mapping[str, Ints]) -> dict[str, int]:
+    """Converters store 1 for any size that they do not know, which suits only a batch."""
+    sizes = {}
+    for x in graph.own_inputs:
+        for axis, (dim, size) in enumerate(zip(x.shape, stored.get(x.name, ()), strict=False)):
+            if isinstance(dim, str) and (size > 1 or (axis, size) == (0, 1)):
+                sizes[dim] = size
+    return sizes

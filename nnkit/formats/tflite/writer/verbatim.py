@@ -11,6 +11,7 @@ from nnkit.formats.tflite.originals import Original, original_of
 from nnkit.formats.tflite.writer.drafts import Draft, Stored
 from nnkit.formats.tflite.writer.state import state_steps
 from nnkit.ir import Graph, Node, Value, subgraphs_of
+from nnkit.ops.dims import known_ints
 
 
 def unchanged_layers(graph: Graph) -> dict[int, Draft | None]:
@@ -48,9 +49,21 @@ def _repeated(
     outputs = [now[tensors.names[i]] for i in operator.outputs if tensors.names[i] in now]
     if len(outputs) < len(operator.outputs) or _shows_its_inside(graph, nodes, outputs):
         return None
+    if _holds_another_batch(original, outputs):
+        return None
     inner = [Stored(tensors, index, tensors.names[index]) for index in operator.intermediates]
     options = dict(vars(operator.options))
     return Draft(operator.name, inputs, outputs, operator.options_table, options, inner, original)
+
+
+def _holds_another_batch(original: Original, outputs: Sequence[Value]) -> bool:
+    """A transposed convolution takes any batch in nnkit, but only that of its shape in LiteRT."""
+    if original.operator.name not in ("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE"):
+        return False
+    shape = original.operands[0]
+    if original.nodes[0].op == "Opaque" or not isinstance(shape, Value):
+        return False
+    return (known := known_ints(shape)) is not None and known[:1] != outputs[0].shape[:1]
 
 
 def _counterparts(
