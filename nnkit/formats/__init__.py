@@ -38,12 +38,13 @@ def read(path: Path, options: ReadOptions) -> Module:
     reader = importlib.import_module(f"{__name__}.{name}.reader")
     try:
         module: Module = reader.read(data, path, options)
-        key = options.signature if options.signature in module.graphs else module.entry
-        check_new_batch(
-            module.graphs[key],
-            options.shapes,
-            lambda shapes: reader.read(data, path, replace(options, shapes=shapes)).graphs[key],
-        )
+        key = options.signature or module.entry
+        if key in module.graphs:
+            check_new_batch(
+                module.graphs[key],
+                options.shapes,
+                lambda shapes: reader.read(data, path, replace(options, shapes=shapes)).graphs[key],
+            )
     except (FileError, GraphError) as error:
         raise FileError(f"cannot read {path}: {lookalike(data, path.suffix) or error}") from None
     except NNKitError as error:

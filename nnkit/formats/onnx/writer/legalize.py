@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnkit.formats import decompositions
-from nnkit.formats.onnx.writer import arithmetic, resizing, shaping, windows
+from nnkit.formats.onnx.writer import arithmetic, products, resizing, shaping, windows
 from nnkit.formats.onnx.writer.dtypes import widening_rules
 from nnkit.formats.onnx.writer.dynamic_range import quantize_at_run_time
 from nnkit.formats.onnx.writer.recurrent import loop_over_steps, spell_out_basic_lstm
@@ -51,6 +51,7 @@ def legalized(graph: Graph, opset: int) -> Graph:
     graph = _rewritten(
         to_nchw(graph), quantize_at_run_time, resizing.interpolate_with_litert_s_weights
     )
+    graph = _rewritten(graph, products.multiply_by_rows, products.store_weights_unsigned)
     older = (rule for rule, first in _UNTIL.items() if opset < first)
     return _rewritten(quantized_to_qdq(graph), *_ALWAYS, *older, *widening_rules(opset))
 

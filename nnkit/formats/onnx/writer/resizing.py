@@ -12,7 +12,7 @@ from nnkit.formats.onnx.writer.shaping import as_int64, scattered
 from nnkit.ir import Dim, Node, Value, inverse
 from nnkit.ops import op_of
 from nnkit.ops.resizing import GRIDS, Grid, Resize
-from nnkit.rewrite import NoMatch, Patch, rule
+from nnkit.rewrite import NoMatch, Operand, Patch, rule
 
 # Above this, a size that a file claims is not worth checking sample by sample.
 _MAX_CHECKED_SIZE = 1 << 16
@@ -76,20 +76,26 @@ def interpolate_with_litert_s_weights(patch: Patch, node: Node) -> list[Value] |
     is_fixed_point = (op.arithmetic, op.mode, x.dtype.kind) == ("litert", "linear", "i")
     if not (is_fixed_point and x.quant and x.quant == y.quant):
         return NoMatch("its positions are floats")
-    grid, places, drift = GRIDS[op.coordinate_transformation_mode], {}, 0.0
-    for axis in op.resized_axes(x.rank):
+    grid, axes, drift = GRIDS[op.coordinate_transformation_mode], op.resized_axes(x.rank), 0.0
+    taps: list[tuple[Operand, Operand, Value]] = []
+    for index, axis in enumerate(axes):
         old, new = x.shape[axis], y.shape[axis]
         if isinstance(old, str) or isinstance(new, str) or new > _MAX_CHECKED_SIZE:
-            return NoMatch("its sizes are not fixed")
-        places[axis] = np.clip(grid.fixed_point_positions(old, new) / _FIXED_ONE, 0, old - 1)
+            sizes = _sizes_along(patch, x, patch.value(node.present_inputs[-1]), axis, index)
+            taps.append(_fixed_point_taps(patch, grid, *sizes))
+            drift = np.inf
+            continue
+        at = np.clip(grid.fixed_point_positions(old, new) / _FIXED_ONE, 0, old - 1)
         exact = np.clip(grid.centers(old, new) - 0.5 * grid.half_pixel_centers, 0, old - 1)
-        drift += np.abs(places[axis] - exact).max()
+        drift += np.abs(at - exact).max()
+        fractions = patch.constant(at % 1, np.float32)
+        taps.append((np.floor(at).astype(int), np.ceil(at).astype(int), fractions))
     if drift * (1 << 8 * x.dtype.itemsize) < 1:  # less than a step, even on the steepest edge
         return patch.redo(node, patch.graph.inputs_of(node), arithmetic="onnx")
     real = add("Dequantize", x)
-    for axis, at in places.items():
-        low, high = (add("Gather", real, f(at).astype(int), axis=axis) for f in (np.floor, np.ceil))
-        weights = (at % 1).astype(np.float32).reshape(-1, *[1] * (x.rank - axis - 1))
+    for axis, (*neighbours, fractions) in zip(axes, taps, strict=True):
+        low, high = (add("Gather", real, places, axis=axis) for places in neighbours)
+        weights = patch.reshape(fractions, (-1, *[1] * (x.rank - axis - 1)))
         real = add("Add", low, add("Mul", add("Sub", high, low), weights))
     return patch.ops("Quantize", [real], {}, [y.quant])
 
@@ -107,10 +113,8 @@ def resize_as_in_litert(patch: Patch, node: Node) -> Value | NoMatch:
     if op.mode == "linear" or all(_picks_alike(op, x.shape[axis], shape[axis]) for axis in axes):
         return patch.redo(node, operands, arithmetic="onnx")[0]
     grid = GRIDS[op.coordinate_transformation_mode]
-    olds = patch.op("Gather", patch.op("Shape", x), axes)
-    news = patch.op("Cast", sizes, to=np.int64)
     for index, axis in enumerate(axes):
-        old, new = (patch.op("Gather", vector, index) for vector in (olds, news))
+        old, new = _sizes_along(patch, x, sizes, axis, index)
         x = patch.op("Gather", x, _nearest(patch, grid, old, new), axis=axis)
     return x
 
@@ -123,13 +127,38 @@ def _picks_alike(op: Resize, old: Dim, new: Dim) -> bool:
     return np.array_equal(op.nearest(old, new), replace(op, arithmetic="onnx").nearest(old, new))
 
 
+def _sizes_along(patch: Patch, x: Value, sizes: Value, axis: int, index: int) -> list[Value]:
+    """The old and the new size of `axis`, which is at `index` in `sizes`."""
+    old = patch.op("Gather", patch.op("Shape", x), axis)
+    return [old, patch.op("Gather", as_int64(patch, sizes), index)]
+
+
+def _spans(patch: Patch, grid: Grid, old: Value, new: Value) -> list[Value]:
+    """`Grid.spans` as nodes."""
+    if not grid.align_corners:
+        return [old, new]
+    one_less = patch.op("Min", patch.op("Sub", new, 1), 1)
+    return [patch.op("Sub", span, one_less) for span in (old, new)]
+
+
+def _fixed_point_taps(
+    patch: Patch, grid: Grid, old: Value, new: Value
+) -> tuple[Value, Value, Value]:
+    """The neighbours at `Grid.fixed_point_positions`, and the second one's weight, as nodes."""
+    add, (covered, steps) = patch.op, _spans(patch, grid, old, new)
+    step = add("Div", add("Add", add("Mul", covered, _FIXED_ONE), add("Div", steps, 2)), steps)
+    at = add("Mul", add("Range", 0, new, 1), step)
+    if grid.half_pixel_centers:
+        at = add("Add", at, add("Sub", add("Div", step, 2), _FIXED_ONE // 2))
+    at = add("Min", add("Max", at, 0), add("Mul", add("Sub", old, 1), _FIXED_ONE))
+    first, second = (add("Div", x, _FIXED_ONE) for x in (at, add("Add", at, _FIXED_ONE - 1)))
+    rest = add("Cast", add("Sub", at, add("Mul", first, _FIXED_ONE)), to=np.float32)
+    return first, second, add("Div", rest, _FIXED_ONE)
+
+
 def _nearest(patch: Patch, grid: Grid, old: Value, new: Value) -> Value:
     """`Resize.nearest` as nodes."""
-    add = patch.op
-    spans = [old, new]
-    if grid.align_corners:
-        one_less = add("Min", add("Sub", new, 1), 1)
-        spans = [add("Sub", span, one_less) for span in spans]
+    add, spans = patch.op, _spans(patch, grid, old, new)
     step = add("Div", *(add("Cast", span, to=np.float32) for span in spans))
     samples = add("Cast", add("Range", 0, new, 1), to=np.float32)
     if grid.half_pixel_centers:

@@ -4,13 +4,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 import nnkit
 from nnkit.backends.feeds import seeded_feeds
 from nnkit.errors import UnsupportedError
 from tests.support.exports import assert_exports_give, opset_of, optimized, steps_from_litert
-from tests.support.oracles import LiteRT, exported, run_onnxruntime
+from tests.support.onnx_models import load
+from tests.support.oracles import LiteRT, assert_close, exported, run_onnxruntime
 from tests.support.single_ops import Fed, OneOp, every_value, integers
+from tests.support.tflite_exports import operators, written
 from tests.support.tflite_files import RELU, TFLiteFile, load_bytes, noise
 
 SAMPLE = Path(__file__).parents[4] / "sample_models/digits_mobilenet_int8.tflite"
@@ -32,14 +35,62 @@ def test_an_int8_network_keeps_its_integers(opset):
     assert scores.argmax() == expected.argmax()
 
 
-def test_onnxruntime_s_fused_kernels_agree_with_the_documented_option():
-    file = TFLiteFile()
-    x, y = file.input((1, 6, 6, 16), "int8", "x", (0.1, 3)), file.tensor((), "int8", "y", (2, 0))
-    bias = file.constant(np.zeros(5, np.int32), quant=(0.001, 0))
-    data = file.to_bytes(conv(file, x, (5, 3, 3, 16), y, (0.01, 0), bias=bias))
-    inputs = seeded_feeds((model := load_bytes(data)).graph, 0)
-    [y] = optimized(exported(model), {"session.x64quantprecision": "1"}).run(None, inputs)
-    assert np.abs(y - LiteRT(data, inputs)["y"].astype(int)).max() <= 1
+@pytest.mark.parametrize(
+    ("op", "dtype", "is_fed"),
+    [
+        ("CONV_2D", "int8", False),
+        ("FULLY_CONNECTED", "int8", False),
+        ("BATCH_MATMUL", "int8", False),
+        ("BATCH_MATMUL", "int8", True),
+        ("BATCH_MATMUL", "int16", False),
+    ],
+)
+@pytest.mark.parametrize("leading", [(), (2, 3)])
+def test_onnxruntime_s_default_session_is_within_a_step(op, dtype, is_fed, leading):
+    """It fuses a layer only between others, and saturates only on x86 without VNNI."""
+    file, fine = TFLiteFile(), 1 if dtype == "int8" else 256
+    shape = (2, 3, 8, 64) if op == "CONV_2D" else (*leading, 8, 64)
+    inputs = {"x": integers(shape, dtype)}
+
+    def quantized(name, scale):
+        return file.tensor((), dtype, name, (scale / fine, 0))
+
+    x = file.op("RELU", [file.input(shape, dtype, "x", (0.2 / fine, 0))], quantized("a", 0.1))
+    if op == "CONV_2D":
+        bias = file.constant(np.zeros(5, np.int32), quant=(0.001, 0))
+        y = conv(file, x, (5, 1, 1, 64), quantized("b", 2), (0.01, 0), bias=bias)
+    else:
+        weights = file.constant(data := integers((64, 64), "int8", -127), quant=(0.01, 0))
+        if is_fed:
+            weights, inputs["w"] = file.input(data.shape, "int8", "w", (0.01, 0)), data
+        table = "BatchMatMulOptions" if op == "BATCH_MATMUL" else "FullyConnectedOptions"
+        y = file.op(op, [x, weights], quantized("b", 2), table)
+    data = file.to_bytes(file.op("LEAKY_RELU", [y], quantized("y", 2), "LeakyReluOptions", alpha=1))
+    proto, expected = exported(load_bytes(data)), LiteRT(data, inputs)["y"].astype(int)
+    assert np.abs(optimized(proto).run(None, inputs)[0] - expected).max() <= 1
+    assert "DEQUANTIZE" not in operators(written(load(proto)))
+
+
+@pytest.mark.parametrize("shape", [(8, 64), (-1, 8, 64)])
+def test_onnxruntime_s_default_session_keeps_floats_beside_8_bit_weights(shape):
+    file, inputs = TFLiteFile(), {"x": noise(*np.abs(shape))}
+    stored = file.constant(integers((64, 64), "int8", -127), quant=(0.01, 0))
+    operands = [file.input(shape, name="x"), file.op("DEQUANTIZE", [stored], file.tensor((64, 64)))]
+    data = file.to_bytes(file.op("BATCH_MATMUL", operands, None, "BatchMatMulOptions"))
+    [y], [expected] = (
+        optimized(exported(load_bytes(data))).run(None, inputs),
+        LiteRT(data, inputs).outputs.values(),
+    )
+    assert_close(y, expected)
+
+
+def test_weights_that_a_pass_has_spelled_out_stay_signed():
+    def dtypes(model):
+        return {t.data_type for t in exported(model).graph.initializer if len(t.dims) == 4}
+
+    model = nnkit.load(SAMPLE)
+    assert dtypes(model) == {TensorProto.UINT8}
+    assert dtypes(model.apply(nnkit.passes.quantized_to_qdq)) == {TensorProto.INT8}
 
 
 def conv(file, x, filters, output, quant, **options):
@@ -109,6 +160,10 @@ def test_a_bilinear_resize_drifts_as_in_litert(dtype, sizes, grid):
     case = OneOp("RESIZE_BILINEAR", operands, "ResizeBilinearOptions", quant=(0.1, 0), **grid)
     proto = exported(case.model)
     assert np.abs(run_onnxruntime(proto, case.feeds)["y"] - case.litert().astype(int)).max() <= 1
+    free = exported(
+        load_bytes(written(case.model), shapes=dict.fromkeys(case.feeds, (1, "h", "w", 4)))
+    )
+    assert np.abs(run_onnxruntime(free, case.feeds)["y"] - case.litert().astype(int)).max() <= 1
     if sizes == (3, 7):
         assert "Resize" in {node.op_type for node in proto.graph.node}
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from nnkit.formats.signs import shifted
 from nnkit.formats.tflite.writer.drafts import Emission, emits, is_single_scale, need
 from nnkit.formats.tflite.writer.kernels import MAX_RANKS
 from nnkit.formats.tflite.writer.operators.weights import bias_for, bias_options, check_formats
@@ -99,6 +100,19 @@ def of_matrices(at: Reform, op: MatMul, a: Value, b: Value) -> Value | None:
     stacks = (at.op("Expand", x, [*batch, *x.shape[-2:]]) for x in (a, b))
     flat = (at.reshaped(x, [at.product(at.dims(x)[:-2]), *at.dims(x)[-2:]]) for x in stacks)
     return at.reshaped(at.again(*flat), at.dims(at.y))
+
+
+@reforms("MatMul")
+def with_signed_operands(at: Reform, op: MatMul, a: Value, b: Value) -> Value | None:
+    """Where only a computed `b` is unsigned, as in nnkit's own ONNX files."""
+    if not (
+        b.quant and b.data is None and b.dtype == np.uint8 and a.dtype == at.y.dtype == np.int8
+    ):
+        return None
+    signed, maker = shifted(b.quant, np.int8), at.producer(b, "Quantize")
+    if maker and (before := at.operands(maker)[0]).quant == signed:
+        return at.again(a, before)
+    return at.again(a, at.stored_as(b, signed))
 
 
 @reforms("MatMul")

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from nnkit.formats.signs import flipped, shifted
 from nnkit.formats.tflite.originals import original_of
 from nnkit.formats.tflite.writer.drafts import (
     Emission,
@@ -67,7 +67,7 @@ def bias_for(x: Value, weights: Value, bias: Value | None, op: Product, count: i
         real = bias.quant.dequantize(steps) if bias.quant else steps
         steps = np.rint(real.astype(np.float64) / scale)
         sums = (weights.type.size or 0) // count * reach(x.quant) * reach(weights.quant)
-        need((np.abs(steps) + sums <= np.iinfo(dtype).max).all(), "a huge bias")
+        need((np.abs(steps) + sums <= np.iinfo(dtype.name).max).all(), "a huge bias")
     need(np.array_equal(steps, steps.astype(dtype)), "a huge bias")
     return constant(steps, dtype, quant, bias.name)
 
@@ -85,15 +85,6 @@ def _vector(bias: Value, count: int) -> Value:
 def bias_options(x: Value, bias: Value) -> dict[str, Any]:
     is_narrow = x.dtype == np.int16 and bias.dtype == np.int32
     return {"quantized_bias_type": type_number(bias.dtype)} if is_narrow else {}
-
-
-def shifted(quant: Quantization, dtype: Any) -> Quantization:
-    """The parameters under which 8 bits of the other sign stand for the same real numbers."""
-    return replace(quant, zero_point=_flipped(quant.zero_point, dtype))
-
-
-def _flipped(stored: Array, dtype: Any) -> Array:
-    return stored if stored.dtype == dtype else np.asarray(stored.view(np.uint8) ^ 0x80).view(dtype)
 
 
 def sign_for(weights: Quantization) -> type[np.integer[Any]] | None:
@@ -120,7 +111,7 @@ def with_one_sign(at: Reform, op: Product, x: Value, weights: Value, *bias: Valu
     if x.dtype == weights.dtype == output.dtype == dtype:
         return None
     quant = shifted(weights.quant, dtype)
-    weights = at.constant(_flipped(weights.data, dtype), name=weights.name, quant=quant)
+    weights = at.constant(flipped(weights.data, dtype), name=weights.name, quant=quant)
     x = at.stored_as(x, shifted(x.quant, dtype))
     return at.stored_as(at.again(x, weights, *bias, quant=shifted(output, dtype)), output)
 
