@@ -1,4 +1,4 @@
-"""Resize: LiteRT's arithmetic in ops that pick the same elements, and opsets without `axes`."""
+"""Resize: LiteRT's arithmetic in ops that pick the same elements, on axes that runtimes take."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def resize(scope: Scope, node: Node) -> None:
 
 @rule("Resize")
 def interpolate_along_the_last_axes(patch: Patch, node: Node) -> Value | NoMatch:
-    """From rank 4 on, onnxruntime interpolates along neither of the first two."""
+    """From rank 4 on, onnxruntime interpolates along the first two only for bilinear NHWC."""
     op, [x, *others] = op_of(node), patch.graph.inputs_of(node)
     assert isinstance(op, Resize) and x
     if op.mode == "nearest" or op.arithmetic != "onnx" or x.rank < 4:
@@ -42,7 +42,8 @@ def interpolate_along_the_last_axes(patch: Patch, node: Node) -> Value | NoMatch
     ]
     # Where sizes do not tell, `axes` has the order from before any change of layout.
     perm = (*(axis for axis in range(x.rank) if axis not in changing), *changing)
-    if min(changing, default=2) >= 2 or perm == tuple(range(x.rank)):
+    is_channels_last = x.rank == 4 and op.mode == "linear" and set(changing) <= {1, 2}
+    if is_channels_last or min(changing, default=2) >= 2 or perm == tuple(range(x.rank)):
         return NoMatch("no other order of its axes is better")
     axes = tuple(map(perm.index, listed))
     [moved] = patch.redo(node, [patch.transpose(x, perm), *others], axes=axes)
@@ -51,6 +52,7 @@ def interpolate_along_the_last_axes(patch: Patch, node: Node) -> Value | NoMatch
 
 @rule("Resize")
 def list_every_axis(patch: Patch, node: Node) -> list[Value] | NoMatch:
+    """`axes` came with opset 18, and onnxruntime overlooks it when it moves a Transpose."""
     op, x = op_of(node), patch.value(node.present_inputs[0])
     assert isinstance(op, Resize)
     if not op.axes or op.arithmetic != "onnx" or op.keep_aspect_ratio_policy != "stretch":

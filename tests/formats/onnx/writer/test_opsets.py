@@ -9,10 +9,10 @@ from nnkit import passes
 from nnkit.errors import InputError, UnsupportedError
 from nnkit.formats.onnx.writer.opsets import NO_KERNEL_SINCE, OPSETS
 from tests.passes.test_random_graphs import random_draft
-from tests.support.exports import assert_exports_give, opset_of, parsed
+from tests.support.exports import assert_exports_give, opset_of, optimized, parsed
 from tests.support.graphs import one_op, random_network
 from tests.support.onnx_models import load
-from tests.support.oracles import exported, onnx_op, run_onnxruntime
+from tests.support.oracles import assert_close, exported, onnx_op, run_onnxruntime
 from tests.support.tflite_files import noise
 
 X = noise(2, 3, 5, 4)
@@ -211,4 +211,15 @@ def test_a_resize_that_simplify_has_turned_is_one_that_onnxruntime_takes(perm, g
     )
     feeds = {"x": noise(1, 3, 4, 5), "fed": factors}
     model = load(proto).apply(nnkit.passes.simplify)
-    assert_exports_give(model, feeds, run_onnxruntime(proto, feeds))
+    assert_exports_give(model, feeds, expected := run_onnxruntime(proto, feeds))
+    assert_close(optimized(exported(model)).run(None, feeds)[0], expected["y"])
+
+
+@pytest.mark.parametrize("axes", [[1, 2], [0, 3, 1, 2]])
+def test_onnxruntime_can_move_transposes_through_a_resize(axes):
+    body = f"""t = Transpose <perm = [0, 2, 3, 1]> (x) r = Resize <axes = {axes}> (t, "", "", sizes)
+        y = Transpose <perm = [0, 3, 1, 2]> (r)"""
+    proto = parsed(f"(float[1,3,4,5] x) => (y) {{ {body} }}", sizes=[1, 3, 8, 9][-len(axes) :])
+    feeds = {"x": noise(1, 3, 4, 5)}
+    [y] = optimized(exported(load(proto))).run(None, feeds)
+    assert_close(y, run_onnxruntime(proto, feeds)["y"])
