@@ -46,13 +46,13 @@ class Graph:
         self.name = name
         self.inputs: tuple[str, ...] = ()
         self.outputs: tuple[str, ...] = ()
-        self.variables: tuple[Variable, ...] = ()
-        self.missing_weights = ""
-        """If its weights are only stand-ins of the right shapes: what to tell who would run it."""
         self.declared_shapes: Mapping[str, Shape] = {}
         """The inputs' shapes in its file, whichever it was loaded with."""
         self.default_sizes: Mapping[str, int] = {}
         """For named dims, the sizes that its file gives them until a runtime is told others."""
+        self.variables: tuple[Variable, ...] = ()
+        self.missing_weights = ""
+        """If its weights are only stand-ins of the right shapes: what to tell who would run it."""
         self.log: list[Edit] = []
         self.next_id = 0
         self._dims_named = 0

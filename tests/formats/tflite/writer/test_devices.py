@@ -12,8 +12,8 @@ from tests.support.exports import parsed
 from tests.support.onnx_models import load
 from tests.support.oracles import run_onnxruntime
 from tests.support.single_ops import integers
-from tests.support.tflite_exports import operators, runs, written
-from tests.support.tflite_files import unpack
+from tests.support.tflite_exports import assert_crosses, operators, runs, written
+from tests.support.tflite_files import TFLiteFile, load_bytes, noise, unpack
 
 F = np.float32
 KERNELS = (
@@ -41,6 +41,14 @@ def assert_litert_is_within_a_step(proto, x):
     return data
 
 
+def on_micro(data, x):
+    runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
+    micro = runtime.Interpreter.from_bytes(data, arena_size=1 << 16)
+    micro.set_input(x, 0)
+    micro.invoke()
+    return micro.get_output(0)
+
+
 def weights_of_products(data):
     model = unpack(data)
     [graph] = model.subgraphs
@@ -56,13 +64,9 @@ def weights_of_products(data):
     st.sampled_from([(6 / 255, -128), (0.03, 10), (0.05, -5)]),
 )
 def test_an_activation_between_scales_on_micro(activation, before, after):
-    runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
     x = np.arange(-128, 128, dtype=np.int8)[None]
     proto = between_qdq(x, f"b = {activation}", *before, *after, zero=F(0), six=F(6))
-    micro = runtime.Interpreter.from_bytes(assert_litert_is_within_a_step(proto, x))
-    micro.set_input(x, 0)
-    micro.invoke()
-    assert_within_a_step(micro.get_output(0), proto, x)
+    assert_within_a_step(on_micro(assert_litert_is_within_a_step(proto, x), x), proto, x)
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int16])
@@ -97,9 +101,11 @@ def test_weights_of_minus_128_are_split(product, per_channel):
     sw = np.linspace(1, 2, w.shape[axis], dtype=F) if per_channel else F(1)
     body = f"v = DequantizeLinear <axis = {axis}> (w, sw) b = {op} (a, v)"
     x //= 32  # so that -127 in place of -128 shows
-    data = assert_litert_is_within_a_step(between_qdq(x, body, 1, 1, 2, 3, w=w, sw=sw), x)
+    proto = between_qdq(x, body, 1, 1, 2, 3, w=w, sw=sw)
+    data = assert_litert_is_within_a_step(proto, x)
     [(type_, stored)] = weights_of_products(data)
     assert type_ == TensorType.INT8 and stored.view(np.int8).min() == -127
+    assert_within_a_step(on_micro(data, x), proto, x)
 
 
 def test_weights_that_are_computed_may_be_minus_128():
@@ -130,3 +136,18 @@ def test_a_bias_near_2_to_the_31_does_not_overflow(product, dtype, bias_steps, d
     assert_within_a_step(load(proto).apply(passes.qdq_to_quantized).run(x)["y"], proto, x)
     [(type_, _)] = weights_of_products(assert_litert_is_within_a_step(proto, x))
     assert type_ == kept
+
+
+@pytest.mark.parametrize("op", ["CONV_2D", "DEPTHWISE_CONV_2D"])
+def test_dynamic_range_weights_of_minus_128_are_split_too(op):
+    file, feeds, is_plain = TFLiteFile(), {"x": noise(2, 5, 5, 4)}, op == "CONV_2D"
+    w = integers((4 if is_plain else 1, 3, 3, 4), np.int8, -127)
+    w.flat[5] = -128
+    weights = file.constant(w, quant=([0.01, 0.02, 0.03, 0.04], 0, 0 if is_plain else 3))
+    operands = [file.input((2, 5, 5, 4), name="x"), weights, noise(4)]
+    table = "Conv2DOptions" if is_plain else "DepthwiseConv2DOptions"
+    options = {"stride_h": 1, "stride_w": 1} | ({} if is_plain else {"depth_multiplier": 1})
+    source = file.to_bytes(file.op(op, operands, file.tensor(name="y"), table, **options))
+    model = load_bytes(source).apply(passes.to_nchw)
+    [(_, stored)] = weights_of_products(assert_crosses(model, feeds, runs(source, [feeds])[0]))
+    assert stored.view(np.int8).min() == -127
