@@ -12,7 +12,7 @@ import networkx as nx
 
 from nnkit.errors import GraphError
 from nnkit.ir.records import Node, Value
-from nnkit.ir.types import UNKNOWN, Array
+from nnkit.ir.types import UNKNOWN, Array, Shape
 
 
 class Edit(NamedTuple):
@@ -47,6 +47,10 @@ class Graph:
         self.name = name
         self.inputs: tuple[str, ...] = ()
         self.outputs: tuple[str, ...] = ()
+        self.declared_shapes: Mapping[str, Shape] = {}
+        """The inputs' shapes in its file, whichever it was loaded with."""
+        self.default_sizes: Mapping[str, int] = {}
+        """For named dims, the sizes that its file gives them until a runtime is told others."""
         self.variables: tuple[Variable, ...] = ()
         self.missing_weights = ""
         """If its weights are only stand-ins of the right shapes: what to tell who would run it."""

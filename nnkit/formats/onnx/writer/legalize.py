@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnkit.formats import decompositions
-from nnkit.formats.onnx.writer import arithmetic, resizing, shaping, windows
+from nnkit.formats.onnx.writer import arithmetic, products, resizing, shaping, windows
 from nnkit.formats.onnx.writer.dtypes import widening_rules
 from nnkit.formats.onnx.writer.dynamic_range import quantize_at_run_time
 from nnkit.formats.onnx.writer.recurrent import loop_over_steps, spell_out_basic_lstm
@@ -22,6 +22,8 @@ _ALWAYS = (
     decompositions.spell_out_expm1,
     decompositions.spell_out_log1p,
     resizing.resize_as_in_litert,
+    resizing.interpolate_along_the_last_axes,
+    resizing.list_every_axis,
     shaping.center_range_limit,
     shaping.reduce_a_new_axis,
     spell_out_basic_lstm,
@@ -36,7 +38,6 @@ _UNTIL = {
     shaping.reshape_without_allowzero: 14,
     shaping.slice_the_whole_shape: 15,
     decompositions.spell_out_layer_normalization: 17,
-    resizing.list_every_axis: 18,
     shaping.list_unequal_parts: 18,
     shaping.pad_every_axis: 18,
     arithmetic.spell_out_gelu: 20,
@@ -50,6 +51,7 @@ def legalized(graph: Graph, opset: int) -> Graph:
     graph = _rewritten(
         to_nchw(graph), quantize_at_run_time, resizing.interpolate_with_litert_s_weights
     )
+    graph = _rewritten(graph, products.multiply_by_rows, products.store_weights_unsigned)
     older = (rule for rule, first in _UNTIL.items() if opset < first)
     return _rewritten(quantized_to_qdq(graph), *_ALWAYS, *older, *widening_rules(opset))
 
