@@ -148,7 +148,8 @@ def _compared(
         return nnkit.compare(
             nnkit.load(first), nnkit.load(second), backends=backends, inputs=inputs
         )
-    except nnkit.NNKitError:
+    except nnkit.NNKitError as refusal:
+        print(refusal)
         return None
 
 
@@ -254,9 +255,11 @@ def quantized_trial(seed: int, folder: Path, networks: Sequence[Path] = ()) -> T
     samples = [subject.feeds(rng) for _ in range(8)]
     reader = SimpleNamespace(get_next=functools.partial(next, iter(samples), None))
     kind = quantization.QuantType[rng.choice(["QInt8", "QInt8", "QUInt8", "QInt16"])]
+    sound = folder / "quantized.onnx"
     options = {"activation_type": kind, "per_channel": bool(rng.integers(2))}
     try:
-        quantization.quantize_static(source, sound := folder / "quantized.onnx", reader, **options)
+        with np.errstate(all="ignore"):
+            quantization.quantize_static(source, sound, reader, **options)
     except Exception:  # such as for a range that is not finite
         return None
     if not (other := _converted(sound, folder / "converted", rng)):

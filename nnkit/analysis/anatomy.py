@@ -186,21 +186,19 @@ class Anatomy:
         users = [node for x in names for node in self.users(x)]
         if not self.grids.step(name) and any(map(self.grids.step, names)):
             return "midway"  # it is yet to be rounded, and with that clamped
-        if self._is_requantized(name):
-            return "midway"
         roles = {self.roles[node.id] for node in users}.difference(PASSING)
         if not roles or roles.difference(TAIL) or any(x in self.graph.outputs for x in names):
             return "end"
         is_linear = "pointwise" in roles and name not in self._activated
         return "before activation" if is_linear else "midway"
 
-    def _is_requantized(self, name: str) -> bool:
-        """TFLite fixes the output scale of some ops, so converters put another right after it."""
-        users = self.users(name)
-        is_computed = self.role_behind(name) not in (None, "conversion")
-        if not (is_computed and self.grids.step(name)) or name in self.graph.outputs:
-            return False
-        return len(users) == 1 and users[0].op == "Quantize"
+    def is_passing_grid(self, name: str) -> bool:
+        """Whether a value is next to a change of grid, such as TFLite needs after a LOGISTIC."""
+        later = (x for x in self.offspring(name) if self.grids.step(x))
+        return any(
+            self.grids.key(x) not in (None, self.grids.key(name))
+            for x in (*self.lineage(name), *later)
+        )
 
     def region(
         self, name: str, cuts: Container[str], but: Container[str] = ()

@@ -64,6 +64,10 @@ class Comparison:
     has_nans: bool = False
 
     @property
+    def compared_count(self) -> int:
+        return sum(verdict.status != "not compared" for verdict in self.verdicts)
+
+    @property
     def culprit_count(self) -> int:
         return sum(verdict.status == "culprit" for verdict in self.verdicts)
 
@@ -147,7 +151,8 @@ class Comparer:
         differ = any(x.closeness.result == "different" for x in checks) or len(checks) < len(paired)
         if ours and (is_decided or differ) and not (self.is_one or self.interface.overrides):
             other = self._by_position(ours, given[1], inputs, paired, checks)
-            if 0 < other.culprit_count <= (found.culprit_count or math.inf):
+            is_simpler = 0 < other.culprit_count <= (found.culprit_count or math.inf)
+            if is_simpler and 2 * other.compared_count >= found.compared_count:
                 found, obstacle = other, []
         self._has_culprit |= bool(found.culprit_count)
 

@@ -142,9 +142,9 @@ class Outputs:
         distance, layout = ours.nearest(theirs, layouts)
         if distance > _SAME or not (is_another or layout.turns):
             return ""
-        where = f"{other!r} there" if is_another else "it"
-        how = f" transposed by {layout.turns[0]}" if layout.turns else ""
-        return f", though {where}{how} has the same numbers; if that is meant, say so with pairs="
+        where = f" to {other!r} there" if is_another else ""
+        how = f" once transposed by {layout.turns[0]}" if layout.turns else ""
+        return f", though it is equal{where}{how} (if that is meant, say so with pairs=)"
 
 
 def interface_remarks(

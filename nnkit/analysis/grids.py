@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Container
 
 import numpy as np
@@ -30,6 +31,21 @@ class Grids:
             node.op.endswith("QuantizeLinear") for node in graph.nodes
         )
         self.any_halves = bool(self._halves)
+
+    @functools.cached_property
+    def live_keys(self) -> set[object]:
+        return {self.key(name) for name in self._grids if name in self._live}
+
+    def key(self, name: str) -> object:
+        """Equal for one grid in int8 and in uint8, and None off any grid."""
+        if (grid := self._grids.get(name)) is None:
+            return None
+        return f"{grid.scale.max():.6g}", int(grid.zero_point.max()) - grid.limits[0]
+
+    def are_like(self, other: Grids) -> bool:
+        """Whether most of the grids of either model's activations are the other's too."""
+        ours, theirs = self.live_keys, other.live_keys
+        return 2 * len(ours & theirs) > min(len(ours), len(theirs))
 
     def of(self, name: str) -> Quantization | None:
         return self._grids.get(name)

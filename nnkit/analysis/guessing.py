@@ -95,6 +95,7 @@ class Guesser:
             for name, depth in depths.items()
             if (profiles[name].size, profiles[name].is_whole) == (ours.size, ours.is_whole)
             and self._is_clamped_alike(name)
+            and self._walk.may_pair(name, self._name)
         ]
 
     def _layout(self, name: str, profile: Profile) -> tuple[float, Layout]:

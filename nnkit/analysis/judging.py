@@ -331,8 +331,9 @@ def _beyond_saturation(
     ranges = real_range(precisions.first.grid), real_range(precisions.second.grid)
     least, greatest = max(r[0] for r in ranges), min(r[1] for r in ranges)
     reals = reading.reals()
-    if least > greatest or not (math.isfinite(least) and all(np.isfinite(x).all() for x in reals)):
+    if least > greatest or not (math.isfinite(least) and not any(np.isnan(x).any() for x in reals)):
         return True, ""
+    reals = tuple(np.nan_to_num(x, neginf=least, posinf=greatest) for x in reals)
     clipped = [x.clip(least, greatest) for x in reals]
     lost, whole, inside = max(
         (

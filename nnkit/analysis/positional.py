@@ -1,4 +1,4 @@
-"""Lining up two graphs that are written alike, node by node and without looking at numbers.
+"""Lining up two graphs that are written alike, layer by layer and without looking at numbers.
 
 Lining up by value is free to pair any two tensors in any layout, and so can take a wrong Transpose
 or a wrong operand for another way of writing the same. This can not.
@@ -13,7 +13,7 @@ from nnkit.analysis.alignment import Alignment
 from nnkit.analysis.anatomy import Anatomy
 from nnkit.analysis.layouts import Layout
 from nnkit.analysis.pairs import Pair
-from nnkit.ir import Node
+from nnkit.ir import Layer
 
 _MIN_SHARED = 0.6
 _MAX_DIFFED = 500  # difflib's time is quadratic
@@ -22,22 +22,17 @@ _MAX_DIFFED = 500  # difflib's time is quadratic
 def align_by_position(
     first: Anatomy, second: Anatomy, inputs: Sequence[Pair], outputs: Sequence[Pair]
 ) -> Alignment | None:
-    """None unless most nodes of both have the same op in the same place."""
-    ours, theirs = ([_signature(x, node) for node in x.graph.nodes] for x in (first, second))
+    """None unless most layers of both have the same op in the same place."""
+    ours, theirs = (list(map(_signature, side.layers)) for side in (first, second))
     places = list(_places(ours, theirs))
     if sum(ours[i] == theirs[j] for i, j in places) < _MIN_SHARED * max(len(ours), len(theirs)):
         return None
     pairs: dict[str, list[Pair]] = {}
     for i, j in places:
-        for name, other in zip(
-            first.graph.nodes[i].outputs, second.graph.nodes[j].outputs, strict=False
-        ):
-            a, b = first.value(name), second.value(other)
-            if (
-                name in first.layer_of
-                and a.type.real.dtype.kind == b.type.real.dtype.kind in "fiubc"
-            ):
-                pairs[other] = [Pair(a, b, Layout())]
+        for x, y in zip(first.layers[i].outputs, second.layers[j].outputs, strict=False):
+            a, b = first.value(x.name), second.value(y.name)
+            if a.type.real.dtype.kind == b.type.real.dtype.kind in "fiubc":
+                pairs[b.name] = [Pair(a, b, Layout())]
     for pair in outputs:
         if pair.first.name in first.layer_of and pair.second.name in second.producer:
             others = (x for x in pairs.get(pair.second.name, ()) if x.first.name != pair.first.name)
@@ -48,9 +43,9 @@ def align_by_position(
     return Alignment(inputs, in_order, {x.first.name: x.second.name for x in outputs})
 
 
-def _signature(side: Anatomy, node: Node) -> object:
-    constants = (x for x in side.graph.inputs_of(node) if x and x.data is not None)
-    return node.op, frozenset(x.type.size for x in constants)
+def _signature(layer: Layer) -> object:
+    node = layer.nodes[0]
+    return node.op, node.attrs.get("channels_last"), frozenset(x.type.size for x in layer.constants)
 
 
 def _places(ours: Sequence[object], theirs: Sequence[object]) -> Iterator[tuple[int, int]]:

@@ -89,6 +89,7 @@ class Walk:
             _NEAR_HALVES * any(grid.any_halves for grid in grids),
         )
         """How far apart rounding alone may put two tensors."""
+        self._share_grids = first.grids.are_like(second.grids)
 
     def start(self, feeds: Mapping[str, Array], inputs: Sequence[Pair]) -> None:
         for value in self.second.graph.values:
@@ -188,6 +189,19 @@ class Walk:
     def pair(self, ours: str, theirs: str, layout: Layout | None) -> Pair:
         return Pair(self.first.value(ours), self.second.value(theirs), layout)
 
+    def may_pair(self, ours: str, theirs: str) -> bool:
+        """In models that are quantized alike, a grid tells which of several near tensors is meant."""
+        first, second = self.first, self.second
+        a, b = first.grids.key(ours), second.grids.key(theirs)
+        if not self._share_grids or a is None or b is None or a == b:
+            return True
+        is_elsewhere = a in second.grids.live_keys, b in first.grids.live_keys
+        return not (
+            all(is_elsewhere)
+            or (is_elsewhere[0] and second.is_passing_grid(theirs))
+            or (is_elsewhere[1] and first.is_passing_grid(ours))
+        )
+
     def layouts(self, ours: str, theirs: str, shape: Ints) -> list[Layout]:
         """Those worth trying for two values; the one that provenance gives comes first."""
         first = self.index.tensors[ours].shape
@@ -263,6 +277,7 @@ class Walk:
         profile, profiles = self.profile(name, array), self.index.profiles
         names = self.index.outlined_like(profile)
         names = [x for x in names if (x in self.first.live) == (trail is not None)]
+        names = [x for x in names if self.may_pair(x, name)]
         hinted = {hint.name for hint in self.hints.get(name, ())}
         if names and trail and not profile.is_telling:
             near = {x for x, depth in self.nearby(trail).items() if depth == trail.depth}
@@ -287,12 +302,14 @@ class Walk:
         """Where numbers are rounded nothing is equal, so the place in the graph must agree too."""
         if not self.near or self.second.position(name) != "end":
             return None
+        if self._share_grids and not self.second.grids.step(name):
+            return None  # both sides round at the same places, and this is none of them
         profile, profiles = self.profile(name, array), self.index.profiles
         names = [x for x, depth in self.nearby(trail).items() if depth == trail.depth]
         found = {
             ours: profiles[ours].nearest(profile, self.layouts(ours, name, array.shape))
             for ours in (*names, *self._repeated(name, trail))
-            if ours in profiles and profiles[ours].size == array.size
+            if ours in profiles and profiles[ours].size == array.size and self.may_pair(ours, name)
         }
         hinted = {hint.name for hint in self.hints.get(name, ()) if hint.is_provenance}
         near = [ours for ours, (distance, _) in found.items() if distance <= self.near]

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,8 @@ class OnnxRuntimeBackend(Witness):
         self._runtime = imported("onnxruntime")
         super().__init__(graph, "onnxruntime")
         self._data = self.source.read()
+        weights = (value.data for value in self._file_graph.values if value.data is not None)
+        self._may_saturate = any(data.dtype == np.int8 and data.size > 1 for data in weights)
         self._sessions: dict[bool, tuple[frozenset[str], Any]] = {}
 
     def tensors(
@@ -38,13 +41,14 @@ class OnnxRuntimeBackend(Witness):
         try:
             if is_plain not in self._sessions or self._sessions[is_plain][0] != frozenset(names):
                 self._sessions[is_plain] = frozenset(names), self._open(names, is_plain)
-            return _run(self._sessions[is_plain][1], feeds)
+            results = _run(self._sessions[is_plain][1], feeds)
         except Exception as error:  # its errors share no narrower base
             raise UnsupportedError(f"onnxruntime cannot run {self._graph.name}: {error}") from None
+        self.source.check()  # it reads external data by itself
+        return results
 
     def caveats(self, feeds: Mapping[str, Array]) -> list[str]:
-        weights = (value.data for value in self._file_graph.values if value.data is not None)
-        if not any(data.dtype == np.int8 and data.size > 1 for data in weights):
+        if not self._may_saturate:
             return []
         exact = self.tensors(feeds, self._file_graph.outputs, is_plain=True)
         usual = _run(self._usual_session, feeds)
@@ -73,12 +77,18 @@ class OnnxRuntimeBackend(Witness):
             for entry in (*(x for x in graph.input if x.name in loaded), *graph.output):
                 if entry.type.HasField("tensor_type"):
                     entry.type.tensor_type.ClearField("shape")
+        if is_exact and self._may_saturate:
+            with suppress(Exception):  # that setting fails on some files which load without it
+                return self._session(model, is_plain, {_EXACT_PRODUCTS: "1"})
+        return self._session(model, is_plain, {})
+
+    def _session(self, model: onnx.ModelProto, is_plain: bool, settings: Mapping[str, str]) -> Any:
         options = self._runtime.SessionOptions()
         if not is_plain:
             options.graph_optimization_level = self._runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.add_session_config_entry(_EXACT_PRODUCTS, str(int(is_exact)))
         options.log_severity_level = _FATAL_ONLY
-        options.add_session_config_entry(_WEIGHTS_FOLDER, str(self.source.path.parent))
+        for key, value in {_WEIGHTS_FOLDER: str(self.source.path.parent), **settings}.items():
+            options.add_session_config_entry(key, value)
         providers = ["CPUExecutionProvider"]
         return self._runtime.InferenceSession(model.SerializeToString(), options, providers)
 

@@ -122,7 +122,8 @@ class Quantization:
     def dequantize(self, stored: Array) -> Array:
         scale, zero_point = self._spread(stored.shape)
         wide = np.float32 if self.dtype.itemsize <= 2 else np.float64
-        return np.asarray((stored.astype(wide) - zero_point.astype(wide)) * scale, np.float32)
+        with np.errstate(all="ignore"):  # a quantizer gives a mask of -inf an infinite scale
+            return np.asarray((stored.astype(wide) - zero_point.astype(wide)) * scale, np.float32)
 
     def quantize(self, real: Array) -> Array:
         """Round to the nearest step, with ties away from zero as in LiteRT, and saturate."""

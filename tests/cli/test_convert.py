@@ -49,7 +49,7 @@ def test_each_file_runs_in_its_own_runtime():
 def test_a_quantized_model_is_checked_in_steps():
     source = SAMPLES / "digits_mobilenet_int8.tflite"
     text = nnkit(["convert", str(source), "out.onnx"]).stdout
-    assert "Equal within" in text and "x64quantprecision" in text
+    assert "Equal within" in text
 
 
 @pytest.mark.parametrize("runtime", ["onnxruntime", "numpy"])

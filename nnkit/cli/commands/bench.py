@@ -31,7 +31,7 @@ def bench(
     load: Loader,
     model_file: Path,
     specs: Sequence[str],
-    pixel_range: tuple[float, float],
+    pixel_range: tuple[float, float] | None,
     runs: int,
     as_json: bool,
     **backend_options: str | None,

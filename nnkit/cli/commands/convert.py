@@ -36,7 +36,7 @@ def convert(
     expose_state: bool,
     no_check: bool,
     specs: Sequence[str],
-    pixel_range: tuple[float, float],
+    pixel_range: tuple[float, float] | None,
 ) -> None:
     """Write a model as .onnx or .tflite, and compare that file with IN layer by layer.
 
@@ -66,5 +66,3 @@ def _advise_on_onnx(model: Model) -> None:
     for node in nested_nodes(model.graph):
         if node.op == "Refuse":
             say(f"The file stops with an error in {node.layer_name!r}: {node.attrs['reason']}")
-    if any(v.quant and v.dtype == "int8" and v.data is not None for v in model.graph.values):
-        say("In onnxruntime on x86, set session.x64quantprecision=1, or int8 products can saturate")

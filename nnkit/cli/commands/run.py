@@ -39,7 +39,7 @@ def run(
     load: Loader,
     model_file: Path,
     specs: Sequence[str],
-    pixel_range: tuple[float, float],
+    pixel_range: tuple[float, float] | None,
     backend: str,
     keep: Sequence[str],
     dequantize: bool,
@@ -97,7 +97,7 @@ def _facts(name: str, array: Array, has_scores: bool, labels: Sequence[str]) -> 
 
 def _read_labels(path: Path, class_counts: Sequence[int]) -> list[str]:
     try:
-        labels = read_file(path).decode("utf-8-sig").rstrip().splitlines()
+        labels = [x.strip() for x in read_file(path).decode("utf-8-sig").rstrip().splitlines()]
     except UnicodeDecodeError:
         raise FileError(f"cannot read {path}: save it as UTF-8") from None
     if len(labels) not in class_counts:  # one line off, and every name would be wrong
