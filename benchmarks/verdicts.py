@@ -1,6 +1,6 @@
 """Whether `nnkit.compare` can be trusted, as onnxruntime and LiteRT judge it.
 
-    python -m benchmarks.verdicts [--faults 5000] [--correct 1000] [--quantized 300] [--networks FOLDER]
+    python -m benchmarks.verdicts [--faults 5000] [--correct 1000] [--networks FOLDER]
 
 A faulty pair is a file and a copy with one thing wrong, on which the file's own runtime gives other
 outputs. A correct pair is a file and what passes and exports make of it, on which the runtimes

@@ -87,7 +87,7 @@ def compare(
 
 
 def _on_noise(comparer: Comparer, seed: int) -> Tally:
-    noise, tally = DefaultInputs(comparer, seed), Tally(comparer.no_layers(), is_noise=True)
+    noise, tally = DefaultInputs(comparer, seed), Tally(comparer.layers.none(), is_noise=True)
     for number, comparison in enumerate(noise.comparisons()):
         tally.add(comparison, str(number))
     tally.note(*noise.findings)
@@ -97,7 +97,7 @@ def _on_noise(comparer: Comparer, seed: int) -> Tally:
 def _on_inputs(
     comparer: Comparer, inputs: Iterable[tuple[str, Mapping[str, Array]]], has_dump: bool
 ) -> Tally:
-    tally = Tally(comparer.no_layers(), is_noise=False)
+    tally = Tally(comparer.layers.none(), is_noise=False)
     for label, feeds in inputs:
         if tally.count and has_dump:
             raise InputError("a dump is of one run, so it takes one input")

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nnkit.analysis.closeness import Result
-from nnkit.analysis.comparison import Comparer, Unmatched
+from nnkit.analysis.comparison import Comparer
 from nnkit.analysis.judging import LayerVerdict
+from nnkit.analysis.layerwise import Unmatched
 from nnkit.analysis.metrics import Tolerance
 from nnkit.analysis.replay import Replay
 from nnkit.analysis.substitution import Substitution
@@ -127,7 +128,7 @@ class Report:
         It takes a partial NumPy run for each layer that has an error, on `worst_input`.
         """
         effects = Substitution(self._graphs, self._tally.worst).effects()
-        names = [verdict.name for verdict in self._tally.worst.verdicts]
+        names = [verdict.name for verdict in self._tally.worst.layers.verdicts]
         table = self.table.assign(effect=[effects.get(name, math.nan) for name in names])
         columns = ["layer", "op", "effect", "mean_sqnr", "sqnr", "steps", "worst_input", "note"]
         ranked = table.dropna(subset="mean_sqnr").sort_values(

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 
-import numpy as np
-
 from nnkit.analysis.anatomy import Anatomy
-from nnkit.analysis.metrics import difference
+from nnkit.analysis.layouts import Layout
 from nnkit.analysis.pairs import Pair, Reading
 from nnkit.analysis.regions import Region
 from nnkit.backends.feeds import seeded_feeds
@@ -33,15 +31,13 @@ class Branches:
     def note_taken(self, tensors: Mapping[str, Array]) -> None:
         self._taken.update((x, bool(tensors[x].item())) for x in self.conditions if x in tensors)
 
-    def differences(
-        self, pair: Pair, ours: Region, theirs: Region, is_wrong: IsWrong, rtol: float
-    ) -> list[str]:
+    def differences(self, pair: Pair, ours: Region, theirs: Region, is_wrong: IsWrong) -> list[str]:
         """Runs both regions with their conditions negated, on the inputs that they had."""
         controls = [[node for node in x.nodes if subgraphs_of(node)] for x in (ours, theirs)]
         if not len(controls[0]) == len(controls[1]) == 1:
             return []
         [[node], [twin]] = controls
-        if node.id not in self._nested and (found := _nested(node, twin, rtol)) is not None:
+        if node.id not in self._nested and (found := _nested(node, twin, is_wrong)) is not None:
             self._nested[node.id] = found
         findings = list(self._nested.get(node.id, ()))
         if not (_is_live_if(ours.side, node) and _is_live_if(theirs.side, twin)):
@@ -76,7 +72,7 @@ def _inner_ifs(node: Node) -> list[Node]:
     return [x for graph in subgraphs_of(node) for x in nested_nodes(graph) if x.op == "If"]
 
 
-def _nested(node: Node, twin: Node, rtol: float) -> list[str] | None:
+def _nested(node: Node, twin: Node, is_wrong: IsWrong) -> list[str] | None:
     """For Ifs inside two nodes, what noise shows of each branch. None if one cannot be tried."""
     ours, theirs = _inner_ifs(node), _inner_ifs(twin)
     if len(ours) != len(theirs):
@@ -84,14 +80,14 @@ def _nested(node: Node, twin: Node, rtol: float) -> list[str] | None:
     findings = []
     for a, b in zip(ours, theirs, strict=True):
         for branch in _BRANCHES.values():
-            if (agree := _agree(a.attrs[branch], b.attrs[branch], rtol)) is None:
+            if (agree := _agree(a.attrs[branch], b.attrs[branch], is_wrong)) is None:
                 return None
             if not agree:
                 findings.append(f"the {branch.replace('_', ' ')} of {a.layer_name!r} in it differs")
     return findings
 
 
-def _agree(first: Graph, second: Graph, rtol: float) -> bool | None:
+def _agree(first: Graph, second: Graph, is_wrong: IsWrong) -> bool | None:
     types = [[graph.value(x).type.anonymous for x in graph.inputs] for graph in (first, second)]
     by_name = set(first.inputs) == set(second.inputs)
     if not (by_name or (types[0] == types[1] and len(set(types[0])) == len(types[0]))):
@@ -102,8 +98,10 @@ def _agree(first: Graph, second: Graph, rtol: float) -> bool | None:
         ours, theirs = Interpreter(first).run(feeds), Interpreter(second).run(others)
     except NNKitError:
         return None
-    pairs = [(ours[x], theirs[y]) for x, y in zip(first.outputs, second.outputs, strict=False)]
-    if len(first.outputs) != len(second.outputs) or any(x.shape != y.shape for x, y in pairs):
+    readings = [
+        Reading(Pair(first.value(x), second.value(y), Layout()), ours[x], theirs[y])
+        for x, y in zip(first.outputs, second.outputs, strict=False)
+    ]
+    if len(first.outputs) != len(second.outputs) or not all(x.pair.fits(*x[1:]) for x in readings):
         return None
-    errors = (difference(x.astype(np.result_type(x, "f")), y) for x, y in pairs)
-    return all(error.largest <= rtol * error.peak + 1e-6 for error in errors)
+    return not any(map(is_wrong, readings))

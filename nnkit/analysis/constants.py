@@ -26,7 +26,7 @@ def wrong_constants(
     tables = [_table(region) for region in (ours, theirs)]
     if tables[0] and tables[1]:
         yield from _differences(tables[0], tables[1], rtol, atol, reordered=True)
-    elif same_start and len(ours.computing) == len(theirs.computing) == 1:
+    elif same_start and ours.inputs and len(ours.computing) == len(theirs.computing) == 1:
         [a], [b] = ours.computing, theirs.computing
         if a.op == b.op and a.op not in _FREE_FORM and _is_built_alike(a, b):
             here, there = _operands(ours.side, a), _operands(theirs.side, b)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -124,7 +125,7 @@ class DefaultInputs:
     def _feeds(self, shapes: Shapes, ranges: Mapping[str, Range]) -> dict[str, Array]:
         feeds = noise(self._first, shapes, ranges, self._rng)
         for name in (x for x in shapes if _is_flag(ranges[x], shapes[x])):
-            feeds[name][...] = len(self.shapes) % 2 == 0
+            feeds[name][...] = ranges[name].low if len(self.shapes) % 2 else ranges[name].high
         return feeds
 
     def _second_refused(self, refused: SideRefused, shapes: Shapes) -> None:
@@ -147,4 +148,4 @@ def _listing(shapes: Shapes) -> str:
 
 
 def _is_flag(within: Range, shape: tuple[int, ...]) -> bool:
-    return within[:3] == (0, 1, True) and np.prod(shape) == 1
+    return within.is_whole and within.high - within.low == 1 and math.prod(shape) == 1

@@ -15,6 +15,7 @@ from nnkit.analysis.pairs import Pair, Reading, stored_alike
 from nnkit.analysis.steering import Run, Side
 from nnkit.analysis.verdict import Finding, OutputEnd
 from nnkit.backends.feeds import state_feeds
+from nnkit.backends.witness import Witness
 from nnkit.ir import Array, Ints, format_shape
 
 # Outputs that are as near as this hold the same numbers.
@@ -45,7 +46,7 @@ class Stream:
         else:
             results = self._side.backend.run({**feeds, **state})
         for variable in self._side.graph.variables:
-            if variable.written in results:
+            if variable.written and variable.written in results:
                 self._variables[variable.name] = results[variable.written].copy()
         return results
 
@@ -150,13 +151,13 @@ class Outputs:
 def interface_remarks(
     interface: Interface,
     inputs: Sequence[Pair],
-    shapes: Mapping[str, Ints],
+    fed: Mapping[str, Array],
     ends: Mapping[str, OutputEnd],
 ) -> Iterator[Finding]:
     """What was renamed, rearranged or converted, and what the other model lacks."""
     first, second = interface.first, interface.second
     pairs = [
-        ("input", x.first.name, x.second.name, rearrangement(x.layout, shapes[x.second.name]))
+        ("input", x.first.name, x.second.name, rearrangement(x.layout, fed[x.second.name].shape))
         for x in inputs
         if x.layout and x.first.name in first.graph.inputs
     ]
@@ -182,6 +183,28 @@ def interface_remarks(
     for name in (v.name for v in second.graph.own_outputs if v.name not in taken):
         if not interface.ignored:
             yield Finding("equal", f"the second model has a further output {name!r}")
+
+
+def runtime_remarks(
+    side: Side,
+    feeds: Mapping[str, Array],
+    plain: Mapping[str, Array],
+    observed: Run | None,
+    checks: Sequence[OutputCheck],
+) -> Iterator[Finding]:
+    """What an outside runtime needs, and why its outputs may differ although its layers agree."""
+    if not isinstance(side.backend, Witness):
+        return
+    yield from (Finding("equal", text) for text in side.backend.caveats(feeds))
+    wrong = {
+        x.name for check in checks if check.closeness.result != "equal" for x in check.pair.ends
+    }
+    shown = observed.results if observed and not side.graph.variables else {}
+    for name in wrong & plain.keys() & shown.keys():
+        x, y = plain[name], shown[name]
+        if x.shape != y.shape or Profile(y).distance(Profile(x), Layout()) > _SAME:
+            text = f"{side.description} gives other outputs when it keeps its inner tensors"
+            yield Finding("equal", text)
 
 
 def _are_identical(first: object, second: object) -> bool:

@@ -42,7 +42,7 @@ class Interface:
     def _namesakes(self, end: End, aliases: Sequence[Aliases | None]) -> dict[str, str]:
         """A signature's names come first, since TensorFlow numbers its tensors in any order."""
         ours, theirs = ({name: name for name in _ends(x, end)} for x in (self.first, self.second))
-        our_aliases, their_aliases = (getattr(x, end) if x else {} for x in aliases)
+        our_aliases, their_aliases = (getattr(x or Aliases({}, {}), end) for x in aliases)
         given = {x.first: x.second for x in self.overrides}
         found = {name: other for name, other in given.items() if name in ours and other}
         for a, b in (

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
@@ -12,23 +11,19 @@ import numpy as np
 
 from nnkit.analysis.branches import Branches
 from nnkit.analysis.diagnosis import Doctor
+from nnkit.analysis.harmless import beyond_saturation, is_rounding
 from nnkit.analysis.interface import rearrangement
-from nnkit.analysis.layouts import Layout
-from nnkit.analysis.metrics import Difference, difference, gaps
+from nnkit.analysis.metrics import Difference, difference
 from nnkit.analysis.pairs import Pair, Reading, stored_alike
 from nnkit.analysis.permuted import start_of_permutation
 from nnkit.analysis.precision import HALF_RTOL, Precision, Precisions, real_range, same_step
 from nnkit.analysis.regions import Region
-from nnkit.analysis.rounding import FLOAT_NOISE, HALF_NOISE, NOISE_MARGIN, NOISE_RUNS, Noise
 from nnkit.analysis.steering import Isolation, Run
-from nnkit.errors import NNKitError
 from nnkit.ir import Layer, format_shape
 from nnkit.ops import OPS
 
 Status = Literal["ok", "culprit", "not compared"]
 _SEVERITY = ("not compared", "ok", "culprit")
-MAX_CLIPPED = 0.5
-"""The part of a tensor, by root mean square, that a quantized side's range may cut off."""
 
 
 class Evidence(NamedTuple):
@@ -187,17 +182,14 @@ class Judge:
         allowance = precisions.allowance(self._tolerance, error, _is_whole(reading))
         is_wrong, note = error.largest > allowance * (1 + 1e-4 * bool(precisions.step)), ""
         if is_wrong and precisions.are_mixed:
-            is_wrong, note = _beyond_saturation(reading, precisions, allowance, self._is_noise)
+            is_wrong, note = beyond_saturation(reading, precisions, allowance, self._is_noise)
         elif is_wrong and not (findings or precisions.step) and self._tolerance.rtol is None:
             is_half = precisions.rtol(self._tolerance) == HALF_RTOL
-            if _is_rounding(reading, (ours, theirs), allowance, is_half):
+            if is_rounding(reading, (ours, theirs), allowance, is_half):
                 is_wrong, note = False, "ill-conditioned: rounding alone moves it this far"
         if not is_wrong and self._first is not self._second:
-            check, rtol = (
-                functools.partial(self._is_wrong, precisions),
-                precisions.rtol(self._tolerance),
-            )
-            findings += self._branches.differences(pair, ours, theirs, check, rtol)
+            check = functools.partial(self._is_wrong, precisions)
+            findings += self._branches.differences(pair, ours, theirs, check)
         if is_wrong or findings:
             explained = (
                 self._doctor.explain(reading, ours, theirs, allowance, findings)
@@ -298,54 +290,6 @@ class Judge:
 
 def _is_whole(reading: Reading) -> bool:
     return reading.first.dtype.kind in "iub" and reading.second.dtype.kind in "iub"
-
-
-def _is_rounding(
-    reading: Reading, regions: tuple[Region, Region], allowance: float, is_half: bool
-) -> bool:
-    """Whether noise in the last bits moves each wrong element about as far."""
-    layout = reading.pair.layout
-    if reading.first.dtype.kind not in "fc" or not layout:
-        return False
-    gap, moved = gaps(*reading.reals()), np.zeros(reading.first.shape)
-    try:
-        bases = [region.run() for region in regions]
-        for seed in range(NOISE_RUNS):
-            for region, base, order in zip(regions, bases, (Layout(), layout), strict=True):
-                noisy = region.run(Noise(region.side, HALF_NOISE if is_half else FLOAT_NOISE, seed))
-                if noisy.shape == base.shape and order.fits(gap.shape, base.shape):
-                    moved = np.maximum(moved, order.apply(gaps(base, noisy)))
-            if (gap <= np.maximum(allowance, NOISE_MARGIN * moved)).all():
-                return True
-            if gap.max() > 10 * NOISE_MARGIN * moved.max():
-                break
-    except NNKitError:
-        pass
-    return False
-
-
-def _beyond_saturation(
-    reading: Reading, precisions: Precisions, allowance: float, is_noise: bool
-) -> tuple[bool, str]:
-    """A range that was calibrated on other inputs cuts off some of these, and any part of noise."""
-    ranges = real_range(precisions.first.grid), real_range(precisions.second.grid)
-    least, greatest = max(r[0] for r in ranges), min(r[1] for r in ranges)
-    reals = reading.reals()
-    if least > greatest or not (math.isfinite(least) and not any(np.isnan(x).any() for x in reals)):
-        return True, ""
-    reals = tuple(np.nan_to_num(x, neginf=least, posinf=greatest) for x in reals)
-    clipped = [x.clip(least, greatest) for x in reals]
-    lost, whole, inside = max(
-        (
-            (float(np.linalg.norm(x - y) / (np.linalg.norm(x) or 1)), x, y)
-            for x, y in zip(reals, clipped, strict=True)
-        ),
-        key=lambda found: found[0],
-    )
-    share = np.mean(np.abs(whole - inside) > precisions.step)
-    note = f"{share:.2%} of its values saturate at [{least:.4g}, {greatest:.4g}]" if share else ""
-    is_cut_off = lost > MAX_CLIPPED and not is_noise
-    return is_cut_off or np.abs(clipped[0] - clipped[1]).max() > allowance, note
 
 
 def _shape_as_first(reading: Reading, region: Region, pairs: Mapping[str, Pair]) -> str:

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnkit.analysis.metrics import finite_peak, masked
+from nnkit.analysis.metrics import MASK_LEVELS, finite_peak, masked
 from nnkit.ir import Array, Ints, Origin, Quantization, Step, inverse
 
 _SAMPLE = 512
 _MAX_PERMUTED_AXES = 5
-_HUGE = 1e15  # stands in for what is not finite; its square is still a float32
+_HUGE = 1e15  # its square is still a float32
 
 
 @dataclass(frozen=True)
@@ -134,6 +134,17 @@ def sample(array: Array, layout: Layout) -> Array:
     return np.asarray(Layout(steps).apply(array).flat[_sampled_places(array.size)])
 
 
+def _tamed(numbers: Array) -> Array:
+    """With moderate numbers for masks, infinities and NaNs, beside which all tensors look alike."""
+    hidden = masked(numbers)
+    hidden = np.zeros(numbers.shape, bool) if hidden is None or hidden.all() else hidden
+    unit = min(finite_peak(numbers[~hidden]), _HUGE) or 1
+    depths = np.log10(-numbers.clip(np.finfo(np.float32).min, -1))
+    tamed = np.where(hidden, -unit * (1 + depths / 10), numbers).astype(numbers.dtype)
+    tamed = np.nan_to_num(tamed, nan=-7 * unit, posinf=5 * unit, neginf=-5 * unit)
+    return np.asarray(tamed.clip(-_HUGE, _HUGE))
+
+
 class Profile:
     """A tensor's real numbers, with what is quick to compare about them."""
 
@@ -151,15 +162,8 @@ class Profile:
         if not self.size:
             return np.zeros(3)
         least, greatest = self.numbers.min(), self.numbers.max()
-        if least < -1 and (hidden := masked(self.numbers)) is not None and not hidden.all():
-            # Beside a mask, one block's scores would pass for any other's.
-            depths = np.log10(-self.numbers[hidden].clip(np.finfo(np.float32).min))
-            unit = finite_peak(self.numbers[~hidden]) or 1
-            self.numbers = np.array(self.numbers)
-            self.numbers[hidden] = -unit * (1 + depths / 10)
-            least, greatest = self.numbers.min(), self.numbers.max()
-        if not -_HUGE <= least <= greatest <= _HUGE:
-            self.numbers = np.nan_to_num(self.numbers, nan=-_HUGE).clip(-_HUGE, _HUGE)
+        if not MASK_LEVELS[0] < least <= greatest <= _HUGE:
+            self.numbers = _tamed(self.numbers)
             least, greatest = self.numbers.min(), self.numbers.max()
         flat = self.numbers.ravel("K")
         with np.errstate(over="ignore"):

@@ -13,7 +13,7 @@ from nnkit.ir import Array, Ints
 
 # Attention masks add -1e4, -1e9, the lowest float or -inf to scores. One counts as a mask if it
 # lies below one of these levels, and this many times as far from zero as every other element.
-_MASK_LEVELS, _MASK_GAP = (-1e3, -1e8), 8
+MASK_LEVELS, _MASK_GAP = (-1e3, -1e8), 8
 # LiteRT clamps an infinity to the largest float, which a scale may then shrink a little.
 _CLAMPED = 1e30
 
@@ -105,9 +105,9 @@ def difference(first: Array, second: Array, step: float | None = None) -> Differ
 
 def masked(array: Array) -> Array | None:
     """Which elements an attention mask has hidden; None if there are none."""
-    if array.dtype.kind != "f" or not np.fmin.reduce(array, None, initial=0) <= _MASK_LEVELS[0]:
+    if array.dtype.kind != "f" or not np.fmin.reduce(array, None, initial=0) <= MASK_LEVELS[0]:
         return None
-    for level in _MASK_LEVELS:
+    for level in MASK_LEVELS:
         hidden = np.asarray(array <= np.float32(level))
         if not hidden.any():
             return None

@@ -44,7 +44,11 @@ def pattern_of(first: Array, second: Array, allowance: float, channel_axis: int 
     axis = -1 if channel_axis is None else channel_axis
     error = Error(np.moveaxis(first, axis, -1), np.moveaxis(second, axis, -1), allowance)
     found = next(filter(None, (pattern(error) for pattern in _PATTERNS)), None)
-    return found or f"{np.count_nonzero(error.wrong):,} of {first.size:,} values are off"
+    if found:
+        return found
+    wrong = Error(first, second, allowance).wrong
+    amount = f"{np.count_nonzero(wrong):,} of {first.size:,} values are off"
+    return (_confined(wrong, channel_axis) if wrong.any() else None) or amount
 
 
 def _permuted_axes(error: Error) -> str | None:
@@ -141,11 +145,39 @@ def _by_channel(error: Error) -> str | None:
     x, y = (array.reshape(-1, array.shape[-1]) for array in error[:2])
     if len(x) < 8:
         return None
+    channels = np.flatnonzero(error.wrong.reshape(x.shape).any(axis=0))
+    is_everywhere = len(channels) == x.shape[1]
+    which = "each channel is" if is_everywhere else _some("channel", channels, x.shape[1])
+    if not len(channels):
+        return None
     if error.is_explained_by(error.first + (y - x).mean(axis=0)):
-        return "each channel is off by a constant"
+        return f"{which} off by a constant"
     if error.is_explained_by(error.first * ((x * y).sum(axis=0) / ((x * x).sum(axis=0) + 1e-300))):
-        return "each channel is off by a factor"
+        return f"{which} off by a factor"
     return None
+
+
+def _some(noun: str, places: Array, count: int) -> str:
+    if len(places) == 1:
+        return f"only {noun} {places[0]} is"
+    if places[-1] - places[0] == len(places) - 1:
+        return f"only {noun}s {places[0]} to {places[-1]} of {count} are"
+    return f"{len(places)} of {count} {noun}s are"
+
+
+def _confined(wrong: Array, channel_axis: int | None) -> str | None:
+    """Along the axis on which least of it is wrong, such as that of the attention heads."""
+    places = [
+        np.flatnonzero(wrong.any(axis=tuple(x for x in range(wrong.ndim) if x != axis)))
+        for axis in range(wrong.ndim)
+    ]
+    axis = min(range(wrong.ndim), key=lambda x: len(places[x]) / wrong.shape[x])
+    is_sparse = wrong.take(places[axis], axis).mean() < 0.25
+    if wrong.ndim < 2 or is_sparse or 2 * len(places[axis]) > wrong.shape[axis]:
+        return None
+    if axis == channel_axis:
+        return f"{_some('channel', places[axis], wrong.shape[axis])} off"
+    return f"along axis {axis}, {_some('position', places[axis], wrong.shape[axis])} off"
 
 
 _PATTERNS: tuple[Callable[[Error], str | None], ...] = (

@@ -12,7 +12,7 @@ from nnkit.ir import Array
 from nnkit.ops import OPS
 
 FLOAT_NOISE, HALF_NOISE = 2.0**-20, 2.0**-10
-"""The largest relative change to an element: 8 units in float32's last place, and 1 in float16's."""
+"""The most that an element is changed: by 8 units in float32's last place, or 1 in float16's."""
 NOISE_RUNS = 4
 NOISE_MARGIN = 4
 """Rounding accounts for this many times the largest change that the noise has made."""

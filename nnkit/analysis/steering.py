@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnkit.analysis.alignment import Alignment
+from nnkit.analysis.metrics import gaps
 from nnkit.analysis.pairs import Pair, Reading, cast
 from nnkit.backends import Backend
 from nnkit.backends.witness import Witness
@@ -171,21 +172,27 @@ def isolate(first: Run, second: Run, alignment: Alignment) -> Isolation:
     for pair in pairs:
         if direction.ends(pair)[0].name in expected:
             by_follower.setdefault(direction.ends(pair)[1].name, []).append(pair)
+    is_rounded = expected is not leader.tensors
     readings, follower_given, met = [], dict(follower.feeds), set()
 
     def visit(name: str, array: Array) -> Array | None:
         for pair in by_follower.get(name, ()):
             lead = direction.ends(pair)[0].name
             # Once a value is overwritten, so are its copies; they must meet what overwrote it.
-            led = (leader_given if lead in met or name in follower_given else expected)[lead]
+            is_copy = lead in met or name in follower_given
+            reading = direction.reading(pair, (leader_given if is_copy else expected)[lead], array)
+            if is_copy and is_rounded and pair.fits(reading.first, reading.second):
+                # What overwrote it may have been rounded on the way, or not.
+                unrounded = direction.reading(pair, leader.tensors[lead], array)
+                rerun = direction.reading(pair, expected[lead], array)
+                reading = min(reading, unrounded, rerun, key=_largest_gap)
             met.add(lead)
-            readings.append(reading := direction.reading(pair, led, array))
+            readings.append(reading)
             if pair.fits(reading.first, reading.second):
                 array = direction.handed_over(pair, leader_given[lead], array.shape)
             follower_given[name] = array
         return follower_given.get(name)
 
-    is_rounded = expected is not leader.tensors
     if alignment.isolated and not is_rounded and first.side.is_numpy and second.side.is_numpy:
         for name, array in alignment.isolated.items():
             visit(name, array)
@@ -193,6 +200,11 @@ def isolate(first: Run, second: Run, alignment: Alignment) -> Isolation:
         follower.steered(follower.feeds, visit)
     given = (leader_given, follower_given)
     return Isolation(readings, given if direction.is_forward else given[::-1])
+
+
+def _largest_gap(reading: Reading) -> float:
+    fits = reading.pair.fits(reading.first, reading.second)
+    return float(gaps(*reading.reals()).max(initial=0)) if fits else np.inf
 
 
 def _on_rounded_inputs(

@@ -43,7 +43,7 @@ class Substitution:
         self._has_run = False
         self._errors = {
             verdict.name: error
-            for verdict in comparison.verdicts
+            for verdict in comparison.layers.verdicts
             if (error := self._error(verdict))
         }
 
@@ -53,7 +53,7 @@ class Substitution:
             verdict.name: self._effect([verdict.name], self._comparison.outputs)
             if verdict.name in self._errors
             else 0
-            for verdict in self._comparison.verdicts
+            for verdict in self._comparison.layers.verdicts
             if verdict.isolated
         }
 
@@ -68,11 +68,13 @@ class Substitution:
         singles, groups = self._bisect(layers, _MIN_SHARE * total, checks, total)
         if singles:
             return {name: _sentence(effect / total) for name, effect in singles.items()}
-        sizes = {v.name: v.isolated.relative for v in self._comparison.verdicts if v.isolated}
+        sizes = {
+            v.name: v.isolated.relative for v in self._comparison.layers.verdicts if v.isolated
+        }
         # Each is too small to count alone. Those that only round are far smaller still.
         least = _MIN_SHARE * max(sizes[name] for group in groups for name in group)
         names = [name for group in groups for name in group if sizes[name] >= least]
-        text = f"it is within its tolerance, but the errors of {len(names)} layers add up at the outputs"
+        text = f"it is within its tolerance, but the errors of {len(names)} layers add up"
         return dict.fromkeys(names, text)
 
     def _bisect(

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from nnkit.analysis.closeness import Result
-from nnkit.analysis.comparison import NOTHING_LINES_UP, Comparison, Unmatched
+from nnkit.analysis.comparison import Comparison
 from nnkit.analysis.judging import LayerVerdict
+from nnkit.analysis.layerwise import NOTHING_LINES_UP, Layers, Unmatched
 from nnkit.analysis.verdict import Finding, OutputEnd, OutputTally, decide, severity
 
 
@@ -44,13 +45,13 @@ def _common(names: list[str], others: list[str]) -> list[str]:
 
 
 class Tally:
-    def __init__(self, empty: Comparison, is_noise: bool) -> None:
+    def __init__(self, empty: Layers, is_noise: bool) -> None:
         """`empty` has compared nothing."""
         self.layers = [LayerTally(verdict, "") for verdict in empty.verdicts]
         self.outputs: dict[str, OutputTally] = {}
         self.ends: dict[str, OutputEnd] = {}
         self.unmatched = empty.unmatched
-        self.count, self.worst, self.worst_input = 0, empty, "0"
+        self.count, self.worst, self.worst_input = 0, Comparison(empty), "0"
         self.is_noise = is_noise
         self._findings: dict[Finding, None] = {}
         self._is_telling = False
@@ -58,14 +59,14 @@ class Tally:
 
     def add(self, comparison: Comparison, label: str) -> None:
         self.count += 1
-        for layer, verdict in zip(self.layers, comparison.verdicts, strict=True):
+        for layer, verdict in zip(self.layers, comparison.layers.verdicts, strict=True):
             layer.add(verdict, label)
         for check in comparison.outputs:
             name = check.pair.first.name
             self.outputs.setdefault(name, OutputTally(check, label)).add(check, label)
         for name, end in comparison.ends.items():
             self.ends[name] = max(self.ends.get(name, end), end, key=lambda x: x.severity)
-        self.unmatched = Unmatched(*map(_common, self.unmatched, comparison.unmatched))
+        self.unmatched = Unmatched(*map(_common, self.unmatched, comparison.layers.unmatched))
         self.note(*comparison.findings)
         self._is_telling |= comparison.is_telling
         if self.count == 1 or _severity(comparison) > _severity(self.worst):
@@ -78,7 +79,7 @@ class Tally:
 
     def blame(self, causes: Mapping[str, str]) -> None:
         """Make culprits of layers, by their names, as they were on the worst input."""
-        for layer, verdict in zip(self.layers, self.worst.verdicts, strict=True):
+        for layer, verdict in zip(self.layers, self.worst.layers.verdicts, strict=True):
             if verdict.name in causes:
                 layer.verdict = replace(verdict, status="culprit", note=causes[verdict.name])
                 layer.worst_input = self.worst_input

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from nnkit.analysis.comparison import HOST_STEP, Unmatched
+from nnkit.analysis.layerwise import HOST_STEP, Unmatched
 from nnkit.analysis.tally import Tally
 
 _MAX_NAMED, _MAX_REMARKS = 3, 8

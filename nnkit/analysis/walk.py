@@ -190,7 +190,7 @@ class Walk:
         return Pair(self.first.value(ours), self.second.value(theirs), layout)
 
     def may_pair(self, ours: str, theirs: str) -> bool:
-        """In models that are quantized alike, a grid tells which of several near tensors is meant."""
+        """In models that are quantized alike, grids tell near tensors apart."""
         first, second = self.first, self.second
         a, b = first.grids.key(ours), second.grids.key(theirs)
         if not self._share_grids or a is None or b is None or a == b:

@@ -28,6 +28,8 @@ class Range(NamedTuple):
         if not self.is_whole:
             return rng.uniform(self.low, self.high, shape)
         numbers = np.asarray(rng.integers(int(self.low), int(self.high) + 1, shape))
+        if self.is_stated and numbers.size == 1:
+            return np.full(shape, self.high)
         # So a table's last row is read, and a mask hides something but never a whole row.
         if (self.is_stated or self.high == 1) and numbers.size > 1:
             rows = numbers if shape[-1] > 1 else numbers.reshape(-1)
@@ -67,7 +69,8 @@ def _range_of(graph: Graph, value: Value, sizes: Mapping[Dim, int]) -> Range:
 
 def _uses(graph: Graph, start: str, sizes: Mapping[Dim, int]) -> Iterator[Range]:
     """What each op that gets the input's numbers, perhaps with an offset, expects of them."""
-    pending, seen = [(graph, start, 0.0)], set()
+    pending = [(graph, start, 0.0)]
+    seen: set[tuple[Graph, str, float]] = set()
     for graph, name, offset in pending:
         if (graph, name, offset) in seen or len(seen) > 1000:
             continue
@@ -125,6 +128,9 @@ def _expected(graph: Graph, node: Node, port: int, sizes: Mapping[Dim, int]) -> 
         steps = x.shape[node.attrs.get("time_axis", 0)]
         return Range(1, size(steps), is_whole=True)
     if node.op == "Equal":
+        special = _scalar(graph, node, 1 - port) or 0
+        if special > 1 and graph.value(str(node.inputs[port])).type.size == 1:  # as a sample rate
+            return Range(special - 1, special, is_whole=True)
         classes = _class_count(graph, str(node.inputs[1 - port]))
         return Range(0, classes - 1, is_whole=True) if classes > 2 else _MASK
     if node.op == "Cast" and output.dtype == bool:

@@ -10,7 +10,7 @@ from nnkit.ir import Dim, Graph, Ints, format_shape
 from nnkit.rewrite import with_input_shapes
 
 MAX_SEEDED_ELEMENTS = 1 << 28
-USUAL_SIZES = (64, 224, 256, 16, 4)
+USUAL_SIZES = (64, 224, 256, 512, 16, 4)
 OTHER_SIZES = (96, 32, 256, 12, 3)
 # Networks that halve an image five times need multiples of this.
 _SIZE_STEP = 32
@@ -31,19 +31,23 @@ def input_shapes(
     With `distinct`, it first tries a size of its own for each name, such as a height and a width.
     """
     names = named_dims(graph)
-    batches = {name for name in names if "batch" in name.lower()} or {
-        value.shape[0] for value in graph.own_inputs if value.rank > 1
-    }
+    shapes = [value.shape for value in graph.own_inputs]
+    batches = [name for name in names if "batch" in name.lower()]
+    batches = batches or [name for name in names if any(x[0] == name for x in shapes if len(x) > 1)]
     others = [name for name in names if name not in batches]
+    lengths = [name for name in others if any(x[-1:] == (name,) for x in shapes)]
+    ways = [(others, _SIZE_STEP)] if distinct else []
+    choices = [(size, way) for size in sizes for way in (*ways, (others, 0))]
+    # A state often has its batch second, under no name or another.
+    choices += [(size, (lengths, 0)) for size in sizes if lengths]
     tried = []
-    for size in sizes:
-        for step in (_SIZE_STEP, 0) if distinct else (0,):
-            chosen: dict[Dim, int] = {name: size + step * i for i, name in enumerate(others)}
-            shapes = _with_sizes(graph, dict.fromkeys(batches, batch) | chosen)
-            if shapes not in tried:
-                tried.append(shapes)
-                if _is_small(shapes) and (not names or _fits(graph, shapes)):
-                    yield shapes
+    for size, (sized, step) in choices:
+        chosen: dict[Dim, int] = dict.fromkeys(names, batch)
+        chosen |= {name: size + step * i for i, name in enumerate(sized)}
+        if (found := _with_sizes(graph, chosen)) not in tried:
+            tried.append(found)
+            if _is_small(found) and (not names or _fits(graph, found)):
+                yield found
 
 
 def no_size_fits(graph: Graph) -> InputError:

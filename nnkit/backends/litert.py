@@ -65,6 +65,10 @@ class LiteRTBackend(Witness):
         if kernels == "xnnpack":  # it unpacks weights for itself, and leaves their tensors unset
             for name in _made_from_constants(self._file_graph):
                 self._indices.pop(name, None)
+        for node in self._file_graph.nodes:  # a WHILE does not fill the outputs that nothing reads
+            for name in node.outputs if node.op == "While" else ():
+                if not self._file_graph.is_used(name):
+                    self._indices.pop(name, None)
         self._aliases = (
             {names[i]: alias for alias, i in signature.inputs.items()} if signature else {}
         )

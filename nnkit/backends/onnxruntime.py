@@ -54,7 +54,9 @@ class OnnxRuntimeBackend(Witness):
         usual = _run(self._usual_session, feeds)
         if all(np.array_equal(usual[name], exact[name]) for name in exact):
             return []
-        return [f"on this CPU, onnxruntime gives other outputs unless {_EXACT_PRODUCTS} is 1"]
+        return [
+            f"on this CPU, {self._graph.name} gives other outputs unless {_EXACT_PRODUCTS} is 1"
+        ]
 
     @functools.cached_property
     def _usual_session(self) -> Any:
