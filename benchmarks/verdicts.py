@@ -87,8 +87,9 @@ def outputs_of(path: Path, feeds: Feeds) -> Feeds | None:
 def gap_between(ours: Feeds, theirs: Feeds) -> float:
     gaps = [0.0]
     for name, x in ours.items():
-        if (y := theirs.get(name)) is None or x.shape != y.shape:
+        if (y := theirs.get(name)) is None or x.squeeze().shape != y.squeeze().shape:
             return np.inf
+        y = y.reshape(x.shape)  # axes of size 1 may come and go
         x, y = np.nan_to_num(x.astype(float), nan=1e30), np.nan_to_num(y.astype(float), nan=1e30)
         others = (0, *range(2, x.ndim)) if x.ndim > 2 else None
         peaks = np.abs(x).max(others, keepdims=True).clip(1e-2)

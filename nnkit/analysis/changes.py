@@ -78,6 +78,8 @@ def _settings(side: Anatomy, node: Node) -> dict[str, Any]:
     op = op_of(node)
     settings = {key: value for key, value in attributes(op).items() if key not in _STORAGE}
     operands = side.graph.inputs_of(node)
+    if isinstance(settings.get("axis"), int) and operands[0] and operands[0].rank:
+        settings["axis"] %= operands[0].rank
     if isinstance(op, Windowed) and operands[0]:
         sizes = op.split(operands[0].shape)[1]
         if all(isinstance(size, int) for size in sizes):

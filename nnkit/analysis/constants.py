@@ -6,7 +6,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from nnkit.analysis.activations import PARTLY_LINEAR
 from nnkit.analysis.anatomy import Anatomy
+from nnkit.analysis.metrics import Tolerance
+from nnkit.analysis.precision import FLOAT_RTOL
 from nnkit.analysis.regions import Region
 from nnkit.analysis.weights import WEIGHT_PORTS, Constant, constant_of, differences
 from nnkit.errors import NNKitError
@@ -20,9 +23,9 @@ _FREE_FORM = ("BatchNormalization", "Clip", "Min", "Max", *WEIGHT_PORTS)
 
 
 def wrong_constants(
-    ours: Region, theirs: Region, same_start: bool, rtol: float, atol: float
+    ours: Region, theirs: Region, same_start: bool, rtol: float, atol: float, peak: float
 ) -> Iterator[str]:
-    """`same_start` says that the regions' inputs stand for each other."""
+    """`same_start` says that the regions' inputs stand for each other. `peak` is the result's."""
     tables = [_table(region) for region in (ours, theirs)]
     if tables[0] and tables[1]:
         yield from _differences(tables[0], tables[1], rtol, atol, reordered=True)
@@ -31,8 +34,14 @@ def wrong_constants(
         if a.op == b.op and a.op not in _FREE_FORM and _is_built_alike(a, b):
             here, there = _operands(ours.side, a), _operands(theirs.side, b)
             for x, y in zip(here, there, strict=True) if len(here) == len(there) else ():
-                yield from _differences(x, y, rtol, atol, reordered=False)
-        if {ours.side.roles[a.id], theirs.side.roles[b.id]} <= {"affine", "pointwise"}:
+                # Like a bias, an offset counts against what it is added to.
+                floor = atol + (rtol * peak if a.op in ("Add", "Sub") else 0)
+                yield from _differences(x, y, rtol, floor, reordered=False)
+        is_default = rtol <= FLOAT_RTOL and atol <= Tolerance.atol
+        if is_default and {ours.side.roles[a.id], theirs.side.roles[b.id]} <= {
+            "affine",
+            "pointwise",
+        }:
             yield from _at_zero(ours, theirs)
 
 
@@ -63,8 +72,7 @@ def is_ambiguous(region: Region) -> bool:
     """Whether another node does the like to the same tensor, and may have been paired instead."""
     side = region.side
     return any(
-        other is not node
-        and (other.op == node.op or side.roles[other.id] == side.roles[node.id] == "pointwise")
+        other is not node and (other.op == node.op or {other.op, node.op} <= set(PARTLY_LINEAR))
         for node in region.computing[-1:]
         for operand in side.operands(node)
         for other in side.users(operand)

@@ -35,7 +35,6 @@ class Doctor:
     def __init__(self, first: Anatomy, second: Anatomy, tolerance: Tolerance) -> None:
         self.first, self.second, self.tolerance = first, second, tolerance
         self._activations = Activations(first), Activations(second)
-        self._constants: dict[object, list[str]] = {}
         self._weights: dict[object, _Weights] = {}
 
     def latent_faults(
@@ -45,6 +44,7 @@ class Doctor:
         theirs: Region,
         precisions: Precisions,
         same_start: bool,
+        peak: float,
     ) -> list[str]:
         """Those in weights, constants and activation, which the inputs at hand need not show."""
         if self.first is self.second or not reading.first.size:
@@ -54,12 +54,9 @@ class Doctor:
             rtol = HALF_RTOL / 10 if is_half else FLOAT_RTOL
         key = tuple(tuple(node.id for node in region.nodes) for region in (ours, theirs))
         is_clear = not (is_ambiguous(ours) or is_ambiguous(theirs))
-        findings = []
+        findings: list[str] = []
         if is_clear or reading.first.min() != reading.first.max():
-            if key not in self._constants:
-                found = wrong_constants(ours, theirs, same_start, rtol, self.tolerance.atol)
-                self._constants[key] = list(found)
-            findings += self._constants[key]
+            findings += wrong_constants(ours, theirs, same_start, rtol, self.tolerance.atol, peak)
         if not reading.first.any():  # zeros line up with anything
             return findings if same_start else []
         if is_clear:
@@ -70,7 +67,6 @@ class Doctor:
         wrong, here, there = self._weights[key]
         if here and there and precisions.same_inputs and not _equal(here, there):
             # A bias counts against the sums that it is added to.
-            peak = float(np.abs(np.nan_to_num(reading.reals()[0])).max(initial=0))
             floor = peak * max(rtol, _BIAS_CORRECTION * precisions.are_mixed) + self.tolerance.atol
             findings[:0] = differences(here, there, rtol, floor)
         return wrong + findings

@@ -176,8 +176,8 @@ def interface_remarks(
             parts.append(f"has {theirs.quant} there")
         if parts:
             yield Finding("equal", f"the {kind} {name!r} {' and '.join(parts)}")
-    fed = {pair.first.name for pair in inputs}
-    for name in (v.name for v in first.graph.own_inputs if v.name not in fed):
+    used = {pair.first.name for pair in inputs}
+    for name in (v.name for v in first.graph.own_inputs if v.name not in used):
         yield Finding("equal", f"the second model has no input {name!r}")
     taken = {end.counterpart for end in ends.values()}
     for name in (v.name for v in second.graph.own_outputs if v.name not in taken):

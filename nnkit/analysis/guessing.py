@@ -130,6 +130,8 @@ class Guesser:
         if not trail.depth and len(trail.support) == 1:
             [support] = trail.support
             computed = [x for x in support if not self._first.is_rearranged(x)]
+            if self._name in self._second.graph.outputs:
+                computed = [x for x in support if x in self._first.graph.outputs] or computed
             depths = {max(computed or support, key=self._first.order.__getitem__): 0, **depths}
         # An input is no layer, so an op too many after it must be laid on the next.
         names = [x for x in depths if x in self._walk.index.profiles and x in self._first.layer_of]

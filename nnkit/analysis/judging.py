@@ -175,10 +175,12 @@ class Judge:
             self._second_cuts.get(x, set()).intersection(ours.inputs) for x in theirs.inputs
         )
         findings = self._wrong_grid(reading, ours, excuse)
-        findings += self._doctor.latent_faults(reading, ours, theirs, precisions, same_start)
+        error, free = measure(reading), self._free(pair)
+        findings += self._doctor.latent_faults(
+            reading, ours, theirs, precisions, same_start, error.peak
+        )
         if excuse and not findings:
             return replace(verdict, note=excuse)
-        error, free = measure(reading), self._free(pair)
         allowance = precisions.allowance(self._tolerance, error, _is_whole(reading))
         is_wrong, note = error.largest > allowance * (1 + 1e-4 * bool(precisions.step)), ""
         if is_wrong and precisions.are_mixed:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -153,14 +152,23 @@ class LayerComparer:
         inputs: Sequence[Pair],
         outputs: Sequence[Pair],
     ) -> Layers:
-        """For sides that differ. Lining up by position holds if it blames no more layers."""
+        """For sides that differ. Lining up by position holds if its blame is as narrow."""
         if self._first is self._second or self._interface.overrides:
             return found
         if (alignment := align_by_position(self._first, self._second, inputs, outputs)) is None:
             return found
         other = self.judge(ours, Run.of(self._sides[1], feeds, alignment.pairs), alignment)
-        is_simpler = 0 < other.culprit_count <= (found.culprit_count or math.inf)
-        return other if is_simpler and 2 * other.compared_count >= found.compared_count else found
+        if not found.culprit_count:
+            return other if other.culprit_count else found
+        culprits = [verdict for verdict in other.verdicts if verdict.status == "culprit"]
+        ops = [[layer.op for layer in side.layers] for side in (self._first, self._second)]
+        is_twin = ops[0] == ops[1]
+        is_better = (
+            0 < len(culprits) <= found.culprit_count
+            and all(map(_is_one_layer, culprits))
+            and (is_twin or 2 * other.compared_count >= found.compared_count)
+        )
+        return other if is_better else found
 
     def none(self, *findings: Finding) -> Layers:
         """For when no layer was compared."""
@@ -169,6 +177,15 @@ class LayerComparer:
         return Layers(
             verdicts, Unmatched(*([x.name for x in side] for side in layers)), False, findings
         )
+
+
+def _is_one_layer(verdict: LayerVerdict) -> bool:
+    """Whether it was judged alone on both sides, and not with a layer that the other lacks."""
+    return not verdict.evidence or all(
+        set(region.nodes) <= set(region.side.layer_of[region.output].nodes)
+        for region in verdict.evidence.regions
+        if region.output in region.side.layer_of
+    )
 
 
 def _only_outputs(reason: str) -> Finding:

@@ -131,7 +131,7 @@ def without_masks(first: Array, second: Array) -> tuple[Array, Array]:
     with np.errstate(all="ignore"):
         ratio = np.where(np.isinf(first), 0, second / first)
         ratio = np.where(gaps(first, second) == 0, 1, ratio)
-    return np.where(hidden, -size, first), np.where(hidden, -size * ratio, second)
+        return np.where(hidden, -size, first), np.where(hidden, -size * ratio, second)
 
 
 def _power(array: Array) -> float:

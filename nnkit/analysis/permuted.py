@@ -45,6 +45,8 @@ def start_of_permutation(
     if is_wrong(Reading(_unmoved(reading.pair), reading.first, result)):
         return None
     start = permuted[0]
+    if not all(map(_is_permuted, readings[start.pair.first.name])):
+        return None  # it is permuted for this layer alone, which is how an axis is spelled out
     while all(map(_is_permuted, readings[start.pair.first.name])):
         # An op that was adapted to another layout shows that the change was meant.
         if not _are_written_alike(*(earlier := regions_of(start))):

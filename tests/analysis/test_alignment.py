@@ -58,10 +58,12 @@ def test_published_pairs_agree(corpus, files):
 
 def test_extra_box_decoding_is_unmatched(corpus):
     files = "caffe/ultraface_rfb_caffe.prototxt", "onnx/ultraface_rfb_320.onnx"
-    report = assert_quiet(*(nnkit.load(corpus / file) for file in files))
+    raw, decoded = (nnkit.load(corpus / file) for file in files)
+    assert nnkit.compare(raw, decoded).culprits == ["boxes"]  # one name for two things
+    report = assert_quiet(raw.apply(nnkit.edits.rename("boxes", "offsets")), decoded)
     assert set(report.table["status"]) == {"ok"}
     assert (report.unmatched.first, report.unmatched.second[-1]) == ([], "boxes")
-    assert "which goes on from it" in report.verdict
+    assert (report.result, "which goes on from it" in report.verdict) == ("inconclusive", True)
 
 
 @pytest.mark.parametrize(
@@ -112,8 +114,8 @@ def test_unrelated_models_get_no_table_of_noise():
         nnkit.load(SAMPLES / f"digits_{x}") for x in ("mobilenet.tflite", "inception.onnx")
     )
     report = nnkit.compare(first, second)
-    assert (report.ok, report.culprits) == (False, [])
-    assert report.verdict.startswith("Not comparable: nothing lines up")
+    assert (report.result, report.culprits) == ("different", [])
+    assert "nothing lines up" in report.verdict
     assert report.table["isolated"].isna().all()
 
 

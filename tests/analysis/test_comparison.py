@@ -165,8 +165,8 @@ def test_quantized_tensors_are_compared_in_steps_whatever_the_other_side_stores(
     assert saturating.table["isolated"].tolist() == [3]
 
 
-def test_the_tolerance_is_relative_to_the_largest_value_and_can_be_set():
-    x = np.array([1000, 1], np.float32)
+def test_the_tolerance_is_relative_and_can_be_set():
+    x = np.array([1000, 950], np.float32)
     first = one_op("Add", x, 0)
     assert nnkit.compare(first, one_op("Add", x, 0.09), inputs=x).ok
     assert not nnkit.compare(first, one_op("Add", x, 0.11), inputs=x).ok

@@ -115,3 +115,28 @@ def test_a_wrong_scale_is_blamed_where_it_is_set_and_not_where_it_is_read(factor
     for report in nnkit.compare(*models), nnkit.compare(*reversed(models)):
         assert report.culprits == [tensor.name.decode()]
         assert "its output has scale" in report.diagnosis[report.culprits[0]]
+
+
+def test_changed_filters_are_counted_rightly_and_said_once():
+    def dense(weights):
+        d = Draft()
+        return d.load(d.Conv(d.input(1, 16, 4, 4), weights, name="y"))
+
+    weights = noise(24, 16, 1, 1) ** 5  # some are tiny beside the others
+    other = np.concatenate([weights[:5] * 1.05, weights[5:]])
+    why = nnkit.compare(dense(weights), dense(other)).diagnosis["y"]
+    assert (why.count("differ"), why.count("(80 of 384 differ)")) == (1, 1)
+    assert "only channels 0 to 4 of 24 are off" in why
+
+
+@pytest.mark.parametrize(
+    ("place", "pattern"),
+    [
+        (np.s_[:, 2], "along axis 1, only position 2 is off"),
+        (np.s_[..., 4:8], "only channels 4 to 7 of 16 are off by a factor"),
+    ],
+)
+def test_one_wrong_head_is_not_laid_on_each_channel(place, pattern):
+    second = (first := noise(1, 4, 16, 16)).copy()
+    second[place] *= -1
+    assert pattern_of(first, second, 1e-4, channel_axis=None) == pattern

@@ -94,7 +94,7 @@ def test_the_ranking_starts_with_the_layer_that_quantization_damages_most():
     weights = coarse.buffers[graph.tensors[graph.operators[2].inputs[1]].buffer].data.view(np.int8)
     weights[:] = np.round(weights / 31) * 31
     first = nnkit.load(SAMPLES / "digits_mobilenet.tflite")
-    images = [np.abs(noise(1, 8, 8, 1, seed=seed)).clip(0, 1) for seed in range(3)]
+    images = list(np.load(SAMPLES / "digits.npz")["images"][:30, None])
     ranking = nnkit.compare(first, load_bytes(pack(coarse)), inputs=images).ranking
     assert ranking.index[0] == 2
-    assert ranking["mean_sqnr"].is_monotonic_increasing
+    assert ranking["effect"].is_monotonic_decreasing

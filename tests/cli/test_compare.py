@@ -51,7 +51,7 @@ def test_a_folder_of_images(folder):
         Image.new("RGB", (20, 20), color).save(folder / f"photos/{color}.png")
     text = compare("broken.tflite -i photos --mean 0.4,0.5,0.6 --std 0.2 --bgr", 1)
     assert "on 2 inputs; top-1 agrees on 100.0%" in text
-    assert text.partition("most noise:")[2].split()[3] == "expand"
+    assert text.partition("move them most:")[2].split()[4] == "expand"
 
 
 def test_the_structure_alone():

@@ -69,7 +69,7 @@ def test_the_source_is_compared_as_it_was_before_the_passes(monkeypatch):
 
 def test_named_dims_get_sizes_for_the_check_and_stay_in_the_file():
     text = convert("(float[n, 2, h, w] x) => (y) { y = Conv (x, k) }", k=noise(1, 2, 99, 1))
-    assert "[1, 2, 224, 224]\nEqual within" in text
+    assert "Equal within" in text and "[1, 2, 224, 224] and [2, 2, 256, 288]" in text
     assert onnx.load("out.onnx").graph.input[0].type.tensor_type.shape.dim[2].dim_param == "h"
 
 
@@ -82,7 +82,7 @@ def test_it_says_how_to_check_what_no_made_up_size_fits():
 def test_a_runtime_s_own_op_is_checked_by_the_outputs(request):
     assert "only the outputs" in convert(INVERSE, w=noise(3, 3))
     request.getfixturevalue("faulty_writer")
-    assert "Different at 'y'" in convert(INVERSE, status=1, w=noise(3, 3))
+    assert "the output 'y' is off" in convert(INVERSE, status=1, w=noise(3, 3))
 
 
 @pytest.mark.parametrize(
