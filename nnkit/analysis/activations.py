@@ -18,7 +18,7 @@ PARTLY_LINEAR = ("Relu", "Clip", "LeakyRelu", "Elu", "Min", "Max")
 # An activation can be moved past these.
 _SELECTING = ("MaxPool", "ReduceMax", "ReduceMin", "Resize", "TopK", "Max", "Min")
 _PROBES = np.array([0.3, -0.3, 3, -3, 10, -10, 1000, -1000], np.float32)
-_GRID = np.float32([*np.linspace(-8, 8, 129), -1e4, -100, -20, 20, 100, 1e4])
+_GRID = np.array([*np.linspace(-8, 8, 129), -1e4, -100, -20, 20, 100, 1e4], np.float32)
 _ANY = (-math.inf, math.inf)
 
 Interval = tuple[float, float]

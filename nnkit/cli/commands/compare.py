@@ -58,7 +58,8 @@ def _report_files(_: object, __: object, paths: Sequence[Path]) -> Sequence[Path
     "pixel_range",
     type=(float, float),
     metavar="BLACK WHITE",
-    help="What pixels are scaled to.  [default: -1 1; with --mean or --std, 0 1]",
+    help="What pixels are scaled to.  "
+    "[default: -1 1, or an int8 input's own range; with --mean or --std, 0 1]",
 )
 @click.option("--mean", metavar="R,G,B", callback=_numbers, help="Is subtracted from pixels next.")
 @click.option("--std", metavar="R,G,B", callback=_numbers, help="Divides pixels last.")

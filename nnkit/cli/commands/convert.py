@@ -38,7 +38,7 @@ def convert(
     specs: Sequence[str],
     pixel_range: tuple[float, float] | None,
 ) -> None:
-    """Write a model as .onnx or .tflite, and compare that file with IN layer by layer.
+    """Write a model as .onnx or .tflite, and compare that file with IN.
 
     Each runs in onnxruntime or LiteRT where that is installed, and otherwise on NumPy.
     The exit status is 1 if the check fails, and 2 if nothing was written.
