@@ -89,6 +89,8 @@ def gap_between(ours: Feeds, theirs: Feeds) -> float:
     for name, x in ours.items():
         if (y := theirs.get(name)) is None or x.squeeze().shape != y.squeeze().shape:
             return np.inf
+        if x.ndim == y.ndim and x.shape[:1] != y.shape[:1]:
+            return np.inf
         y = y.reshape(x.shape)  # axes of size 1 may come and go
         x, y = np.nan_to_num(x.astype(float), nan=1e30), np.nan_to_num(y.astype(float), nan=1e30)
         others = (0, *range(2, x.ndim)) if x.ndim > 2 else None

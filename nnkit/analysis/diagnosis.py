@@ -59,7 +59,7 @@ class Doctor:
             findings += wrong_constants(ours, theirs, same_start, rtol, self.tolerance.atol, peak)
         if not reading.first.any():  # zeros line up with anything
             return findings if same_start else []
-        if is_clear:
+        if is_clear and (ours.computing or theirs.computing):
             first, second = self._activations
             findings += filter(None, [first.difference(ours.output, second, theirs.output)])
         if key not in self._weights:

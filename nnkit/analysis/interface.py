@@ -152,6 +152,8 @@ def _fitted(shape: Ints, declared: Shape) -> Ints | None:
             return shape
         if any(isinstance(dim, str) for dim in declared):
             return None  # free dims would take any layout
+        if shape[0] != declared[0]:
+            return None  # a row for a column, or time for batch, is a transposition
     sizes, fitted = list(squeezed(shape)), []
     for place, dim in reversed(list(enumerate(declared))):
         needed = sum(isinstance(x, int) and x != 1 for x in declared[:place])

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nnkit.errors import InputError
-from nnkit.ir import Edit, Graph, Value
+from nnkit.ir import Edit, Graph, Node, Value, nested_nodes, subgraphs_of
 from nnkit.passes.base import EntryPass
 from nnkit.rewrite.naming import add_steps, find_tensor, rename_value
 from nnkit.rewrite.sketch import Sketch
@@ -50,9 +50,30 @@ def _listed(names: Sequence[str]) -> list[str]:
 def exposed(graph: Graph, name: str) -> str:
     """See to it, in place, that a value has the tensor `name` under that name, in its layout."""
     value, steps = find_tensor(graph, name)
+    if node := _lost_refusal(graph, value.name):
+        raise InputError(
+            f"{name!r} uses only the shape of {node.describe()}, which holds for one of its "
+            "branches; load the model with fixed shapes="
+        )
     if value.name != name:
         add_steps(graph, value, steps, name, "cut")
     return name
+
+
+def _lost_refusal(graph: Graph, name: str) -> Node | None:
+    """A node that refuses some runs, and that folding would take away from before the value."""
+    needed, read = {name}, {name}
+    for node in reversed(graph.nodes):
+        if needed.isdisjoint(node.outputs):
+            continue
+        needed.update(node.present_inputs)
+        is_read = not read.isdisjoint(node.outputs)
+        if is_read and node.op != "Shape":
+            read.update(node.present_inputs)
+        inner = (x for subgraph in subgraphs_of(node) for x in nested_nodes(subgraph))
+        if not is_read and any(x.op == "Refuse" for x in inner):
+            return node
+    return None
 
 
 def _as_input(graph: Graph, name: str) -> str:

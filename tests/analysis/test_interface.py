@@ -137,3 +137,12 @@ def test_a_further_output_is_no_fault_but_a_missing_one_is_not_equal():
     assert (report := nnkit.compare(one, two))
     assert "a further output 't'" in report.verdict
     assert nnkit.compare(two, one).result == "inconclusive"
+
+
+def test_a_row_is_no_column():
+    ends, body = "(float[1, 8] x) => (y)", "t = Tanh (x) y = Reshape (t, s)"
+    row, column, vector = (model(ends, body, s=s) for s in ([1, 8], [8, 1], [8]))
+    assert (nnkit.compare(row, column).result, nnkit.compare(row, vector).result) == (
+        "different",
+        "equal",
+    )

@@ -81,3 +81,13 @@ def test_a_result_that_reads_the_elements_needs_no_guard():
         f"(bool c, float[2,3] x) => (y) {{ r = {CHOICE} s = Shape(r) y = Reshape(r, s) }}"
     )
     assert [node.op for node in load(proto).graph.nodes] == ["If", "Shape", "Reshape"]
+
+
+def test_a_cut_cannot_end_at_a_shape_that_holds_for_one_branch():
+    body = """r = If (c) <then_branch = a () => (float[2, 3] p) { p = Identity (x) },
+        else_branch = b () => (float[6] q) { q = Reshape (x, k) }>
+        s = Shape (r) n = ReduceSum (s) f = Cast <to = 1> (n) y = Mul (r, f)"""
+    model = load(parsed(f"(bool c, float[2, 3] x) => (y) {{ {body} }}", k=[6]))
+    with pytest.raises(nnkit.NNKitError, match="only the shape of layer 'r'"):
+        model.apply(passes.cut(outputs=["n"]))
+    assert model.apply(passes.cut(outputs=["r"])).outputs[0].name == "r"
