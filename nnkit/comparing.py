@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from nnkit.analysis.comparison import Comparer, SideRefused
@@ -65,8 +66,10 @@ def compare(
     _require_models(first)
     if backends is None:
         backends = ("numpy", "opencl" if second is None else "numpy")
-    if isinstance(backends, str) or len(backends) != 2:
+    if isinstance(backends, str) or not isinstance(backends, Sequence) or len(backends) != 2:
         raise InputError(f"backends must name two, as in ('numpy', 'opencl'), not {backends!r}")
+    if not isinstance(seed, Integral) or seed < 0:
+        raise InputError(f"seed must be a whole number from 0, not {seed!r}")
     tolerance, options = Tolerance(rtol, atol, steps), Preprocessing.of(preprocess or {})
     a, b = _side(first, backends[0]), _side(other, backends[1])
     has_dump = any(isinstance(side.backend, DumpBackend) for side in (a, b))
@@ -78,6 +81,8 @@ def compare(
     else:
         tally = _on_inputs(comparer, labelled_feeds(first.graph, inputs, options), has_dump)
     tally.note(*(Finding("equal", text) for text in comparer.unexercised(tally.count)))
+    if signatures := [x.module.entry for x in (first, other) if len(x.signatures) > 1]:
+        tally.note(Finding("equal", f"only the signature {signatures[0]!r} was compared"))
     if tally.result == "different" and not tally.culprits:
         tally.blame(Substitution(comparer.graphs, tally.worst).causes())
     worst = {v.name: tally.worst.feeds[0][v.name] for v in first.inputs if inputs is not None}

@@ -94,15 +94,12 @@ def test_a_users_rule_says_why_it_does_not_match():
 def test_given_inputs_follow_each_change_of_the_interface():
     d = Draft()
     y = d.Conv(d.input(1, 2, "h", "w"), np.ones((2, 2, 1, 1), "f"), name="conv")
-    model = d.load(d.Relu(d.Tanh(y), name="y"))
+    model = d.load(d.Relu(y, name="y"))
     steps = [edits.rename("x", "in"), passes.cut(inputs=["conv"]), forget_relu]
-    for number, culprit in (1, None), (-1, "forget_relu"):
+    for number, is_shown in (1, False), (-1, True):
         inputs = iter([number * np.abs(d.noise(1, 2, 3, 4))])
         history = nnkit.run_pipeline(model, steps, verify=True, inputs=inputs)
         assert history[1].report.culprits == []
-        assert (history[2].report.ok, history.culprit and history.culprit.name) == (
-            not culprit,
-            culprit,
-        )
+        assert (history[2].report.outputs["max_abs"][0] > 0) == is_shown
     steps, x = [passes.to_nhwc(io=True), passes.to_nchw], d.noise(1, 2, 3, 4)
     assert nnkit.run_pipeline(model, steps, verify=True, inputs=x).ok

@@ -54,7 +54,8 @@ class Activations:
     def _activation(self, name: str) -> tuple[str, list[Node]] | None:
         """What it starts from, and its nodes. None if it may have been moved further on."""
         side = self._side
-        if side.grids.step(name) or side.graph.value(name).dtype.kind != "f":
+        is_rounded = any(map(side.grids.step, (*side.lineage(name), *side.offspring(name))))
+        if is_rounded or side.graph.value(name).dtype.kind != "f":
             return None
         start, tail = side.lineage(name, ["layout"])[-1], list[Node]()
         while (node := side.producer.get(start)) and node.op in PARTLY_LINEAR:

@@ -155,11 +155,11 @@ def _groups(array: Array) -> list[Array]:
     sizes = np.nan_to_num(np.abs(array), posinf=0)
     for axis in range(array.ndim):
         peaks = sizes.max(tuple(x for x in range(array.ndim) if x != axis), keepdims=True)
-        is_small = peaks <= 1
-        if is_small.any() and peaks[~is_small].min() >= _GROUP_GAP / 2 * peaks[is_small].max() > 0:
-            small = np.broadcast_to(is_small, array.shape)
-            # A class score may be near zero by chance, but no score is negative.
-            if array.dtype.kind == "f" and small.sum() > 1 and array[small].min() >= 0:
+        rising = np.unique(peaks[peaks > 0])
+        if (gaps_at := np.flatnonzero(rising[1:] >= _GROUP_GAP * rising[:-1])).size:
+            small = np.broadcast_to(peaks <= rising[gaps_at[-1]], array.shape)
+            # One score may be near zero by chance, and so may the channel that a Relu hardly opens.
+            if np.count_nonzero(array[small]) > max(1, small.sum() / 2):
                 groups.append(small)
     return groups
 

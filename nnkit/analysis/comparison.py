@@ -22,7 +22,7 @@ from nnkit.analysis.steering import Run, Side
 from nnkit.analysis.verdict import Finding, OutputEnd
 from nnkit.backends.feeds import state_feeds
 from nnkit.errors import NNKitError
-from nnkit.ir import Array, Graph
+from nnkit.ir import Array
 
 
 class SideRefused(Exception):
@@ -43,6 +43,8 @@ class Comparison:
     feeds: tuple[Feeds, Feeds] = ({}, {})
     """What each side was given, state included."""
     has_nans: bool = False
+    flat: Mapping[str, str] = field(default_factory=dict)
+    """The outputs that showed nothing, and what they were."""
 
 
 class Comparer:
@@ -65,10 +67,12 @@ class Comparer:
         self.layers = LayerComparer(self.sides, self.interface, tolerance, is_noise)
         self._checker = OutputChecker(self.sides, self.graphs, tolerance)
         self._outputs = Outputs(self.interface, self._checker)
-        self._streams = Stream(first), Stream(second)
-        self.carries_state = bool(first.graph.variables or second.graph.variables) and not (
-            _exposes_state(first.graph, second.graph) or _exposes_state(second.graph, first.graph)
+        self._streams = Stream(first, second.graph), Stream(second, first.graph)
+        self.carries_state = any(side.graph.variables for side in self.sides) and all(
+            stream.carries_state for stream in self._streams
         )
+        self.interface.ignored.update(x.written for x in self._streams[0].exposed if x.written)
+        self._is_noise = is_noise
         self._has_culprit = False
         # Once an input has shown which ends stand for each other, that holds for all others.
         self._paired_inputs: list[object] | None = None
@@ -142,11 +146,16 @@ class Comparer:
             *layers.findings,
             *interface_remarks(self.interface, alignment.inputs, fed, ends),
             *runtime_remarks(self.sides[0], feeds, our_outputs, ours, checks),
-            *runtime_remarks(self.sides[1], fed, their_outputs, theirs, checks),
+            *runtime_remarks(self.sides[1], fed, their_outputs, theirs, checks, not self._is_noise),
         ]
         has_nans = any(is_numeric(x) and np.isnan(x).any() for x in arrays)
+        flat = {
+            x: _flatness(our_outputs[x])
+            for x in paired
+            if x in our_outputs and not is_telling(our_outputs[x])
+        }
         telling = layers.is_telling or any(map(is_telling, arrays))
-        return Comparison(layers, telling, findings, ends, checks, given, has_nans)
+        return Comparison(layers, telling, findings, ends, checks, given, has_nans, flat)
 
     def _pairings(self, feeds: Feeds) -> Pairings:
         if self.is_one:
@@ -158,7 +167,7 @@ class Comparer:
     def _states_for_layers(self) -> tuple[Feeds, Feeds]:
         """Layers are judged on equal inputs, so on state only as long as both sides agree on it."""
         first, second = (side.graph for side in self.sides)
-        if all(side.is_steerable for side in self.sides):
+        if all(x.is_steerable for x in self.sides) and not any(x.exposed for x in self._streams):
             ours, theirs = (stream.state for stream in self._streams)
             if ours.keys() == theirs.keys() and all(
                 first.value(x).type == second.value(x).type for x in ours
@@ -190,11 +199,9 @@ class Comparer:
                     yield name, OutputEnd(obstacle=Finding("inconclusive", text))
 
 
+def _flatness(array: Array) -> str:
+    return "empty" if not array.size else "NaN" if np.isnan(array).all() else "constant"
+
+
 def _key(inputs: Sequence[Pair]) -> list[object]:
     return [(x.first.name, x.second.name, x.layout and x.layout.turns) for x in inputs]
-
-
-def _exposes_state(graph: Graph, export: Graph) -> bool:
-    """Whether `export` returns the variables of `graph`, for its caller to keep."""
-    written = {variable.written for variable in graph.variables if variable.written}
-    return bool(written) and not export.variables and written <= set(export.outputs)

@@ -12,7 +12,7 @@ from nnkit.analysis.comparison import Comparer, Comparison, SideRefused
 from nnkit.analysis.inputs import first_feeds, inner_inputs, input_pairings
 from nnkit.analysis.verdict import Finding
 from nnkit.backends.feeds import noise
-from nnkit.backends.input_ranges import Range, input_ranges
+from nnkit.backends.input_ranges import Range, input_ranges, with_larger_integers
 from nnkit.backends.input_sizes import OTHER_SIZES, Shapes, input_shapes, named_dims, no_size_fits
 from nnkit.errors import InputError
 from nnkit.ir import Array, Graph, format_shape
@@ -48,18 +48,15 @@ class DefaultInputs:
                 input_shapes(source, 2),
             )
             yield from self._first_that_runs(others, source)
-            if len(self.shapes) == 1 and not self.findings:
+            if self.shapes[-1] == shapes and not self.findings:
                 self._remark("the free dims ran at one size only")
         elif named_dims(self._first) or named_dims(self._second):
             self._remark("free dims ran only at the sizes that the other model fixes")
         ranges = self._ranges(shapes)
         if len(self.shapes) == 1 and any(_is_flag(ranges[x], shapes[x]) for x in shapes):
             yield from self._stream(shapes, ranges)
-        if any(comparison.has_nans for comparison in found):
-            unstated = [
-                x for x, within in ranges.items() if not (within.is_stated or within.is_whole)
-            ]
-            yield from self._stream(shapes, ranges | dict.fromkeys(unstated, _POSITIVE))
+        if (larger := with_larger_integers(self._first, ranges)) != ranges:
+            yield from self._stream(shapes, larger)
         if named_dims(source):
             listings = dict.fromkeys(map(_listing, self.shapes))
             self._remark(f"noise of shape {' and '.join(listings)}")
@@ -81,13 +78,29 @@ class DefaultInputs:
             shapes = given if source is self._first else self._as_first(given)
             if shapes in self.shapes:
                 continue
-            try:
-                return self._stream(shapes, self._ranges(shapes), is_optional=False)
-            except SideRefused as refused:
-                refusals.append(refused.refusal)
+            ranges = self._ranges(shapes)
+            larger = with_larger_integers(self._first, ranges)
+            for within in [ranges] if larger == ranges else [ranges, larger]:
+                try:
+                    return self._in_domain(shapes, within)
+                except SideRefused as refused:
+                    refusals.append(refused.refusal)
         if self.shapes:
             return []
         raise refusals[0] if refusals else no_size_fits(source)
+
+    def _in_domain(self, shapes: Shapes, ranges: Mapping[str, Range]) -> list[Comparison]:
+        """Negative noise may leave a model's domain, and runtimes treat NaNs in their own ways."""
+        found = self._stream(shapes, ranges, is_optional=False)
+        positive = {x: y if y.is_stated or y.is_whole else _POSITIVE for x, y in ranges.items()}
+        only_nans = any(map(_differs_only_on_nans, found))
+        if positive == ranges or not (only_nans or any(x.has_nans for x in found)):
+            return found
+        again = self._stream(shapes, positive)
+        if only_nans and again:
+            self._remark("the sides treat NaNs differently, so the noise was kept positive")
+            return again
+        return found + again
 
     def _as_first(self, shapes: Shapes) -> Shapes:
         zeros = {v.name: np.zeros(shapes[v.name], v.dtype) for v in self._second.own_inputs}
@@ -141,6 +154,14 @@ class DefaultInputs:
 
     def _remark(self, text: str) -> None:
         self.findings.append(Finding("equal", text))
+
+
+def _differs_only_on_nans(comparison: Comparison) -> bool:
+    culprits = [x.evidence for x in comparison.layers.verdicts if x.status == "culprit"]
+    return bool(culprits) and all(
+        evidence and any(np.isnan(x).any() for x in evidence.regions[0].inputs.values())
+        for evidence in culprits
+    )
 
 
 def _listing(shapes: Shapes) -> str:

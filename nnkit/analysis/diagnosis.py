@@ -20,6 +20,7 @@ from nnkit.analysis.weights import Constant, ConstantFinding, differences
 from nnkit.backends.wide import Float64Backend
 from nnkit.errors import NNKitError
 
+_SELECT_BOXES = ("NonMaxSuppression", "PaddedNonMaxSuppression", "Detection")
 _MAX_CHANGES = 3
 _MAX_NAMED_LAYERS = 3
 # Quantizers move a bias to make up for the rounding of the weights, by up to this part of the sums.
@@ -47,7 +48,7 @@ class Doctor:
         peak: float,
     ) -> list[str]:
         """Those in weights, constants and activation, which the inputs at hand need not show."""
-        if self.first is self.second or not reading.first.size:
+        if self.first is self.second:
             return []
         is_half = precisions.first.half_weights or precisions.second.half_weights
         if (rtol := self.tolerance.rtol) is None:
@@ -55,7 +56,10 @@ class Doctor:
         key = tuple(tuple(node.id for node in region.nodes) for region in (ours, theirs))
         is_clear = not (is_ambiguous(ours) or is_ambiguous(theirs))
         findings: list[str] = []
-        if is_clear or reading.first.min() != reading.first.max():
+        is_flat = not reading.first.size or not reading.first.min() < reading.first.max()
+        if is_clear and is_flat and same_start and _select_boxes(ours, theirs):
+            findings += self.structure(ours, theirs, turned=False)
+        elif is_clear or not is_flat:
             findings += wrong_constants(ours, theirs, same_start, rtol, self.tolerance.atol, peak)
         if not reading.first.any():  # zeros line up with anything
             return findings if same_start else []
@@ -134,6 +138,12 @@ class Doctor:
         more = len(names) - _MAX_NAMED_LAYERS
         listing = ", ".join(names[:_MAX_NAMED_LAYERS]) + (f" and {more} more" if more > 0 else "")
         return f"judged together with {listing}" if names else ""
+
+
+def _select_boxes(ours: Region, theirs: Region) -> bool:
+    """Whether each is the same selection of boxes, whose limits noise seldom reaches."""
+    ops = [[node.op for node in region.computing] for region in (ours, theirs)]
+    return ops[0] == ops[1] and len(ops[0]) == 1 and ops[0][0].startswith(_SELECT_BOXES)
 
 
 def _equal(a: Constant, b: Constant) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from nnkit.analysis.anatomy import Anatomy
 from nnkit.analysis.index import EQUAL
-from nnkit.analysis.layouts import Layout, Profile, natural_layouts
+from nnkit.analysis.layouts import Layout, Profile, natural_layouts, squeezed
 from nnkit.backends.dump import Dump, by_tensor, read_dump
 from nnkit.errors import InputError
 from nnkit.ir import Array, Graph, Value
@@ -28,6 +28,8 @@ class DumpBackend:
             "a dump" if isinstance(source, Mapping) else f"the dump {Path(source).name}"
         )
         self._side, self._entries = Anatomy(graph), read_dump(source)
+        arrays = (entry for entry in self._entries.values() if not isinstance(entry, bytes))
+        self.stores_halves = any(array.dtype == np.float16 for array in arrays)
         public = {self._side.public_names[x]: x for x in (*graph.inputs, *self._side.layer_of)}
         self._keys = {public[name]: key for name, key in by_tensor(self._entries, public).items()}
 
@@ -74,7 +76,11 @@ class DumpBackend:
             array = found[name] = self._array(key, value)
             if array.size != expected.size:
                 return None
+            if array.dtype.kind == "c" != expected.dtype.kind:
+                raise InputError(f"the dump's {key!r} is complex, but that tensor is {value.type}")
             layout = self._nearest(value, ours, array)[1]
+            if name in self._side.graph.outputs and not self._may_rearrange(name, expected, array):
+                return None
             array = found[name] = layout.apply(array)
             if value.quant and array.dtype.kind == "f":
                 array = found[name] = value.quant.quantize(array)
@@ -85,6 +91,14 @@ class DumpBackend:
             for name, array in found.items():
                 visit(name, array)
         return found
+
+    def _may_rearrange(self, name: str, expected: Array, output: Array) -> bool:
+        """An output may be flat, or a feature map with its channels at the other end."""
+        shapes = [sorted(squeezed(x.shape)) for x in (expected, output)]
+        is_alike = squeezed(expected.shape) == squeezed(output.shape)
+        return (
+            is_alike or output.ndim == 1 or (name in self._side.channels and shapes[0] == shapes[1])
+        )
 
     def _holds(self, key: str, feed: Array) -> bool:
         array = np.asarray(self._entries[key])

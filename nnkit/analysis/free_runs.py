@@ -6,17 +6,18 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from nnkit.analysis.closeness import by_noise
 from nnkit.analysis.inputs import as_given
 from nnkit.analysis.interface import Interface, rearrangement
 from nnkit.analysis.layouts import Layout, Profile, natural_layouts
 from nnkit.analysis.output_checks import OutputCheck, OutputChecker
 from nnkit.analysis.outputs import is_numeric, nearest_layout
-from nnkit.analysis.pairs import Pair, Reading, stored_alike
+from nnkit.analysis.pairs import Pair, Reading, real_numbers, stored_alike
 from nnkit.analysis.steering import Run, Side
 from nnkit.analysis.verdict import Finding, OutputEnd
 from nnkit.backends.feeds import state_feeds
 from nnkit.backends.witness import Witness
-from nnkit.ir import Array, Ints, format_shape
+from nnkit.ir import Array, Graph, Ints, Variable, format_shape
 
 # Outputs that are as near as this hold the same numbers.
 _SAME = 1e-3
@@ -25,30 +26,48 @@ _SAME = 1e-3
 class Stream:
     """One side's plain runs, each from the state that the one before has left."""
 
-    def __init__(self, side: Side) -> None:
+    def __init__(self, side: Side, other: Graph) -> None:
         self._side = side
         self._variables: dict[str, Array] = {}
+        self.exposed = _exposed_state(side.graph, other)
+        """The other model's variables, if this one leaves them to its caller to hand on."""
 
     def reset(self) -> None:
         self._variables = {}
 
     @property
+    def carries_state(self) -> bool:
+        """An exposed variable is read as a constant, which a compiled backend cannot be given."""
+        return not self.exposed or self._side.is_numpy or self._side.is_outside
+
+    @property
     def state(self) -> dict[str, Array]:
         """The inputs that hold it."""
-        return state_feeds(self._side.graph, self._variables)
+        given = {
+            x.read: self._variables[x.name]
+            for x in self.exposed
+            if x.read and x.name in self._variables
+        }
+        return state_feeds(self._side.graph, self._variables) | given
 
     def run(self, feeds: Mapping[str, Array], observed: Run | None) -> Mapping[str, Array]:
         """`observed` serves in its place if it is the same run, and looking changed nothing."""
         state = self.state
-        is_same = observed and all(observed.feeds[x] is array for x, array in state.items())
+        is_same = observed and all(observed.feeds.get(x) is array for x, array in state.items())
         if observed and is_same and self._side.is_unchanged_by_looking:
             results = observed.results
         else:
             results = self._side.backend.run({**feeds, **state})
-        for variable in self._side.graph.variables:
+        for variable in (*self._side.graph.variables, *self.exposed):
             if variable.written and variable.written in results:
                 self._variables[variable.name] = results[variable.written].copy()
         return results
+
+
+def _exposed_state(graph: Graph, source: Graph) -> tuple[Variable, ...]:
+    written = {variable.written for variable in source.variables if variable.written}
+    is_export = written and not graph.variables and written <= set(graph.outputs)
+    return source.variables if is_export else ()
 
 
 class Outputs:
@@ -105,6 +124,8 @@ class Outputs:
                 f"the output {name!r} is {format_shape(first.shape)} here, but "
                 f"{format_shape(second.shape)} there"
             )
+            if first.shape == second.shape:
+                text = f"the output {name!r} does not fit once it is transposed as pairs= says"
             return Finding("different", text + self._hint(name, other, first, second))
         if Profile(first).is_telling:
             self._turns[name, other] = layout.turns
@@ -191,11 +212,25 @@ def runtime_remarks(
     plain: Mapping[str, Array],
     observed: Run | None,
     checks: Sequence[OutputCheck],
+    is_deployed: bool = False,
 ) -> Iterator[Finding]:
-    """What an outside runtime needs, and why its outputs may differ although its layers agree."""
+    """What an outside runtime needs, and why its outputs may differ although its layers agree.
+
+    `is_deployed` is for the second side on real inputs, which must work without any setting.
+    """
     if not isinstance(side.backend, Witness):
         return
-    yield from (Finding("equal", text) for text in side.backend.caveats(feeds))
+    if caveat := side.backend.caveat(feeds):
+        yield Finding("equal", caveat.text)
+        for check in checks if is_deployed else ():
+            name = check.pair.second.name
+            ours, usual = (
+                real_numbers(x[name], check.pair.second.quant) for x in (plain, caveat.outputs)
+            )
+            if ours.shape != usual.shape or by_noise(ours, usual, 0, 0, None).result == "different":
+                yield Finding(
+                    "inconclusive", f"with default options, the output {name!r} is far off"
+                )
     wrong = {
         x.name for check in checks if check.closeness.result != "equal" for x in check.pair.ends
     }

@@ -225,10 +225,15 @@ class Judge:
         self, reading: Reading, ours: Region, theirs: Region, is_unspoiled: bool
     ) -> Precisions:
         inputs = (self._pairs[x] for x in ours.inputs if x in self._pairs)
+        # A float that also stands for its rounded self may have been handed that.
+        earlier = (x.pair for name in ours.inputs for x in self._readings.get(name, ()))
+        is_rounded = not ours.computing and any(
+            bool(a) != bool(b) for a, b in map(self._steps, earlier)
+        )
         return Precisions(
             Precision.of(ours, reading.first, self._runs[0].side.stores_halves),
             Precision.of(theirs, reading.second, self._runs[1].side.stores_halves),
-            is_unspoiled and all(map(self._same_step, inputs)),
+            is_unspoiled and not is_rounded and all(map(self._same_step, inputs)),
         )
 
     def _is_wrong(self, precisions: Precisions, reading: Reading) -> bool:

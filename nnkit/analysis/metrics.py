@@ -16,6 +16,7 @@ from nnkit.ir import Array, Ints
 MASK_LEVELS, _MASK_GAP = (-1e3, -1e8), 8
 # LiteRT clamps an infinity to the largest float, which a scale may then shrink a little.
 _CLAMPED = 1e30
+_DEEP_MASK = -9e3
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,11 @@ def masked(array: Array) -> Array | None:
     return None
 
 
+def are_masks(first: Array, second: Array) -> Array:
+    """Where both are so low that a Softmax cannot tell them apart."""
+    return np.asarray((first < _DEEP_MASK) & (second < _DEEP_MASK))
+
+
 def finite_peak(array: Array) -> float:
     sizes = np.abs(array if array.dtype.kind in "fc" else array.astype(np.float64))
     return float(np.max(sizes, initial=0, where=np.isfinite(sizes)))
@@ -130,7 +136,7 @@ def without_masks(first: Array, second: Array) -> tuple[Array, Array]:
     size = finite_peak(first[~hidden]) or 1
     with np.errstate(all="ignore"):
         ratio = np.where(np.isinf(first), 0, second / first)
-        ratio = np.where(gaps(first, second) == 0, 1, ratio)
+        ratio = np.where((first == second) | are_masks(first, second), 1, ratio)
         return np.where(hidden, -size, first), np.where(hidden, -size * ratio, second)
 
 

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from nnkit.analysis.anatomy import Anatomy
+from nnkit.analysis.anatomy import PASSING, Anatomy
 from nnkit.analysis.closeness import Bounds, Closeness, answers, by_element, by_noise
 from nnkit.analysis.metrics import Tolerance, difference, finite_peak, gaps
 from nnkit.analysis.pairs import Pair, Reading, real_numbers
@@ -35,8 +35,10 @@ class OutputCheck:
     """The largest absolute difference, in real numbers."""
     relative: float = 0
     """That as a part of the first side's largest magnitude, or in steps."""
+    is_classifier: bool = False
+    """Whether it has one vector of class scores for each item of a batch."""
     answers: int = 0
-    """For class scores: how many items the batch has."""
+    """For class scores and labels: how many items or positions it has."""
     changed: int = 0
     """For how many of those the second side names another class."""
     tied: int = 0
@@ -78,8 +80,12 @@ class OutputChecker:
             changes = self._changes(pair, first, bounds.noise)
             closeness = by_element(first, second, bounds, changes, is_decided)
         error = difference(first, second, step if pair.first.quant else None)
-        counts = _answers(first, second, step)
-        return OutputCheck(pair, measure, closeness, error.largest, error.relative, *counts)
+        is_classifier = answers(first) is not None
+        has_tokens = first.ndim == 3 and self._holds_scores(pair.first.name)
+        counts = _answers(first, second, step, has_tokens)
+        return OutputCheck(
+            pair, measure, closeness, error.largest, error.relative, is_classifier, *counts
+        )
 
     def _measure_of(self, name: str, other: str) -> Measure:
         a, b = (
@@ -89,6 +95,12 @@ class OutputChecker:
         if a.rounds or b.rounds or a.weight_steps != b.weight_steps:
             return "drift" if a.is_quantized_like(b) else "quantized"
         return "float16" if a.halves or b.halves or a.half_weights != b.half_weights else "float32"
+
+    def _holds_scores(self, name: str) -> bool:
+        """Whether a dense layer or a Softmax makes it, and so a vector for each position."""
+        side = self._graphs[0]
+        last = side.producer.get(side.lineage(name, ("affine", *PASSING))[-1])
+        return bool(last and (OPS[last.op].family == "dense" or last.op.endswith("Softmax")))
 
     def _bounds(self, pair: Pair, first: Array, is_half: bool) -> Bounds:
         rtol, atol = self._tolerance.rtol, self._tolerance.atol
@@ -132,7 +144,11 @@ class OutputChecker:
         return self._noisy[key]
 
 
-def _answers(first: Array, second: Array, step: float) -> tuple[int, int, int]:
+def _answers(first: Array, second: Array, step: float, has_tokens: bool) -> tuple[int, int, int]:
+    if first.dtype.kind in "iub":
+        return first.size, int(np.count_nonzero(first != second)), 0
+    if has_tokens and first.size and answers(first) is None:
+        first, second = (x.reshape(-1, x.shape[-1]) for x in (first, second))
     ours, theirs = answers(first), answers(second)
     if ours is None or theirs is None:
         return 0, 0, 0

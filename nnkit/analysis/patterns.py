@@ -31,7 +31,7 @@ class Error(NamedTuple):
 
 def pattern_of(first: Array, second: Array, allowance: float, channel_axis: int | None) -> str:
     """The first pattern that accounts for the whole error, or else how much is wrong."""
-    if first.dtype.kind == "c":
+    if "c" in (first.dtype.kind, second.dtype.kind):
         return ""
     first, second = (np.atleast_1d(x).astype(np.float64) for x in (first, second))
     for name, test in (("NaN", np.isnan), ("infinite", np.isinf)):
@@ -88,7 +88,7 @@ def _factor_or_offset(error: Error) -> str | None:
     if (power := (x[free] ** 2).sum()) > 0:
         factor = (x[free] * y[free]).sum() / power
         if error.is_explained_by((x * factor).clip(y.min(), y.max())):
-            return f"every value is {factor:.4g} times as large"
+            return f"every value is {factor:.{7 if abs(factor - 1) < 1e-3 else 4}g} times as large"
     return None
 
 

@@ -50,7 +50,8 @@ class Region(NamedTuple):
         fixed = {x for node in self.nodes for x in node.present_inputs if x not in side.live}
         arrays |= {x: data for x in fixed if (data := side.grids.constant(x)) is not None}
         if computed := fixed - arrays.keys():  # from shapes, which only a whole run gives
-            arrays = Interpreter(side.graph).run(self.feeds, keep=computed) | arrays
+            results = Interpreter(side.graph).run(self.feeds, computed, noise and noise.on_tables)
+            arrays |= {x: results[x] for x in computed}
         for node in self.nodes:
             operands = [None if x is None else arrays.get(x) for x in node.inputs]
             if node is negated:

@@ -29,9 +29,15 @@ class Noise:
         self._side, self._size, self._rng = side, size, np.random.default_rng(seed)
 
     def __call__(self, name: str, array: Array) -> Array:
-        node = self._side.producer[name]
-        is_exact = OPS[node.op].moves_data or node.op in _EXACT
-        return array if is_exact or name not in self._side.live else self.added(array)
+        return self._unless_exact(name, array) if name in self._side.live else array
+
+    def on_tables(self, name: str, array: Array) -> Array:
+        """A visitor for what only shapes decide, such as the angles of a rotary embedding."""
+        return array if name in self._side.live else self._unless_exact(name, array)
+
+    def _unless_exact(self, name: str, array: Array) -> Array:
+        op = self._side.producer[name].op
+        return array if OPS[op].moves_data or op in _EXACT else self.added(array)
 
     def added(self, array: Array) -> Array:
         if array.dtype.kind not in "fc" or _is_exact(array):

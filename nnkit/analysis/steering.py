@@ -18,7 +18,7 @@ from nnkit.analysis.pairs import Pair, Reading, cast
 from nnkit.backends import Backend
 from nnkit.backends.witness import Witness
 from nnkit.ir import Aliases, Array, Graph, Ints, Value
-from nnkit.ops import Interpreter, Visitor
+from nnkit.ops import OPS, Interpreter, Visitor
 
 
 class Side(NamedTuple):
@@ -181,7 +181,9 @@ def isolate(first: Run, second: Run, alignment: Alignment) -> Isolation:
             # Once a value is overwritten, so are its copies; they must meet what overwrote it.
             is_copy = lead in met or name in follower_given
             reading = direction.reading(pair, (leader_given if is_copy else expected)[lead], array)
-            if is_copy and is_rounded and pair.fits(reading.first, reading.second):
+            node = leader.side.graph.producer(lead)
+            is_moved = node and OPS[node.op].moves_data
+            if (is_copy or is_moved) and is_rounded and pair.fits(reading.first, reading.second):
                 # What overwrote it may have been rounded on the way, or not.
                 unrounded = direction.reading(pair, leader.tensors[lead], array)
                 rerun = direction.reading(pair, expected[lead], array)

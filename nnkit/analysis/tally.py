@@ -55,6 +55,7 @@ class Tally:
         self.is_noise = is_noise
         self._findings: dict[Finding, None] = {}
         self._is_telling = False
+        self._flat: dict[str, str] = {}
         self._tops = [0, 0]
 
     def add(self, comparison: Comparison, label: str) -> None:
@@ -68,10 +69,12 @@ class Tally:
             self.ends[name] = max(self.ends.get(name, end), end, key=lambda x: x.severity)
         self.unmatched = Unmatched(*map(_common, self.unmatched, comparison.layers.unmatched))
         self.note(*comparison.findings)
+        flat = comparison.flat if self.count == 1 else self._flat
+        self._flat = {name: what for name, what in flat.items() if name in comparison.flat}
         self._is_telling |= comparison.is_telling
         if self.count == 1 or _severity(comparison) > _severity(self.worst):
             self.worst, self.worst_input = comparison, label
-        if scores := next((check for check in comparison.outputs if check.answers), None):
+        if scores := next((check for check in comparison.outputs if check.is_classifier), None):
             self._tops[not scores.changed] += 1
 
     def note(self, *findings: Finding) -> None:
@@ -95,7 +98,9 @@ class Tally:
     def finding_on(self, output: str) -> Finding:
         """What stands against comparing the output, or else how close it is."""
         tally, end = self.outputs.get(output), self.ends[output]
-        found = [tally.finding(self.is_noise, self.has_layers)] if tally else []
+        found = (
+            [tally.finding(self.is_noise, self.has_layers and not self.culprits)] if tally else []
+        )
         if end.is_random and found and found[0].result != "equal":
             return Finding("inconclusive", f"the output {output!r} depends on random numbers")
         found[:0] = [end.obstacle] if end.obstacle else []
@@ -111,6 +116,14 @@ class Tally:
         if not (self._is_telling and self.ends) and decide(found, ()) == "equal":
             what = " but zeros and NaNs, or constants" if self.ends else ""
             found.append(Finding("inconclusive", f"nothing was compared{what}"))
+        elif self._is_telling:
+            found += [
+                Finding(
+                    "inconclusive" if what == "NaN" else "equal",
+                    f"the output {name!r} was always {what}",
+                )
+                for name, what in self._flat.items()
+            ]
         return found
 
     @property

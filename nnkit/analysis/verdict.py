@@ -77,8 +77,8 @@ class OutputTally:
         """Of a quantized output the mean over the inputs; of any other the worst."""
         return self.error_sum / self.count if self.is_quantized else self.worst.closeness.error
 
-    def finding(self, is_noise: bool, has_layers: bool) -> Finding:
-        """`is_noise` is for made-up inputs, and `has_layers` if layers could be compared too."""
+    def finding(self, is_noise: bool, layers_agree: bool) -> Finding:
+        """`is_noise` is for made-up inputs. Layers agree only if some were compared."""
         name, closeness = self.worst.pair.first.name, self.worst.closeness
         if not self.is_quantized:
             text = (
@@ -94,13 +94,14 @@ class OutputTally:
             f"where {closeness.allowed:.0%} is allowed"
         )
         is_drift = self.worst.measure == "drift"
-        changed = self.changed - (self.tied if is_noise else 0)
+        # Among the many positions of a sequence, some classes always tie.
+        changed = self.changed - (self.tied if is_noise or not self.worst.is_classifier else 0)
         # Half a standard error on top keeps a few inputs from deciding by chance.
         most = 0 if is_drift else MAX_CHANGED * self.answers + math.sqrt(self.answers) / 2
         if changed > most:
-            text += f", and the answer changes on {self.changed} of {self.answers} inputs"
+            text += f", and the answer changes in {self.changed} of {self.answers}"
             result = "inconclusive" if result == "equal" else result
-        if result != "equal" and has_layers and (is_drift or is_noise):
+        if result != "equal" and layers_agree and (is_drift or is_noise):
             cause = "rounding may drift that far" if is_drift else "noise may not suit its ranges"
             return Finding(
                 "inconclusive", f"{text}; {cause}" + (", so give real inputs" if is_noise else "")

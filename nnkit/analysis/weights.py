@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnkit.analysis.anatomy import Anatomy
-from nnkit.analysis.metrics import gaps
+from nnkit.analysis.metrics import are_masks, gaps
 from nnkit.ir import Array, Ints, Node, Quantization, format_shape
 from nnkit.ops import op_of
 from nnkit.ops.window import Spatial
@@ -113,6 +113,8 @@ def _differences(
     sizes = np.abs(np.nan_to_num(x.astype(np.result_type(x, np.float32)), posinf=0, neginf=0))
     allowed = rtol * 10 * np.minimum(sizes.max() / 10, sizes) + floor + slack
     gap = gaps(x, y)
+    if x.dtype.kind == "f":
+        gap = np.where(are_masks(x, y), 0, gap)
     if not (wrong := gap > allowed).any():
         return
     if (gaps(np.sort(x, None), np.sort(y, None)) <= np.max(allowed)).all() and wrong.sum() > 1:

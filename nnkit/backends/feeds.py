@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnkit.backends.input_ranges import Range, input_ranges
+from nnkit.backends.input_ranges import Range, input_ranges, with_larger_integers
 from nnkit.backends.input_sizes import Shapes, input_shapes, no_size_fits
 from nnkit.errors import InputError, NNKitError
 from nnkit.ir import Array, Dim, Graph, Value, format_shape
@@ -101,7 +101,10 @@ def seeded_choices(graph: Graph, seed: int) -> Iterator[dict[str, Array]]:
     """Noise in each of the shapes that may fit. Only a run tells for sure which does."""
     shapes = None
     for shapes in input_shapes(graph):
-        yield noise(graph, shapes, input_ranges(graph, shapes), np.random.default_rng(seed))
+        ranges = input_ranges(graph, shapes)
+        yield noise(graph, shapes, ranges, np.random.default_rng(seed))
+        if (larger := with_larger_integers(graph, ranges)) != ranges:
+            yield noise(graph, shapes, larger, np.random.default_rng(seed))
     if shapes is None:
         raise no_size_fits(graph)
 

@@ -38,6 +38,7 @@ class Range(NamedTuple):
 
 
 _MASK = Range(0, 1, is_whole=True)
+_ANY_INTEGER = Range(0, 1, is_whole=True, is_stated=False)
 
 
 def input_ranges(graph: Graph, shapes: Mapping[str, Ints]) -> dict[str, Range]:
@@ -48,6 +49,17 @@ def input_ranges(graph: Graph, shapes: Mapping[str, Ints]) -> dict[str, Range]:
         for dim, size in zip(value.shape, shapes.get(value.name, ()), strict=False)
     }
     return {value.name: _range_of(graph, value, sizes) for value in graph.own_inputs}
+
+
+def with_larger_integers(graph: Graph, ranges: Mapping[str, Range]) -> dict[str, Range]:
+    """For integers of no known use. They may be samples, or counts and divisors."""
+    larger = dict(ranges)
+    for value in graph.own_inputs:
+        if ranges[value.name] == _ANY_INTEGER and value.dtype.kind in "iu":
+            limits = np.iinfo(value.dtype)
+            ends = (limits.min, limits.max) if limits.bits <= 16 else (1, 9)
+            larger[value.name] = Range(*ends, is_whole=True)
+    return larger
 
 
 def _range_of(graph: Graph, value: Value, sizes: Mapping[Dim, int]) -> Range:
@@ -64,7 +76,7 @@ def _range_of(graph: Graph, value: Value, sizes: Mapping[Dim, int]) -> Range:
             return Range(low, high, is_whole)
     if value.dtype.kind in "fc":
         return Range(-1, 1, is_stated=False)
-    return Range(0, 255 if value.dtype == np.uint8 else 1, is_whole=True, is_stated=False)
+    return _ANY_INTEGER._replace(high=255) if value.dtype == np.uint8 else _ANY_INTEGER
 
 
 def _uses(graph: Graph, start: str, sizes: Mapping[Dim, int]) -> Iterator[Range]:

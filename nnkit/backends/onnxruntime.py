@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from nnkit.backends.witness import Witness, imported
+from nnkit.backends.witness import Caveat, Witness, imported
 from nnkit.errors import UnsupportedError
 from nnkit.ir import Array, Graph, TensorType
 
@@ -47,16 +47,15 @@ class OnnxRuntimeBackend(Witness):
         self.source.check()  # it reads external data by itself
         return results
 
-    def caveats(self, feeds: Mapping[str, Array]) -> list[str]:
+    def caveat(self, feeds: Mapping[str, Array]) -> Caveat | None:
         if not self._may_saturate:
-            return []
+            return None
         exact = self.tensors(feeds, self._file_graph.outputs, is_plain=True)
         usual = _run(self._usual_session, feeds)
         if all(np.array_equal(usual[name], exact[name]) for name in exact):
-            return []
-        return [
-            f"on this CPU, {self._graph.name} gives other outputs unless {_EXACT_PRODUCTS} is 1"
-        ]
+            return None
+        text = f"on this CPU, {self._graph.name} gives other outputs unless {_EXACT_PRODUCTS} is 1"
+        return Caveat(text, usual)
 
     @functools.cached_property
     def _usual_session(self) -> Any:
@@ -96,7 +95,10 @@ class OnnxRuntimeBackend(Witness):
 
 
 def _run(session: Any, feeds: Mapping[str, Array]) -> dict[str, Array]:
-    given = {x.name: np.asarray(feeds[x.name], order="C") for x in session.get_inputs()}
+    optional = (x for x in session.get_overridable_initializers() if x.name in feeds)
+    given = {
+        x.name: np.asarray(feeds[x.name], order="C") for x in (*session.get_inputs(), *optional)
+    }
     shown = [output.name for output in session.get_outputs()]
     return dict(zip(shown, session.run(shown, given), strict=True))
 

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from nnkit import formats
 from nnkit.errors import InputError, UnsupportedError
@@ -25,6 +25,12 @@ def imported(module: str) -> ModuleType:
             f"this backend needs {module.partition('.')[0]}, from nnkit's 'runtimes' extra "
             "(pip install '.[runtimes]' in the checkout)"
         ) from error
+
+
+class Caveat(NamedTuple):
+    text: str
+    outputs: Mapping[str, Array]
+    """What the runtime gives without the setting."""
 
 
 class Witness:
@@ -51,9 +57,9 @@ class Witness:
     def host_layers(self) -> tuple[str, ...]:
         return ()
 
-    def caveats(self, feeds: Mapping[str, Array]) -> list[str]:
-        """What a user must set in the runtime to get the results of `run` for these inputs."""
-        return []
+    def caveat(self, feeds: Mapping[str, Array]) -> Caveat | None:
+        """If a user must set something in the runtime to get what `run` gives for these inputs."""
+        return None
 
     def tensors(
         self, feeds: Mapping[str, Array], names: Collection[str], is_plain: bool

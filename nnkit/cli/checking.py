@@ -8,9 +8,10 @@ from pathlib import Path
 
 from nnkit.analysis.anatomy import is_random
 from nnkit.backends.feeds import first_that_runs, seeded_choices
+from nnkit.backends.witness import Witness
 from nnkit.cli.printing import say
 from nnkit.comparing import compare
-from nnkit.errors import NNKitError
+from nnkit.errors import NNKitError, UnsupportedError
 from nnkit.ir import Array, nested_nodes
 from nnkit.model import Model, load
 
@@ -86,7 +87,10 @@ def _runtime(model: Model) -> str:
 
 def _runs_on(model: Model, feeds: Feeds, backend: str) -> str:
     name, _, kernels = backend.partition(":")
-    model.compile(name, **({"kernels": kernels} if kernels else {})).run(feeds)
+    runner = model.compile(name, **({"kernels": kernels} if kernels else {}))
+    runner.run(feeds)
+    if isinstance(runner.backend, Witness) and (caveat := runner.backend.caveat(feeds)):
+        raise UnsupportedError(caveat.text)  # so it is no reference for what the source means
     return backend
 
 

@@ -179,6 +179,8 @@ def test_the_tolerance_is_relative_and_can_be_set():
         ({"second": "model.onnx"}, "nnkit.load"),
         ({"backends": "opencl"}, "must name two"),
         ({"second": one_op("Neg", noise(3))}, "must be of shape"),
+        ({"seed": -1}, "seed"),
+        ({"backends": 3}, "must name two"),
         ({"rtol": float("nan")}, "tolerance"),
     ],
 )

@@ -199,3 +199,38 @@ def test_inputs_are_a_stream_where_there_is_state(backend, frames):
 def test_one_frame_is_said_to_leave_the_state_untried():
     report = nnkit.compare(streaming("y"), streaming("x"), inputs=noise(1, 4))
     assert "state was never carried to a second step" in report.verdict
+
+
+def test_state_that_an_export_exposes_is_handed_on(tmp_path):
+    for keeps in "yx":
+        streaming(keeps).save(tmp_path / f"{keeps}.onnx", expose_state=True)
+    good, bad = (nnkit.load(tmp_path / f"{keeps}.onnx") for keeps in "yx")
+    for backend in "numpy", "onnxruntime":
+        assert nnkit.compare(streaming("y"), good, backends=("numpy", backend))
+        assert not nnkit.compare(streaming("y"), bad, backends=("numpy", backend))
+    assert nnkit.compare(good, streaming("y"))
+
+
+@pytest.mark.parametrize("dtype", ["int64", "int16"])
+def test_integers_of_no_known_use_go_beyond_0_and_1(dtype):
+    ends, cast = f"({dtype}[2, 8] x) => (y)", "f = Cast <to = 1> (x)"
+    assert not nnkit.compare(
+        *(model(ends, f"{cast} y = {y}") for y in ("Mul (f, f)", "Identity (f)"))
+    )
+
+
+def test_a_selection_that_noise_leaves_empty_is_compared_directly():
+    def selection(overlap):
+        limits = {"most": [5], "overlap": np.float32([overlap]), "least": np.float32([2])}
+        body = "y = NonMaxSuppression (boxes, scores, most, overlap, least)"
+        return model("(float[1, 9, 4] boxes, float[1, 1, 9] scores) => (y)", body, **limits)
+
+    assert nnkit.compare(selection(0.5), selection(0.3)).culprits == ["y"]
+
+
+def test_an_output_that_is_always_nan_shows_nothing():
+    body = "t = Tanh (x) n = Sub (t, two) s = Sqrt (n) y = {} (s)"
+    models = (
+        model("(float[8] x) => (y)", body.format(op), two=np.float32(2)) for op in ("Sin", "Cos")
+    )
+    assert nnkit.compare(*models).result == "inconclusive"

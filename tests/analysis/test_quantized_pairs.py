@@ -92,6 +92,26 @@ def test_an_infinite_scale_equals_itself(twins, tmp_path):
     nnkit.compare(twin, nnkit.load(tmp_path / "copy.onnx"), inputs=noise(4, 6)).assert_ok()
 
 
+def test_logits_that_share_a_scale_with_coordinates_are_lost(twins):
+    d, inputs = Draft(), list(noise(10, 1, 20, 8))
+    y = d.Mul(d.MatMul(d.input(1, 20, 8), d.noise(8, 6)), [300.0] * 4 + [1, 1], name="y")
+    assert nnkit.compare(*twins(d, y, inputs), inputs=inputs).result == "different"
+
+
+def test_a_twin_that_changes_many_tokens_is_not_equal():
+    def head(quant):
+        file, weights = TFLiteFile(), 1 + 0.05 * noise(50, 16)
+        stored = file.constant(np.round(weights / 0.04), "int8", quant=(0.04, 0))
+        weights = file.op("DEQUANTIZE", [stored], file.tensor((50, 16))) if quant else weights
+        x, y = file.input((1, 400, 16), name="x"), file.tensor((1, 400, 50), name="y")
+        file.op("FULLY_CONNECTED", [x, weights], y, "FullyConnectedOptions", keepNumDims=True)
+        return load_bytes(file.to_bytes(y))
+
+    report = nnkit.compare(head(False), head(True), inputs=noise(1, 400, 16))
+    assert report.outputs["error"][0] < report.outputs["allowed"][0]
+    assert (report.result, "the answer changes" in report.verdict) == ("inconclusive", True)
+
+
 @pytest.mark.parametrize(("best", "result"), [(60, "equal"), (50, "inconclusive")])
 def test_drift_that_changes_the_answer_is_inconclusive(best, result):
     file, quant = TFLiteFile(), (0.1, 0)

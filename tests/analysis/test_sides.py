@@ -9,6 +9,7 @@ import nnkit
 from benchmarks.faults import SAMPLES
 from nnkit import passes
 from nnkit.ops import OPS
+from tests.support.graphs import one_op
 from tests.support.oracles import LiteRT, assert_layers_match
 from tests.support.tflite_files import load_bytes, noise, small_network, with_wrong_weight
 
@@ -157,3 +158,17 @@ def test_a_bad_dump_is_refused(model, listing, cause, tmp_path):
     (tmp_path / "names.json").write_text(listing)
     with pytest.raises(nnkit.NNKitError, match=cause):
         nnkit.compare(model, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("change", "result"),
+    [
+        (np.ravel, "equal"),
+        (np.float16, "equal"),
+        (np.transpose, "different"),
+        (lambda y: y.reshape(4, 4), "different"),
+    ],
+)
+def test_a_dumped_output_may_be_flat_or_narrow_but_not_rearranged(change, result):
+    x = noise(2, 8)
+    assert nnkit.compare(one_op("Tanh", x), {"x": x, "y": change(np.tanh(x))}).result == result

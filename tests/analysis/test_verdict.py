@@ -90,6 +90,15 @@ def test_masked_scores_are_not_paired_with_another_block_s(never, tmp_path):
     assert masked["counterpart"].tolist() == masked["layer"].tolist()
 
 
+def test_masks_of_any_depth_are_equal_inside_a_model():
+    def attention(never):
+        d = Draft()
+        return d.load(d.Softmax(d.Add(d.input(8, 8), np.triu(np.full((8, 8), never, "f"), 1))))
+
+    assert all(nnkit.compare(attention(LOWEST), attention(x)) for x in (-np.inf, -65504, -1e4))
+    assert not nnkit.compare(attention(LOWEST), attention(-5))
+
+
 @pytest.mark.parametrize("boxes", [1, 50])
 def test_class_scores_do_not_hide_behind_pixel_coordinates(boxes):
     def head(shift):
