@@ -4,7 +4,8 @@
 
 A faulty pair is a file and a copy with one thing wrong, on which the file's own runtime gives other
 outputs. A correct pair is a file and what passes and exports make of it, on which the runtimes
-agree. The files are random graphs, the int8 samples, and the .onnx files in FOLDER.
+agree. The files are random graphs, their quantized twins,
+the int8 samples, and the .onnx files in FOLDER.
 """
 
 import argparse
@@ -32,9 +33,9 @@ from benchmarks.faults import SAMPLES
 from benchmarks.random_graphs import Feeds, Subject, random_graph
 from nnkit import passes
 
-DIFFERS, AGREES, AGREES_QUANTIZED = 1e-3, 3e-5, 0.05
+DIFFERS, DIFFERS_QUANTIZED, AGREES, AGREES_QUANTIZED = 1e-3, 0.1, 3e-5, 0.05
 """The runtimes' largest difference, as a part of the largest magnitude in an output's channel."""
-NETWORK_EVERY, INT8_EVERY = 12, 23
+NETWORK_EVERY, INT8_EVERY, TWIN_EVERY = 12, 23, 11
 
 
 class Trial(NamedTuple):
@@ -199,11 +200,17 @@ def faulty_trial(seed: int, folder: Path, networks: Sequence[Path] = ()) -> Tria
     title, subject = _subject(seed, networks)
     feeds, is_random = subject.feeds(rng), title.startswith("graph")
     onnx.save(subject.model, sound)
+    least = DIFFERS
     if is_random and seed % INT8_EVERY == 0:
         sound = SAMPLES / f"digits_{rng.choice(['mobilenet', 'inception'])}_int8.tflite"
         [entry] = Interpreter(str(sound)).get_input_details()
         pixels = rng.integers(-128, 128, entry["shape"]).astype(entry["dtype"])
         title, feeds = sound.stem, {entry["name"]: pixels}
+    elif is_random and seed % TWIN_EVERY == 0:
+        samples = [feeds, *(subject.feeds(rng) for _ in range(7))]
+        if not (name := _quantize(subject, samples, sound := folder / "quantized.onnx", rng)):
+            return None
+        title, least = f"{title} as {name}", DIFFERS_QUANTIZED
     elif is_random and rng.integers(5) == 0:
         sound = _converted(sound, folder / "converted", rng) or sound
     is_onnx = sound.suffix == ".onnx"
@@ -212,7 +219,7 @@ def faulty_trial(seed: int, folder: Path, networks: Sequence[Path] = ()) -> Tria
     for _ in range(8):
         touched = (_onnx_fault if is_onnx else _tflite_fault)(sound, broken, kind, rng)
         found = expected and touched and outputs_of(broken, feeds)
-        if found and gap_between(expected, found) > DIFFERS:
+        if found and gap_between(expected, found) > least:
             break
     else:
         return None
@@ -251,19 +258,27 @@ def correct_trial(seed: int, folder: Path, networks: Sequence[Path] = ()) -> Tri
     return Trial(title, "correct", _compared(first, second, feeds, rng))
 
 
-def quantized_trial(seed: int, folder: Path, networks: Sequence[Path] = ()) -> Trial | None:
-    """A correct pair: onnxruntime's quantized twin of a random graph, and an export of that."""
-    rng, subject = np.random.default_rng([seed, 3]), random_graph(seed)
-    onnx.save(subject.model, source := folder / "float.onnx")
-    samples = [subject.feeds(rng) for _ in range(8)]
+def _quantize(
+    subject: Subject, samples: Sequence[Feeds], target: Path, rng: np.random.Generator
+) -> str | None:
+    """With onnxruntime's quantizer. Returns the activations' type, or None if that fails."""
+    onnx.save(subject.model, source := target.with_name("float.onnx"))
     reader = SimpleNamespace(get_next=functools.partial(next, iter(samples), None))
     kind = quantization.QuantType[rng.choice(["QInt8", "QInt8", "QUInt8", "QInt16"])]
-    sound = folder / "quantized.onnx"
     options = {"activation_type": kind, "per_channel": bool(rng.integers(2))}
     try:
         with np.errstate(all="ignore"):
-            quantization.quantize_static(source, sound, reader, **options)
+            quantization.quantize_static(source, target, reader, **options)
     except Exception:  # such as for a range that is not finite
+        return None
+    return kind.name
+
+
+def quantized_trial(seed: int, folder: Path, networks: Sequence[Path] = ()) -> Trial | None:
+    """A correct pair: onnxruntime's quantized twin of a random graph, and an export of that."""
+    rng, subject = np.random.default_rng([seed, 3]), random_graph(seed)
+    samples = [subject.feeds(rng) for _ in range(8)]
+    if not (kind := _quantize(subject, samples, sound := folder / "quantized.onnx", rng)):
         return None
     if not (other := _converted(sound, folder / "converted", rng)):
         return None
@@ -271,7 +286,7 @@ def quantized_trial(seed: int, folder: Path, networks: Sequence[Path] = ()) -> T
     if not (expected and found and gap_between(expected, found) < AGREES_QUANTIZED):
         return None
     first, second = (sound, other) if rng.integers(2) else (other, sound)
-    title = f"graph {seed} as {kind.name}, {first.name} against {second.name}"
+    title = f"graph {seed} as {kind}, {first.name} against {second.name}"
     return Trial(title, "correct, int", _compared(first, second, samples[0], rng))
 
 

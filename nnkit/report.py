@@ -15,7 +15,7 @@ from nnkit.analysis.metrics import Tolerance
 from nnkit.analysis.replay import Replay
 from nnkit.analysis.substitution import Substitution
 from nnkit.analysis.tally import Tally
-from nnkit.analysis.verdict_line import verdict_line
+from nnkit.analysis.verdict_line import verdict_parts
 from nnkit.errors import InputError
 from nnkit.files import PathLike, write_file
 from nnkit.ir import Array
@@ -101,7 +101,11 @@ class Report:
     @property
     def verdict(self) -> str:
         """The finding in one line."""
-        return verdict_line(self._tally)
+        return ": ".join(self._verdict_parts)
+
+    @functools.cached_property
+    def _verdict_parts(self) -> tuple[str, str]:
+        return verdict_parts(self._tally)
 
     @functools.cached_property
     def outputs(self) -> pd.DataFrame:

@@ -53,6 +53,9 @@ class Anatomy:
         for node in graph.nodes:
             self._add(node)
         self.grids = Grids(graph, self.live)
+        for node in (node for node in graph.nodes if node.op == "DequantizeLinear"):
+            if self.grids.key(node.present_inputs[0]) != self.grids.key(node.outputs[0]):
+                self.roles[node.id] = "pointwise"  # it reads other numbers than were written
 
     def _add(self, node: Node) -> None:
         for name in dict.fromkeys(node.present_inputs):

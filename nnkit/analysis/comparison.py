@@ -133,7 +133,9 @@ class Comparer:
         ends, checks = self._outputs.compare(paired, our_outputs, their_outputs, is_decided)
         ends |= self._inner_counterparts(ends, alignment)
         differ = len(checks) < len(paired) or any(x.closeness.result == "different" for x in checks)
-        if ours and (is_decided or differ):
+        # Models that are written and quantized alike have little reason to drift.
+        drifts = any(x.measure == "drift" and x.closeness.error for x in checks)
+        if ours and (is_decided or differ or (drifts and self.layers.have_same_ops)):
             outputs = self._output_pairs(paired, checks)
             layers = self.layers.second_opinion(layers, ours, given[1], alignment.inputs, outputs)
         self._has_culprit |= bool(layers.culprit_count)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -63,6 +64,10 @@ class LayerComparer:
         self._doctor = Doctor(self._first, self._second, tolerance)
         self.branches = Branches(self._first)
         self._is_opaque = any(x.op == "Opaque" for side in sides for x in nested_nodes(side.graph))
+
+    @functools.cached_property
+    def have_same_ops(self) -> bool:
+        return [x.op for x in self._first.layers] == [x.op for x in self._second.layers]
 
     def observe(self, feeds: Feeds, side: Side | None = None) -> Run | None:
         """A run that shows the first model's layers. None if nothing could be lined up with it."""
@@ -161,12 +166,10 @@ class LayerComparer:
         if not found.culprit_count:
             return other if other.culprit_count else found
         culprits = [verdict for verdict in other.verdicts if verdict.status == "culprit"]
-        ops = [[layer.op for layer in side.layers] for side in (self._first, self._second)]
-        is_twin = ops[0] == ops[1]
         is_better = (
             0 < len(culprits) <= found.culprit_count
             and all(map(_is_one_layer, culprits))
-            and (is_twin or 2 * other.compared_count >= found.compared_count)
+            and (self.have_same_ops or 2 * other.compared_count >= found.compared_count)
         )
         return other if is_better else found
 

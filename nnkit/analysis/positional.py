@@ -14,6 +14,8 @@ from nnkit.analysis.anatomy import Anatomy
 from nnkit.analysis.layouts import Layout
 from nnkit.analysis.pairs import Pair
 from nnkit.ir import Layer
+from nnkit.ops import op_of
+from nnkit.ops.window import Spatial
 
 _MIN_SHARED = 0.6
 _MAX_DIFFED = 500  # difflib's time is quadratic
@@ -22,10 +24,18 @@ _MAX_DIFFED = 500  # difflib's time is quadratic
 def align_by_position(
     first: Anatomy, second: Anatomy, inputs: Sequence[Pair], outputs: Sequence[Pair]
 ) -> Alignment | None:
-    """None unless most layers of both have the same op in the same place."""
+    """None unless most layers of both have the same op in the same place, and the same layout."""
     ours, theirs = (list(map(_signature, side.layers)) for side in (first, second))
     places = list(_places(ours, theirs))
     if sum(ours[i] == theirs[j] for i, j in places) < _MIN_SHARED * max(len(ours), len(theirs)):
+        return None
+    layouts = {
+        op.channels_last
+        for side in (first, second)
+        for op in map(op_of, side.graph.nodes)
+        if isinstance(op, Spatial)
+    }
+    if len(layouts) > 1 or any(pair.layout and pair.layout.steps for pair in inputs):
         return None
     pairs: dict[str, list[Pair]] = {}
     for i, j in places:
@@ -45,7 +55,7 @@ def align_by_position(
 
 def _signature(layer: Layer) -> object:
     node = layer.nodes[0]
-    return node.op, node.attrs.get("channels_last"), frozenset(x.type.size for x in layer.constants)
+    return node.op, frozenset(x.type.size for x in layer.constants)
 
 
 def _places(ours: Sequence[object], theirs: Sequence[object]) -> Iterator[tuple[int, int]]:

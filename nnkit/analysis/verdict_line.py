@@ -10,7 +10,8 @@ from nnkit.analysis.tally import Tally
 _MAX_NAMED, _MAX_REMARKS = 3, 8
 
 
-def verdict_line(tally: Tally) -> str:
+def verdict_parts(tally: Tally) -> tuple[str, str]:
+    """The result with how much was compared, and the details."""
     findings, culprits = tally.findings, tally.culprits
     # The worst come first, and the rest keep their order.
     reasons = [
@@ -25,7 +26,7 @@ def verdict_line(tally: Tally) -> str:
         head = tally.result.capitalize()
     else:
         head = "Equal within tolerance"
-    return f"{head} ({'; '.join(_extent(tally))}): {'; '.join([*details, *remarks])}"
+    return f"{head} ({'; '.join(_extent(tally))})", "; ".join([*details, *remarks])
 
 
 def _first(texts: Sequence[str], count: int) -> list[str]:

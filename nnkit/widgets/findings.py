@@ -51,7 +51,8 @@ class Findings:
         culprits = [v.layer.name for v in self._verdicts if v.status == "culprit"]
         return {
             "finding": _FINDINGS[report.result],
-            "verdict": visible(report.verdict),
+            "verdict": visible(report._verdict_parts[0]),
+            "details": visible(report._verdict_parts[1]),
             "sides": [visible(side) for side in report.sides],
             "tolerance": {
                 k: "" if v is None else f"{v:g}" for k, v in asdict(report.tolerance).items()

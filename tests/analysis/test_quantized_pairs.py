@@ -81,6 +81,20 @@ def test_a_twin_equals_its_export(twins, network, kind, tmp_path):
     nnkit.compare(export, twin).assert_ok()
 
 
+@pytest.mark.parametrize("op", ["QuantizeLinear", "DequantizeLinear"])
+def test_a_zero_point_that_only_one_of_a_pair_has_is_found(twins, op, tmp_path):
+    d, inputs = Draft(), list(noise(4, 1, 4, 6, 6))
+    twin = twins(d, silu(d, d.input(1, 4, 6, 6)), inputs)[1]
+    proto = onnx.load(tmp_path / "int.onnx")
+    node = next(x for x in proto.graph.node if x.op_type == op and x.input[0].startswith("conv"))
+    zero = twin.graph.value(node.input[2]).data
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(zero + np.int8(3), "moved"))
+    node.input[2] = "moved"
+    onnx.save(proto, tmp_path / "broken.onnx")
+    report = nnkit.compare(twin, nnkit.load(tmp_path / "broken.onnx"), inputs=inputs)
+    assert node.output[0] in report.culprits
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_an_infinite_scale_equals_itself(twins, tmp_path):
     d = Draft()

@@ -134,14 +134,14 @@ function render({ model, el }) {
   }
 
   function showContent() {
-    const { finding, verdict, sides, rows, marks } = content();
+    const { finding, verdict, details, sides, rows, marks } = content();
     const line = h(`h2.nn-cropped.nn-${finding}`, { title: verdict }, briefly(verdict));
     line.onclick = () => line.classList.toggle("nn-cropped");
     const names = ["first", "second"].map((side, at) => [
       h("span.nn-faint", {}, side),
       h("span", {}, sides[at]),
     ]);
-    fill(title, line, h("div.nn-pair.nn-name", {}, names));
+    fill(title, line, h("div.nn-details", {}, briefly(details)), h("div.nn-pair.nn-name", {}, names));
     overview.hidden = detail.element.hidden = rows.every(({ status }) => status === "not compared");
     if (comparison) comparison.show(content());
     table.show(content());
