@@ -98,6 +98,29 @@ def test_the_tilings_of_other_devices(monkeypatch, case, tiling):
     check_floats(case, 2, None)
 
 
+def test_halves_at_addresses_that_no_vector_is_aligned_to():
+    """In a process of its own, since the failure is a crash."""
+    script = f"from {__name__} import check_unaligned_halves; check_unaligned_halves()"
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def check_unaligned_halves():
+    b, rng, inputs, outputs = nnkit.Builder(), np.random.default_rng(0), {}, []
+    for channels in (1, 3, 5, 12, 17):  # for each width of vector, a size that it does not divide
+        name, shape = f"x{channels}", (1, 8, 8, channels)
+        inputs[name] = rng.normal(size=shape).astype(np.float32)
+        value = b.input(name, shape)
+        for _ in range(3):
+            value = b.op("MaxPool", value, kernel_shape=(2, 2), channels_last=True)
+        outputs.append(value)
+    model = b.build(*outputs)
+    results = model.compile("opencl", tiling="cpu", storage="float16").run(inputs)
+    # Rounding keeps the order of numbers, so the greatest is the same one.
+    for name, expected in model.run(inputs).items():
+        np.testing.assert_array_equal(results[name], expected.astype(np.float16), err_msg=name)
+
+
 def run_under_oclgrind(script):
     """What Oclgrind reports. It simulates a GPU, and checks each access to memory."""
     if not shutil.which("oclgrind"):
