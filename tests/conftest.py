@@ -37,6 +37,11 @@ def keras_models():
 
 
 @pytest.fixture(scope="session")
+def torch_models():
+    return folder_named_by("NNKIT_TORCH_MODELS", "transformers from PyTorch's ONNX exporters")
+
+
+@pytest.fixture(scope="session")
 def opencl():
     from nnkit import NNKitError
     from nnkit.backends.opencl.device import default_context

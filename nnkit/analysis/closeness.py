@@ -44,7 +44,8 @@ class Bounds(NamedTuple):
     atol: float
     noise: float
     """The relative size of the noise that made the `changes`."""
-    excuses_rounding: bool
+    is_default: bool
+    """Whether `rtol` is not the user's. Only then is rounding allowed on top."""
 
 
 def by_element(
@@ -60,6 +61,11 @@ def by_element(
     hidden = masked(first)
     peak = finite_peak(first if hidden is None else first[~hidden])
     rtol, atol = (0, 0) if is_whole else bounds[:2]
+    if not bounds.is_default:  # a user's rtol is of the largest among elements of one kind
+        sizes = np.full(first.shape, peak)
+        for group in _groups(first)[1:] if hidden is None else ():
+            sizes[group] = np.minimum(sizes[group], finite_peak(first[group]))
+        own = np.maximum(own, sizes)
     allowed: Array = rtol * own + atol
     moved: Array | None = None
     rounding: Array = np.zeros(())
@@ -70,7 +76,7 @@ def by_element(
             allowed = rtol * size + atol
             if is_whole:
                 rounding = np.where(moved > 0, np.inf, 0)
-            elif bounds.excuses_rounding:
+            elif bounds.is_default:
                 rounding = NOISE_MARGIN * moved
                 most = max(MAX_ROUNDING, 10 * rtol) * size
                 allowed = np.maximum(allowed, np.minimum(rounding, np.maximum(most, 1e-6)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -13,16 +14,20 @@ from nnkit.analysis.dumps import DumpBackend
 from nnkit.analysis.free_runs import Outputs, Stream, interface_remarks, runtime_remarks
 from nnkit.analysis.inputs import Pairings, first_feeds, input_pairings
 from nnkit.analysis.interface import Interface
+from nnkit.analysis.judging import measure
 from nnkit.analysis.layerwise import Feeds, LayerComparer, Layers, is_telling
 from nnkit.analysis.metrics import Tolerance
 from nnkit.analysis.output_checks import FreeRun, OutputCheck, OutputChecker
 from nnkit.analysis.outputs import is_numeric, pair_by_numbers
-from nnkit.analysis.pairs import Overrides, Pair, checked_overrides
+from nnkit.analysis.pairs import Overrides, Pair, Reading, checked_overrides
+from nnkit.analysis.precision import FLOAT_RTOL
 from nnkit.analysis.steering import Run, Side
 from nnkit.analysis.verdict import Finding, OutputEnd
 from nnkit.backends.feeds import state_feeds
 from nnkit.errors import NNKitError
 from nnkit.ir import Array
+
+_SAME_NUMBERS = 0.01
 
 
 class SideRefused(Exception):
@@ -45,6 +50,7 @@ class Comparison:
     has_nans: bool = False
     flat: Mapping[str, str] = field(default_factory=dict)
     """The outputs that showed nothing, and what they were."""
+    inputs: Sequence[Pair] = ()
 
 
 class Comparer:
@@ -124,9 +130,9 @@ class Comparer:
             if ours and theirs
             else self.layers.none(obstacle)
         )
-        paired = alignment.outputs or pair_by_numbers(
-            self.interface, self._paired_outputs, our_outputs, their_outputs
-        )
+        settled = {**self._paired_outputs, **alignment.outputs}
+        most = _SAME_NUMBERS if alignment.pairs else math.inf
+        paired = pair_by_numbers(self.interface, settled, our_outputs, their_outputs, most)
         known = [run.results if run and run.side.is_numpy else None for run in (ours, theirs)]
         self._checker.start(*map(FreeRun, given, known))
         is_decided = bool(layers.culprit_count)
@@ -157,7 +163,23 @@ class Comparer:
             if x in our_outputs and not is_telling(our_outputs[x])
         }
         telling = layers.is_telling or any(map(is_telling, arrays))
-        return Comparison(layers, telling, findings, ends, checks, given, has_nans, flat)
+        return Comparison(
+            layers, telling, findings, ends, checks, given, has_nans, flat, alignment.inputs
+        )
+
+    def may_differ(self, feeds: Feeds, earlier: Comparison) -> bool:
+        """A quick look at the outputs alone, paired as in an `earlier` comparison."""
+        try:
+            ours = self.sides[0].backend.run(feeds)
+            theirs = self.sides[1].backend.run(self.layers.second_feeds(earlier.inputs, feeds))
+        except NNKitError:
+            return False
+        readings = (
+            Reading(x.pair, ours[x.pair.first.name], theirs[x.pair.second.name])
+            for x in earlier.outputs
+        )
+        errors = (measure(x) for x in readings if x.pair.fits(x.first, x.second))
+        return any(error.largest > FLOAT_RTOL * error.peak + Tolerance.atol for error in errors)
 
     def _pairings(self, feeds: Feeds) -> Pairings:
         if self.is_one:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from nnkit.errors import InputError
 from nnkit.ir import Array, Graph, format_shape
 
 STREAM_STEPS = 6
-_POSITIVE = Range(0.05, 1)
+_POSITIVE, _LOUD = Range(0.05, 1), Range(-4, 4)
 
 
 class DefaultInputs:
@@ -57,9 +58,29 @@ class DefaultInputs:
             yield from self._stream(shapes, ranges)
         if (larger := with_larger_integers(self._first, ranges)) != ranges:
             yield from self._stream(shapes, larger)
+        yield from self._louder(found[-1], shapes, ranges)
         if named_dims(source):
             listings = dict.fromkeys(map(_listing, self.shapes))
             self._remark(f"noise of shape {' and '.join(listings)}")
+
+    def _louder(
+        self, earlier: Comparison, shapes: Shapes, ranges: Mapping[str, Range]
+    ) -> list[Comparison]:
+        """Louder noise crosses more thresholds. It counts only if it shows a difference."""
+        loud = {x: y if y.is_stated or y.is_whole else _LOUD for x, y in ranges.items()}
+        is_clean = not (earlier.layers.culprit_count or earlier.has_nans) and all(
+            x.measure == "float32" and x.closeness.result == "equal" for x in earlier.outputs
+        )
+        has_state = any(graph.variables for graph in (self._first, self._second))
+        if loud == ranges or has_state or not is_clean:
+            return []
+        feeds = self._feeds(shapes, loud)
+        with suppress(SideRefused):
+            if self._comparer.may_differ(feeds, earlier):
+                found = self._comparer.compare(feeds)
+                differs = any(x.closeness.result == "different" for x in found.outputs)
+                return [found] if differs and not _differs_only_on_nans(found) else []
+        return []
 
     def _stricter(self) -> Graph:
         """The graph whose inputs leave less open."""

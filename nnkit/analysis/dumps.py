@@ -90,6 +90,9 @@ class DumpBackend:
         if visit:
             for name, array in found.items():
                 visit(name, array)
+        for value in self._side.graph.own_outputs:  # those that no layer computes
+            if (given := feeds.get(value.name, value.data)) is not None:
+                found[value.name] = given
         return found
 
     def _may_rearrange(self, name: str, expected: Array, output: Array) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -19,6 +19,9 @@ from nnkit.analysis.steering import Side
 from nnkit.errors import NNKitError
 from nnkit.ir import Array
 from nnkit.ops import OPS, Interpreter
+
+# Over many layers, float16 may drift by this part of the largest element.
+_HALF_DRIFT = 0.05
 
 Measure = Literal["float32", "float16", "quantized", "drift"]
 """Drift is between sides that are quantized alike, and differ in how they round."""
@@ -80,6 +83,9 @@ class OutputChecker:
             changes = self._changes(pair, first, bounds.noise)
             closeness = by_element(first, second, bounds, changes, is_decided)
         error = difference(first, second, step if pair.first.quant else None)
+        is_near = error.largest <= _HALF_DRIFT * error.peak and self._tolerance.rtol is None
+        if measure == "float16" and closeness.result == "different" and is_near:
+            closeness = replace(closeness, result="inconclusive")
         is_classifier = answers(first) is not None
         has_tokens = first.ndim == 3 and self._holds_scores(pair.first.name)
         counts = _answers(first, second, step, has_tokens)
@@ -111,7 +117,7 @@ class OutputChecker:
         is_tail = last and OPS[last.op].family == "activation"
         if atol == Tolerance.atol and not (is_tail or is_half):
             atol = min(atol, usual * finite_peak(first))
-        return Bounds(usual if rtol is None else rtol, atol, noise, excuses_rounding=rtol is None)
+        return Bounds(usual if rtol is None else rtol, atol, noise, is_default=rtol is None)
 
     def _changes(self, pair: Pair, first: Array, noise: float) -> Iterator[Array]:
         """How far noise moves each element. Either model may be the ill-conditioned one."""
@@ -137,6 +143,9 @@ class OutputChecker:
         if (key := (number, size, seed)) not in self._noisy:
             noise = Noise(side, size, 2 * seed + number) if size else None
             given = {name: noise.added(x) if noise else x for name, x in feeds.items()}
+            if noise and size == HALF_NOISE:  # a rounded weight is off alike at every pixel
+                weights = (v for v in side.graph.values if v.data is not None and v.rank > 1)
+                given |= {v.name: noise.added(v.data) for v in weights if v.data is not None}
             try:
                 self._noisy[key] = Interpreter(side.graph).run(given, visit=noise)
             except NNKitError:

@@ -39,8 +39,9 @@ def pair_by_numbers(
     known: Mapping[str, str],
     first: Mapping[str, Array],
     second: Mapping[str, Array],
+    most: float,
 ) -> dict[str, str]:
-    """The same for models whose layers do not line up, from the outputs of their runs."""
+    """Pairs the outputs that are left by the results of the runs, up to a distance of `most`."""
     ours, theirs = _left_over(interface, known)
     options = [
         (nearest_layout(interface, name, other, first[name], second[other])[0], name, other)
@@ -51,7 +52,7 @@ def pair_by_numbers(
     paired = dict(known)
     for distance, name, other in sorted(options):
         is_free = name not in paired and other not in paired.values()
-        if is_free and (distance < math.inf or len(ours) == len(theirs) == 1):
+        if is_free and (distance < most or (distance == most and len(ours) == len(theirs) == 1)):
             paired[name] = other
     return paired
 

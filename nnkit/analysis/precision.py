@@ -195,6 +195,6 @@ class Precisions(NamedTuple):
         rounding = steps * self.step
         if tolerance.steps is None:
             rounding += max(self.first.inner_step, self.second.inner_step)
-        if self.step and not self.are_mixed:
+        if self.step and not (self.are_mixed or self.first.halves or self.second.halves):
             return rounding
         return rounding + self.rtol(tolerance) * error.peak + tolerance.atol

@@ -86,7 +86,7 @@ class OutputTally:
                 f"where {closeness.allowed:.2g} is allowed"
             )
             if closeness.result == "inconclusive":
-                text += ", but the model's own rounding moves it as far"
+                text += ", but rounding alone may move it as far"
             return Finding(closeness.result, text)
         result = result_of_noise(self.error, closeness.allowed)
         text = (

@@ -38,6 +38,8 @@ class Range(NamedTuple):
 
 
 _MASK = Range(0, 1, is_whole=True)
+_TESTED = Range(0, 1, is_whole=True)
+"""It is compared with a number or made a boolean, as a mask is."""
 _ANY_INTEGER = Range(0, 1, is_whole=True, is_stated=False)
 
 
@@ -65,8 +67,11 @@ def with_larger_integers(graph: Graph, ranges: Mapping[str, Range]) -> dict[str,
 def _range_of(graph: Graph, value: Value, sizes: Mapping[Dim, int]) -> Range:
     if value.quant:
         return Range(*value.quant.real_range)
-    found = [x for x in _uses(graph, value.name, sizes) if x.low < x.high]
-    indices = [x for x in found if x.is_whole and x is not _MASK]
+    uses = list(_uses(graph, value.name, sizes))
+    found = [x for x in uses if x and x.low < x.high]
+    if value.dtype.kind == "f" and None in uses:  # data may be tested for zero too
+        found = [x for x in found if x is not _TESTED]
+    indices = [x for x in found if x.is_whole and x != _MASK]
     if found := indices or found:
         low, high = max(x.low for x in found), min(x.high for x in found)
         if value.dtype.kind in "iub":
@@ -79,8 +84,8 @@ def _range_of(graph: Graph, value: Value, sizes: Mapping[Dim, int]) -> Range:
     return _ANY_INTEGER._replace(high=255) if value.dtype == np.uint8 else _ANY_INTEGER
 
 
-def _uses(graph: Graph, start: str, sizes: Mapping[Dim, int]) -> Iterator[Range]:
-    """What each op that gets the input's numbers, perhaps with an offset, expects of them."""
+def _uses(graph: Graph, start: str, sizes: Mapping[Dim, int]) -> Iterator[Range | None]:
+    """What each op that gets the input's numbers, perhaps with an offset, expects; or None."""
     pending = [(graph, start, 0.0)]
     seen: set[tuple[Graph, str, float]] = set()
     for graph, name, offset in pending:
@@ -89,8 +94,8 @@ def _uses(graph: Graph, start: str, sizes: Mapping[Dim, int]) -> Iterator[Range]
         seen.add((graph, name, offset))
         for node in graph.consumers(name):
             for port in (i for i, operand in enumerate(node.inputs) if operand == name):
-                if (wanted := _expected(graph, node, port, sizes)) is _MASK:
-                    yield _MASK
+                if (wanted := _expected(graph, node, port, sizes)) is _MASK or wanted is _TESTED:
+                    yield wanted
                 elif wanted and wanted.is_whole:
                     yield wanted._replace(
                         low=max(wanted.low - offset, 0), high=wanted.high - offset
@@ -99,6 +104,8 @@ def _uses(graph: Graph, start: str, sizes: Mapping[Dim, int]) -> Iterator[Range]
                     yield wanted
                 elif (shift := _shift(graph, node, port)) is not None:
                     pending.append((graph, node.outputs[0], offset + shift))
+                elif node.op != "Shape":
+                    yield None
                 for inner in subgraphs_of(node):  # its last operands are a subgraph's last inputs
                     if len(node.inputs) - port <= len(inner.inputs):
                         pending.append((inner, inner.inputs[port - len(node.inputs)], offset))
@@ -144,9 +151,9 @@ def _expected(graph: Graph, node: Node, port: int, sizes: Mapping[Dim, int]) -> 
         if special > 1 and graph.value(str(node.inputs[port])).type.size == 1:  # as a sample rate
             return Range(special - 1, special, is_whole=True)
         classes = _class_count(graph, str(node.inputs[1 - port]))
-        return Range(0, classes - 1, is_whole=True) if classes > 2 else _MASK
+        return Range(0, classes - 1, is_whole=True) if classes > 2 else _TESTED
     if node.op == "Cast" and output.dtype == bool:
-        return _MASK
+        return _TESTED
     if node.op == "Mul" and (_scalar(graph, node, 1 - port) or 0) < _MASK_FACTOR:
         return _MASK
     if node.op == "Quantize" and output.quant:

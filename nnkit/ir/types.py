@@ -128,7 +128,7 @@ class Quantization:
     def quantize(self, real: Array) -> Array:
         """Round to the nearest step, with ties away from zero as in LiteRT, and saturate."""
         scale, zero_point = self._spread(real.shape)
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             steps = np.nan_to_num(real.astype(np.float32) / scale).astype(np.float64)
         rounded = np.trunc(steps + np.copysign(0.5, steps)) + zero_point
         return np.asarray(np.clip(rounded, *self.limits), self.dtype)

@@ -234,3 +234,19 @@ def test_an_output_that_is_always_nan_shows_nothing():
         model("(float[8] x) => (y)", body.format(op), two=np.float32(2)) for op in ("Sin", "Cos")
     )
     assert nnkit.compare(*models).result == "inconclusive"
+
+
+def test_data_that_is_also_tested_for_zero_is_no_mask():
+    body = "m = Equal (x, zero) t = Tanh (x) y = Where (m, zero, t)"
+    x = seeded_feeds(model("(float[4, 8] x) => (y)", body, zero=np.float32(0)).graph, 0)["x"]
+    assert len(np.unique(x)) == x.size
+
+
+def test_louder_noise_crosses_a_threshold():
+    body = "m = {} (x, two) y = Where (m, two, x)"
+    first, second = (
+        model("(float[2, 8] x) => (y)", body.format(op), two=np.float32(2))
+        for op in ("Greater", "Equal")
+    )
+    assert nnkit.compare(first, second, inputs=noise(2, 8))
+    assert nnkit.compare(first, second).culprits == ["m"]

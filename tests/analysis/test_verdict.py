@@ -106,6 +106,7 @@ def test_class_scores_do_not_hide_behind_pixel_coordinates(boxes):
         y = d.Sigmoid(d.MatMul(d.input(1, boxes, 8), d.noise(8, 6)))
         return d.load(d.Add(d.Mul(y, [640.0] * 4 + [1, 1]), [0.0] * 5 + [shift], name="y"))
 
+    assert not nnkit.compare(head(0), head(0.02), rtol=1e-3)
     report = nnkit.compare(head(0), head(0.02))
     assert (report.result, report.culprits) == ("different", ["y"])
 
@@ -211,6 +212,17 @@ def test_no_pair_that_the_runtimes_tell_apart_is_equal(start):
     trials = [trial for _, trial in verdicts.trials(verdicts.faulty_trial, 40, start)]
     assert [trial.title for trial in trials if trial.result == "equal"] == []
     assert sum(trial.names_the_layer for trial in trials) >= 37
+
+
+@pytest.mark.parametrize("make", [verdicts.faulty_trial, verdicts.correct_trial])
+def test_the_same_holds_for_pytorch_s_exports(torch_models, make, tmp_path):
+    networks = sorted(torch_models.glob("*.onnx"))
+    seeds = range(0, 15 * verdicts.NETWORK_EVERY, verdicts.NETWORK_EVERY)
+    trials = list(filter(None, (make(seed, tmp_path, networks) for seed in seeds)))
+    assert len(trials) > 5
+    assert {trial.result for trial in trials} == {
+        "equal" if make is verdicts.correct_trial else "different"
+    }
 
 
 @pytest.mark.parametrize("make", [verdicts.correct_trial, verdicts.quantized_trial])

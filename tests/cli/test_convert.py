@@ -109,3 +109,10 @@ def test_it_names_a_branch_that_the_file_cannot_take():
         then_branch = yes () => (t) { t = Neg (x) },
         else_branch = no () => (t) { t = Squeeze (x) }> }"""
     assert "stops with an error in 'y/else'" in convert(graph, "--no-check")
+
+
+@pytest.mark.parametrize("name", ["bert_dynamo", "bert_legacy", "llama_dynamo"])
+@pytest.mark.parametrize("options", [[], ["--shape", "input=1,24"]], ids=["free", "fixed"])
+def test_a_transformer_passes_its_check(torch_models, name, options):
+    text = nnkit(["convert", str(torch_models / f"{name}.onnx"), "out.tflite", *options]).stdout
+    assert "Equal within" in text

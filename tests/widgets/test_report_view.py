@@ -161,7 +161,8 @@ def test_names_are_text_in_a_page(show):
     first, second = (chain_named(AWKWARD_NAMES, name, op) for op in ("Relu", "Sigmoid"))
     report = nnkit.compare(first, second)
     page = show(widgets.report_page(report))
-    assert page.inner_text("h2") == report.verdict
+    shown = f"{page.text_content('h2')}: {page.text_content('.nn-details')}"
+    assert shown == report.verdict
     assert page.inner_text("header").count(name) == 2
     assert page.locator("td.nn-layer").all_inner_texts() == list(AWKWARD_NAMES.values())
     page.locator(ROWS).first.click()
