@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnkit.analysis.anatomy import PASSING, TAIL, Anatomy
+from nnkit.analysis.anatomy import PASSING, Anatomy
 from nnkit.ir import Array, Node
 from nnkit.ops import OPS, op_of
 from nnkit.ops.evaluation import evaluate
@@ -19,6 +19,7 @@ PARTLY_LINEAR = ("Relu", "Clip", "LeakyRelu", "Elu", "Min", "Max")
 _SELECTING = ("MaxPool", "ReduceMax", "ReduceMin", "Resize", "TopK", "Max", "Min")
 _PROBES = np.array([0.3, -0.3, 3, -3, 10, -10, 1000, -1000], np.float32)
 _GRID = np.array([*np.linspace(-8, 8, 129), -1e4, -100, -20, 20, 100, 1e4], np.float32)
+_MAX_FOLLOWED = 32
 _ANY = (-math.inf, math.inf)
 
 Interval = tuple[float, float]
@@ -63,15 +64,21 @@ class Activations:
                 break
             tail.insert(0, node)
             start = side.lineage(side.operands(node)[0], ["layout"])[-1]
-        users = [node for x in (name, *side.offspring(name)) for node in side.users(x)]
-        goes_on = any(
-            node.op in PARTLY_LINEAR
-            if tail
-            else side.roles[node.id] in TAIL or OPS[node.op].moves_data or node.op in _SELECTING
-            for node in users
-            if side.roles[node.id] not in PASSING
-        )
-        return None if goes_on or name not in side.live else (start, tail)
+        return None if name not in side.live or self._goes_on(name, bool(tail)) else (start, tail)
+
+    def _goes_on(self, name: str, has_activation: bool) -> bool:
+        """Whether an activation follows that may be the rest of this one, or this one moved on."""
+        side, names = self._side, [name]
+        for node in (node for x in names for node in side.users(x)):
+            role = side.roles[node.id]
+            if (node.op in PARTLY_LINEAR) if has_activation else role == "pointwise":
+                return True
+            lets_pass = role == "affine" or OPS[node.op].moves_data or node.op in _SELECTING
+            if role in PASSING or (lets_pass and not has_activation):
+                names += node.outputs
+            if len(names) > _MAX_FOLLOWED:
+                return True
+        return False
 
     def _may_be_activation(self, name: str) -> bool:
         """Whether the value may end an activation that is written with other ops."""

@@ -17,7 +17,7 @@ from nnkit.ir import Layer
 from nnkit.ops import op_of
 from nnkit.ops.window import Spatial
 
-_MIN_SHARED = 0.6
+_MIN_SHARED = 0.5
 _MAX_DIFFED = 500  # difflib's time is quadratic
 
 

@@ -92,6 +92,8 @@ def _uses(graph: Graph, start: str, sizes: Mapping[Dim, int]) -> Iterator[Range 
         if (graph, name, offset) in seen or len(seen) > 1000:
             continue
         seen.add((graph, name, offset))
+        if name in graph.outputs:
+            yield None
         for node in graph.consumers(name):
             for port in (i for i, operand in enumerate(node.inputs) if operand == name):
                 if (wanted := _expected(graph, node, port, sizes)) is _MASK or wanted is _TESTED:
