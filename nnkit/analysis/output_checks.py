@@ -22,6 +22,7 @@ from nnkit.ops import OPS, Interpreter
 
 # Over many layers, float16 may drift by this part of the largest element.
 _HALF_DRIFT = 0.05
+_DRIFT_OF_16_BITS = 0.02
 
 Measure = Literal["float32", "float16", "quantized", "drift"]
 """Drift is between sides that are quantized alike, and differ in how they round."""
@@ -59,7 +60,7 @@ class OutputChecker:
         self, sides: tuple[Side, Side], graphs: tuple[Anatomy, Anatomy], tolerance: Tolerance
     ) -> None:
         self._sides, self._graphs, self._tolerance = sides, graphs, tolerance
-        self._measure = functools.cache(self._measure_of)
+        self._arithmetic = functools.cache(self._arithmetic_of)
         self._runs: tuple[FreeRun, ...] = ()
         self._noisy: dict[tuple[int, float, int], Mapping[str, Array] | None] = {}
 
@@ -69,7 +70,8 @@ class OutputChecker:
 
     def check(self, reading: Reading, is_decided: bool) -> OutputCheck:
         pair, (first, second) = reading.pair, reading.reals()
-        measure = self._measure(pair.first.name, pair.second.name)
+        ours, theirs = self._arithmetic(pair.first.name, pair.second.name)
+        measure = _measure_of(ours, theirs)
         grids = [side.grids.of(v.name) for side, v in zip(self._graphs, pair.ends, strict=True)]
         step = max(side.grids.step(v.name) for side, v in zip(self._graphs, pair.ends, strict=True))
         if measure in ("quantized", "drift"):
@@ -77,7 +79,10 @@ class OutputChecker:
             span = min((high - low for low, high in ranges), default=0)
             steps = self._tolerance.steps or (1 if measure == "drift" else 0)
             slack = 1.001 * steps * step if ranges else 0
-            closeness = by_noise(first, second, span, slack, self._tolerance.rtol)
+            rtol = self._tolerance.rtol
+            if rtol is None and measure == "drift" and ours.has_16_bits and theirs.has_16_bits:
+                rtol = _DRIFT_OF_16_BITS
+            closeness = by_noise(first, second, span, slack, rtol)
         else:
             bounds = self._bounds(pair, first, measure == "float16")
             changes = self._changes(pair, first, bounds.noise)
@@ -93,14 +98,11 @@ class OutputChecker:
             pair, measure, closeness, error.largest, error.relative, is_classifier, *counts
         )
 
-    def _measure_of(self, name: str, other: str) -> Measure:
-        a, b = (
+    def _arithmetic_of(self, name: str, other: str) -> tuple[Arithmetic, ...]:
+        return tuple(
             Arithmetic.of(graph, output, side.stores_halves, side.is_outside)
             for graph, output, side in zip(self._graphs, (name, other), self._sides, strict=True)
         )
-        if a.rounds or b.rounds or a.weight_steps != b.weight_steps:
-            return "drift" if a.is_quantized_like(b) else "quantized"
-        return "float16" if a.halves or b.halves or a.half_weights != b.half_weights else "float32"
 
     def _holds_scores(self, name: str) -> bool:
         """Whether a dense layer or a Softmax makes it, and so a vector for each position."""
@@ -151,6 +153,12 @@ class OutputChecker:
             except NNKitError:
                 self._noisy[key] = None
         return self._noisy[key]
+
+
+def _measure_of(a: Arithmetic, b: Arithmetic) -> Measure:
+    if a.rounds or b.rounds or a.weight_steps != b.weight_steps:
+        return "drift" if a.is_quantized_like(b) else "quantized"
+    return "float16" if a.halves or b.halves or a.half_weights != b.half_weights else "float32"
 
 
 def _answers(first: Array, second: Array, step: float, has_tokens: bool) -> tuple[int, int, int]:

@@ -82,6 +82,8 @@ class Arithmetic(NamedTuple):
 
     rounds: bool
     """Whether it quantizes anything that depends on the inputs."""
+    has_16_bits: bool
+    """Whether all that it quantizes so has 16 bits or more."""
     steps: frozenset[float]
     weight_steps: frozenset[float]
     halves: bool
@@ -96,8 +98,11 @@ class Arithmetic(NamedTuple):
         may_quantize = is_outside and any(
             grids.step(x) for n in nodes if side.roles[n.id] == "weighted" for x in n.present_inputs
         )
+        is_erratic = any(_is_erratic(side, node) for node in nodes)
+        widths = {grid.dtype.itemsize for x in rounding if (grid := grids.of(x.outputs[0]))}
         return cls(
-            rounds=bool(rounding) or may_quantize or any(_is_erratic(side, x) for x in nodes),
+            rounds=bool(rounding) or may_quantize or is_erratic,
+            has_16_bits=min(widths, default=0) > 1 and not is_erratic,
             steps=_rounded_steps(side, (node.outputs[0] for node in rounding)),
             weight_steps=_rounded_steps(side, constants),
             halves=stores_halves or any(grids.is_half(x) for node in nodes for x in node.outputs),

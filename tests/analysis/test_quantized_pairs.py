@@ -126,6 +126,16 @@ def test_a_twin_that_changes_many_tokens_is_not_equal():
     assert (report.result, "the answer changes" in report.verdict) == ("inconclusive", True)
 
 
+@pytest.mark.parametrize(("dtype", "limit"), [("int8", 0.2), ("int16", 0.02)])
+def test_16_bits_may_drift_less(dtype, limit):
+    file, quant = TFLiteFile(), (0.1, 0)
+    x = file.input((1, 4, 4), dtype, "x", quant)
+    model = load_bytes(
+        file.to_bytes(file.op("RELU", [x], file.tensor((1, 4, 4), dtype, "y", quant)))
+    )
+    assert nnkit.compare(model, model).outputs["allowed"].tolist() == [limit]
+
+
 @pytest.mark.parametrize(("best", "result"), [(60, "equal"), (50, "inconclusive")])
 def test_drift_that_changes_the_answer_is_inconclusive(best, result):
     file, quant = TFLiteFile(), (0.1, 0)
