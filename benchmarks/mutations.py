@@ -63,7 +63,8 @@ def changed_array(array: np.ndarray, rng: Generator) -> np.ndarray:
         data[..., rng.integers(data.shape[-1])] *= -1
     else:
         data = np.roll(data, 1, rng.integers(data.ndim))
-    return np.asarray(data, array.dtype)
+    with np.errstate(over="ignore"):
+        return np.asarray(data, array.dtype)
 
 
 def _onnx_op(graph: onnx.GraphProto, rng: Generator) -> Touched:

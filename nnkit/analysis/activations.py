@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnkit.analysis.anatomy import PASSING, Anatomy
-from nnkit.ir import Array, Node
+from nnkit.ir import Array, Node, Quantization
 from nnkit.ops import OPS, op_of
 from nnkit.ops.evaluation import evaluate
 
@@ -41,12 +41,19 @@ class Activations:
         )
         if is_spelled_out and self._side.kind(here[0]) != other._side.kind(there[0]):
             return None
+        grids = self._next_grid(ours), other._next_grid(theirs)
+        if grids[0] != grids[1]:  # a grid's range is an activation too
+            return None
+        limits, step = (grids[0].real_range, float(grids[0].scale.max())) if grids[0] else (_ANY, 0)
         probes = _PROBES
         for is_bounded in (False, True):  # most agree anyway, and bounds take a pass over the graph
             if is_bounded:
                 probes = probes.clip(*self._bounds[here[0]]).clip(*other._bounds[there[0]])
             x, y = self._curve(here[1], probes), other._curve(there[1], probes)
-            if x is None or y is None or (is_close := np.isclose(x, y, 1e-3, 1e-6)).all():
+            if x is None or y is None or not math.isfinite(step):
+                return None
+            x, y = x.clip(*limits), y.clip(*limits)
+            if (is_close := np.isclose(x, y, 1e-3, 1e-6 + step)).all():
                 return None
         assert x is not None and y is not None
         at = is_close.argmin()
@@ -55,8 +62,10 @@ class Activations:
     def _activation(self, name: str) -> tuple[str, list[Node]] | None:
         """What it starts from, and its nodes. None if it may have been moved further on."""
         side = self._side
-        is_rounded = any(map(side.grids.step, (*side.lineage(name), *side.offspring(name))))
-        if is_rounded or side.graph.value(name).dtype.kind != "f":
+        if (
+            any(map(side.grids.step, side.lineage(name)))
+            or side.graph.value(name).dtype.kind != "f"
+        ):
             return None
         start, tail = side.lineage(name, ["layout"])[-1], list[Node]()
         while (node := side.producer.get(start)) and node.op in PARTLY_LINEAR:
@@ -65,6 +74,9 @@ class Activations:
             tail.insert(0, node)
             start = side.lineage(side.operands(node)[0], ["layout"])[-1]
         return None if name not in side.live or self._goes_on(name, bool(tail)) else (start, tail)
+
+    def _next_grid(self, name: str) -> Quantization | None:
+        return next(filter(None, map(self._side.grids.of, self._side.offspring(name))), None)
 
     def _goes_on(self, name: str, has_activation: bool) -> bool:
         """Whether an activation follows that may be the rest of this one, or this one moved on."""
@@ -104,6 +116,8 @@ class Activations:
 
     def _bounds_of(self, node: Node, given: Sequence[Interval]) -> Interval:
         operands, low = self._side.operands(node), min(x[0] for x in given)
+        if grid := self._side.grids.of(node.outputs[0]):
+            return grid.real_range
         if len(set(operands)) == 1 and self._side.roles[node.id] in ("affine", "pointwise"):
             results = self._curve([node], _GRID.clip(*given[0]))
             if results is None or results.dtype.kind != "f" or np.isnan(results).all():

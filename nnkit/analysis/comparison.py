@@ -139,11 +139,13 @@ class Comparer:
         ends, checks = self._outputs.compare(paired, our_outputs, their_outputs, is_decided)
         ends |= self._inner_counterparts(ends, alignment)
         differ = len(checks) < len(paired) or any(x.closeness.result == "different" for x in checks)
-        # Models that are written and quantized alike have little reason to drift.
-        drifts = any(x.measure == "drift" and x.closeness.error for x in checks)
-        if ours and (is_decided or differ or (drifts and self.layers.have_same_ops)):
+        # By value, a float may line up with its rounded self, under too wide a tolerance.
+        drifts = any(x.measure == "drift" for x in checks) and self.layers.are_as_long
+        if ours and (is_decided or differ or drifts):
             outputs = self._output_pairs(paired, checks)
-            layers = self.layers.second_opinion(layers, ours, given[1], alignment.inputs, outputs)
+            other = self.layers.second_opinion(layers, ours, given[1], alignment.inputs, outputs)
+            # Layers that are only stored in another order would give several culprits.
+            layers = other if is_decided or differ or other.culprit_count == 1 else layers
         self._has_culprit |= bool(layers.culprit_count)
 
         arrays = [our_outputs[name] for name in paired if name in our_outputs]

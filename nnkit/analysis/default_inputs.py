@@ -18,7 +18,7 @@ from nnkit.backends.input_sizes import OTHER_SIZES, Shapes, input_shapes, named_
 from nnkit.errors import InputError
 from nnkit.ir import Array, Graph, format_shape
 
-STREAM_STEPS = 6
+STREAM_STEPS, _MORE_DRAWS = 6, 6
 _POSITIVE, _LOUD = Range(0.05, 1), Range(-4, 4)
 
 
@@ -59,6 +59,7 @@ class DefaultInputs:
         if (larger := with_larger_integers(self._first, ranges)) != ranges:
             yield from self._stream(shapes, larger)
         yield from self._louder(found[-1], shapes, ranges)
+        yield from self._until_varied(found[-1], shapes, ranges)
         if named_dims(source):
             listings = dict.fromkeys(map(_listing, self.shapes))
             self._remark(f"noise of shape {' and '.join(listings)}")
@@ -81,6 +82,16 @@ class DefaultInputs:
                 differs = any(x.closeness.result == "different" for x in found.outputs)
                 return [found] if differs and not _differs_only_on_nans(found) else []
         return []
+
+    def _until_varied(
+        self, last: Comparison, shapes: Shapes, ranges: Mapping[str, Range]
+    ) -> Iterator[Comparison]:
+        """On much noise, a quantized model saturates and answers with a constant."""
+        is_quantized = any(check.measure == "drift" for check in last.outputs)
+        for _ in range(_MORE_DRAWS if is_quantized and not self._comparer.carries_state else 0):
+            if not last.flat or not (found := self._stream(shapes, ranges)):
+                return
+            yield (last := found[-1])
 
     def _stricter(self) -> Graph:
         """The graph whose inputs leave less open."""

@@ -65,6 +65,10 @@ class LayerComparer:
         self.branches = Branches(self._first)
         self._is_opaque = any(x.op == "Opaque" for side in sides for x in nested_nodes(side.graph))
 
+    @property
+    def are_as_long(self) -> bool:
+        return len(self._first.layers) == len(self._second.layers)
+
     @functools.cached_property
     def have_same_ops(self) -> bool:
         return [x.op for x in self._first.layers] == [x.op for x in self._second.layers]
