@@ -140,7 +140,7 @@ class Comparer:
         ends |= self._inner_counterparts(ends, alignment)
         differ = len(checks) < len(paired) or any(x.closeness.result == "different" for x in checks)
         # By value, a float may line up with its rounded self, under too wide a tolerance.
-        drifts = any(x.measure == "drift" for x in checks) and self.layers.are_as_long
+        drifts = any(x.measure == "drift" for x in checks) and self.layers.other_ops <= 1
         if ours and (is_decided or differ or drifts):
             outputs = self._output_pairs(paired, checks)
             other = self.layers.second_opinion(layers, ours, given[1], alignment.inputs, outputs)

@@ -37,6 +37,10 @@ def wrong_constants(
                 # Like a bias, an offset counts against what it is added to.
                 floor = atol + (rtol * peak if a.op in ("Add", "Sub") else 0)
                 yield from _differences(x, y, rtol, floor, reordered=False)
+        if {a.op, b.op} <= {"Softmax", "ScaledSoftmax"}:
+            ours_beta, theirs_beta = (node.attrs.get("beta", 1) for node in (a, b))
+            if abs(ours_beta - theirs_beta) > rtol * abs(ours_beta):  # a clear answer hides it
+                yield f"its beta is {ours_beta:.6g} here, but {theirs_beta:.6g} there"
         is_default = rtol <= FLOAT_RTOL and atol <= Tolerance.atol
         if is_default and {ours.side.roles[a.id], theirs.side.roles[b.id]} <= {
             "affine",

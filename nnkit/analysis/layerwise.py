@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -65,13 +66,13 @@ class LayerComparer:
         self.branches = Branches(self._first)
         self._is_opaque = any(x.op == "Opaque" for side in sides for x in nested_nodes(side.graph))
 
-    @property
-    def are_as_long(self) -> bool:
-        return len(self._first.layers) == len(self._second.layers)
-
     @functools.cached_property
-    def have_same_ops(self) -> bool:
-        return [x.op for x in self._first.layers] == [x.op for x in self._second.layers]
+    def other_ops(self) -> float:
+        """In how many places the two lists of layers have other ops."""
+        ours, theirs = self._first.layers, self._second.layers
+        if len(ours) != len(theirs):
+            return math.inf
+        return sum(a.op != b.op for a, b in zip(ours, theirs, strict=True))
 
     def observe(self, feeds: Feeds, side: Side | None = None) -> Run | None:
         """A run that shows the first model's layers. None if nothing could be lined up with it."""
@@ -173,7 +174,7 @@ class LayerComparer:
         is_better = (
             0 < len(culprits) <= found.culprit_count
             and all(map(_is_one_layer, culprits))
-            and (self.have_same_ops or 2 * other.compared_count >= found.compared_count)
+            and (not self.other_ops or 2 * other.compared_count >= found.compared_count)
         )
         return other if is_better else found
 
