@@ -22,6 +22,7 @@ from nnkit.analysis.pairs import Pair
 from nnkit.analysis.positional import align_by_position
 from nnkit.analysis.steering import Run, Side, isolate
 from nnkit.analysis.verdict import Finding
+from nnkit.analysis.walk import TooLarge
 from nnkit.backends import compile_graph
 from nnkit.backends.feeds import checked_feeds
 from nnkit.errors import InputError, NNKitError
@@ -63,6 +64,7 @@ class LayerComparer:
         self._sides, self._interface, self._is_noise = sides, interface, is_noise
         self._first, self._second = interface.first, interface.second
         self._doctor = Doctor(self._first, self._second, tolerance)
+        self._is_too_large = False
         self.branches = Branches(self._first)
         self._is_opaque = any(x.op == "Opaque" for side in sides for x in nested_nodes(side.graph))
 
@@ -111,6 +113,7 @@ class LayerComparer:
                 found = align(self._interface, run.tensors, feeds, inputs, outputs)
             except NNKitError as refusal:  # named dims admit layouts that the layers do not
                 obstacle = str(refusal)
+                self._is_too_large |= isinstance(refusal, TooLarge)
                 continue
             if best is None or found.disagreement < best.disagreement - 0.1:
                 best = found
@@ -163,7 +166,7 @@ class LayerComparer:
         outputs: Sequence[Pair],
     ) -> Layers:
         """For sides that differ. Lining up by position holds if its blame is as narrow."""
-        if self._first is self._second or self._interface.overrides:
+        if self._first is self._second or self._interface.overrides or self._is_too_large:
             return found
         if (alignment := align_by_position(self._first, self._second, inputs, outputs)) is None:
             return found

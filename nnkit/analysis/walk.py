@@ -17,7 +17,7 @@ from nnkit.analysis.anatomy import PASSING, TAIL, Anatomy
 from nnkit.analysis.index import EQUAL, TensorIndex
 from nnkit.analysis.layouts import Layout, Profile, all_layouts
 from nnkit.analysis.pairs import Hint, Override, Pair
-from nnkit.errors import NNKitError
+from nnkit.errors import NNKitError, UnsupportedError
 from nnkit.ir import Array, Ints, Node
 from nnkit.ops import Kernel, refuse_opaque
 
@@ -26,7 +26,12 @@ HORIZON = 24
 _COSTS = {"weighted": 8, "layout": 0, "conversion": 0}
 _MAX_NEARBY = 96
 _MAX_TIES = 12
+SPARE_BYTES, _MAX_GROWTH = 1 << 30, 8
 _NEAR_QUANTIZED, _NEAR_HALVES = 0.25, 0.02
+
+
+class TooLarge(UnsupportedError):
+    """A wrong shape can broadcast every later tensor, and the walk keeps them all."""
 
 
 class Trail(NamedTuple):
@@ -81,6 +86,7 @@ class Walk:
         """For each tensor of the first side, the values that it is paired with."""
         self._hinted = {hint.name for found in hints.values() for hint in found}
         self._overrides = overrides
+        self._bytes_left = SPARE_BYTES + _MAX_GROWTH * sum(x.nbytes for x in index.tensors.values())
         self._kernels = {node.id: Kernel(second.graph, node) for node in second.graph.nodes}
         self._waiting: dict[int, Node] = {node.id: node for node in second.graph.nodes}
         grids = first.grids, second.grids
@@ -115,6 +121,11 @@ class Walk:
                 continue
             for name, result in self._run(node, self.results).items():
                 earlier = self.results.get(name)
+                self._bytes_left -= (
+                    0 if earlier or name not in self.second.live else result.computed.nbytes
+                )
+                if self._bytes_left < 0:
+                    raise TooLarge("the second model's tensors are far larger than the first's")
                 self._store(name, result)
                 if not (earlier and _hand_on_alike(earlier, result)):
                     queue.add(self.second.consumers[name])

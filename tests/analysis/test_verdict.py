@@ -8,6 +8,7 @@ import pytest
 
 import nnkit
 from benchmarks import verdicts
+from nnkit.analysis import walk
 from nnkit.backends.litert import LiteRTBackend
 from tests.passes.drafting import Draft
 from tests.support.exports import parsed
@@ -183,6 +184,16 @@ def test_random_operators_are_never_blamed(draw, last):
     expected = ("inconclusive", []) if last == "Tanh" else ("different", ["z"])
     assert (report.result, report.culprits) == expected
     assert "depends on random numbers" in report.verdict
+
+
+def test_a_shape_that_broadcasts_every_later_tensor_does_not_fill_the_memory(monkeypatch):
+    def network(rows):
+        d = Draft()
+        return d.load(d.Tanh(d.Add(d.input(1, 8), np.ones((rows, 1), "f")), name="y"))
+
+    monkeypatch.setattr(walk, "SPARE_BYTES", 0)
+    report = nnkit.compare(network(1), network(100))
+    assert (report.result, "far larger" in report.verdict) == ("different", True)
 
 
 def test_one_score_equals_its_export(tmp_path):
