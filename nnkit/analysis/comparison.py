@@ -148,8 +148,9 @@ class Comparer:
             layers = other if is_decided or differ or other.culprit_count == 1 else layers
         self._has_culprit |= bool(layers.culprit_count)
 
-        arrays = [our_outputs[name] for name in paired if name in our_outputs]
-        if arrays and all(map(is_telling, arrays)):
+        arrays = {name: our_outputs[name] for name in paired if name in our_outputs}
+        flat = {name: _flatness(x) for name, x in arrays.items() if not is_telling(x)}
+        if arrays and not flat:
             self._paired_inputs, self._paired_outputs = _key(alignment.inputs), dict(paired)
         findings = [
             *(Finding("different", misfit) for misfit in pairings.misfits),
@@ -158,13 +159,8 @@ class Comparer:
             *runtime_remarks(self.sides[0], feeds, our_outputs, ours, checks),
             *runtime_remarks(self.sides[1], fed, their_outputs, theirs, checks, not self._is_noise),
         ]
-        has_nans = any(is_numeric(x) and np.isnan(x).any() for x in arrays)
-        flat = {
-            x: _flatness(our_outputs[x])
-            for x in paired
-            if x in our_outputs and not is_telling(our_outputs[x])
-        }
-        telling = layers.is_telling or any(map(is_telling, arrays))
+        has_nans = any(is_numeric(x) and np.isnan(x).any() for x in arrays.values())
+        telling = layers.is_telling or len(flat) < len(arrays)
         return Comparison(
             layers, telling, findings, ends, checks, given, has_nans, flat, alignment.inputs
         )
@@ -198,9 +194,9 @@ class Comparer:
             if ours.keys() == theirs.keys() and all(
                 first.value(x).type == second.value(x).type for x in ours
             ):
-                return ours, theirs if all(
-                    np.array_equal(ours[x], theirs[x]) for x in ours
-                ) else ours
+                # A stream reuses the observed run only if that had its own arrays.
+                agree = all(np.array_equal(ours[x], theirs[x]) for x in ours)
+                return ours, (theirs if agree else ours)
             if not (self._has_culprit or any(side.grids.any_quantized for side in self.graphs)):
                 return ours, theirs
         return state_feeds(first, {}), state_feeds(second, {})

@@ -136,7 +136,7 @@ class Outputs:
         self, check: OutputCheck, reading: Reading, theirs: Mapping[str, Array]
     ) -> Finding | None:
         (name, other), first = (value.name for value in reading.pair.ends), reading.first
-        if check.closeness.result == "different" and check.measure.startswith("float"):
+        if check.closeness.result == "different" and not check.is_quantized:
             hints = (self._hint(name, x, first, theirs[x], x != other) for x in self._names(theirs))
             if hint := next(filter(None, hints), ""):
                 return Finding("different", f"the output {name!r} differs{hint}")

@@ -26,6 +26,7 @@ _DRIFT_OF_16_BITS = 0.02
 
 Measure = Literal["float32", "float16", "quantized", "drift"]
 """Drift is between sides that are quantized alike, and differ in how they round."""
+_QUANTIZED = ("quantized", "drift")
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,10 @@ class OutputCheck:
     """For how many of those the second side names another class."""
     tied: int = 0
     """How many of those changes are between classes that one step of rounding could swap."""
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.measure in _QUANTIZED
 
 
 class FreeRun(NamedTuple):
@@ -74,7 +79,7 @@ class OutputChecker:
         measure = _measure_of(ours, theirs)
         grids = [side.grids.of(v.name) for side, v in zip(self._graphs, pair.ends, strict=True)]
         step = max(side.grids.step(v.name) for side, v in zip(self._graphs, pair.ends, strict=True))
-        if measure in ("quantized", "drift"):
+        if measure in _QUANTIZED:
             ranges = [grid.real_range for grid in grids if grid and np.isfinite(step)]
             span = min((high - low for low, high in ranges), default=0)
             steps = self._tolerance.steps or (1 if measure == "drift" else 0)

@@ -65,7 +65,8 @@ class Region(NamedTuple):
         """Whether it draws random numbers that it was not given."""
         side = self.side
         return bool(side.random) and any(
-            is_random(node) or any(x in side.random - side.live for x in node.present_inputs)
+            is_random(node)
+            or any(x in side.random and x not in side.live for x in node.present_inputs)
             for node in self.nodes
         )
 

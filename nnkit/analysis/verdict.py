@@ -70,7 +70,7 @@ class OutputTally:
 
     @property
     def is_quantized(self) -> bool:
-        return self.worst.measure in ("quantized", "drift")
+        return self.worst.is_quantized
 
     @property
     def error(self) -> float:
@@ -111,6 +111,5 @@ class OutputTally:
 
 def severity(check: OutputCheck) -> tuple[int, float]:
     """For choosing the worst of several checks."""
-    is_quantized = check.measure in ("quantized", "drift")
-    error = check.closeness.error if is_quantized else check.relative
+    error = check.closeness.error if check.is_quantized else check.relative
     return RESULTS.index(check.closeness.result), error
