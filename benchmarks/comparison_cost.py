@@ -12,7 +12,7 @@ from collections.abc import Callable
 import numpy as np
 
 import nnkit
-from nnkit.backends.feeds import seeded_feeds
+from nnkit.data.feeds import seeded_feeds
 
 ROUNDS = 3
 DEPTHS = (50, 100, 200, 400)

@@ -20,7 +20,7 @@ import numpy as np
 
 import nnkit
 from benchmarks.planting import Site, opened
-from nnkit.backends.feeds import seeded_feeds
+from nnkit.data.feeds import seeded_feeds
 from nnkit.ir import layers_of
 
 SAMPLES = Path(__file__).parents[1] / "sample_models"

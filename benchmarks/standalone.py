@@ -19,7 +19,7 @@ from pathlib import Path
 from inference import PAUSE, onnx_runtime
 
 import nnkit
-from nnkit.backends.feeds import seeded_feeds
+from nnkit.data.feeds import seeded_feeds
 
 ROUNDS, RUNS = 5, 11
 COMMAND = ["build/run_model", "model.par", "x.bin", "y.bin", "--time", str(RUNS)]

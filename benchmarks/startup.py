@@ -18,7 +18,7 @@ WARM_RUNS = 5
 FIRST_RESULT = """
 import sys, time
 import nnkit
-from nnkit.backends.feeds import seeded_feeds
+from nnkit.data.feeds import seeded_feeds
 
 model = nnkit.load(sys.argv[1])
 runner = model.compile("opencl")

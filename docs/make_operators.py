@@ -7,13 +7,14 @@ from pathlib import Path
 
 from onnx import defs
 
-import nnkit.formats.onnx.operators
-import nnkit.formats.tflite.operators  # noqa: F401
-from nnkit.formats.onnx import lowering as onnx_lowering
-from nnkit.formats.onnx import schemas, sequences
-from nnkit.formats.tflite.lowering import LOWERINGS
+import nnkit.formats.onnx.reader.operators
+import nnkit.formats.tflite.reader.operators  # noqa: F401
+from nnkit.formats.onnx import schemas
+from nnkit.formats.onnx.reader import context as onnx_lowering
+from nnkit.formats.onnx.reader import sequences
+from nnkit.formats.tflite.reader.context import LOWERINGS
 from nnkit.ops import OPS, OPSET
-from nnkit.ops.integer import INTEGER_KERNELS
+from nnkit.ops.quantized.kernels import INTEGER_KERNELS
 from nnkit.plan.kernels import GENERATORS
 
 OPSETS = range(7, schemas.NEWEST_OPSET + 1)

@@ -7,20 +7,20 @@ from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
-from nnkit.analysis.comparison import Comparer, SideRefused
-from nnkit.analysis.datasets import Dataset, labelled_feeds
-from nnkit.analysis.default_inputs import DefaultInputs
-from nnkit.analysis.dumps import DumpBackend
-from nnkit.analysis.images import Preprocessing
-from nnkit.analysis.metrics import Tolerance
-from nnkit.analysis.pairs import Overrides
-from nnkit.analysis.replay import Replay, choices_of
-from nnkit.analysis.steering import Side
-from nnkit.analysis.substitution import Substitution
-from nnkit.analysis.tally import Tally
-from nnkit.analysis.verdict import Finding
 from nnkit.backends import BACKENDS, compile_graph
-from nnkit.backends.dump import Dump, is_dump
+from nnkit.backends.external.dumps import Dump, is_dump
+from nnkit.comparison.aggregate import Tally
+from nnkit.comparison.align.dumps import DumpBackend
+from nnkit.comparison.align.pairs import Overrides
+from nnkit.comparison.comparer import Comparer, SideRefused
+from nnkit.comparison.default_inputs import DefaultInputs
+from nnkit.comparison.diagnose.substitution import Substitution
+from nnkit.comparison.isolation import Side
+from nnkit.comparison.metrics import Tolerance
+from nnkit.comparison.replay import Replay, choices_of
+from nnkit.comparison.verdict import Finding
+from nnkit.data.datasets import Dataset, labelled_feeds
+from nnkit.data.images import Preprocessing
 from nnkit.errors import InputError
 from nnkit.ir import Array
 from nnkit.model import Model
@@ -117,7 +117,7 @@ def _on_inputs(
 
 def diff(first: Model, second: Model) -> pd.DataFrame:
     """The layers that were added, removed and changed, found without running either model."""
-    from nnkit.analysis.structure import structural_diff
+    from nnkit.comparison.static_diff import structural_diff
 
     _require_models(first, second)
     return structural_diff(first.graph, second.graph)

@@ -33,7 +33,7 @@ from nnkit.ir import (
 )
 from nnkit.model import checked_shape
 from nnkit.ops import OPS
-from nnkit.ops.elementwise import Broadcasting, Unary
+from nnkit.ops.math.elementwise import Broadcasting, Unary
 from nnkit.passes.base import EntryPass, Pass
 from nnkit.passes.cleanup import bypassed
 from nnkit.passes.cutting import exposed

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from nnkit.backends.feeds import Inputs
+from nnkit.data.feeds import Inputs
 from nnkit.model import Model, Pass
 
 if TYPE_CHECKING:

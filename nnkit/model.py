@@ -9,8 +9,8 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from nnkit import formats
-from nnkit.backends.feeds import Inputs, checked_feeds
 from nnkit.backends.runner import Keep, Runner
+from nnkit.data.feeds import Inputs, checked_feeds
 from nnkit.errors import InputError
 from nnkit.files import PathLike
 from nnkit.formats.options import ReadOptions, WriteOptions
@@ -84,7 +84,7 @@ class Model:
 
     def summary(self) -> pd.DataFrame:
         """A row for each layer: op, shapes, parameters, multiply-accumulates and bytes."""
-        from nnkit.analysis.summary import summarize
+        from nnkit.render.summary import summarize
 
         return summarize(self.graph)
 

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
-from nnkit.analysis.anatomy import Anatomy
-from nnkit.analysis.datasets import Dataset, labelled_feeds
-from nnkit.analysis.images import Preprocessing
-from nnkit.analysis.inputs import first_feeds
-from nnkit.analysis.interface import Interface
 from nnkit.comparing import compare
+from nnkit.comparison.align.inputs import first_feeds
+from nnkit.comparison.align.interface import Interface
+from nnkit.comparison.graph_index import Anatomy
+from nnkit.data.datasets import Dataset, labelled_feeds
+from nnkit.data.images import Preprocessing
 from nnkit.errors import InputError, NNKitError
 from nnkit.ir import Array, Graph, Node, Value, nested_nodes, subgraphs_of
 from nnkit.model import Model

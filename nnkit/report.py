@@ -7,15 +7,15 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nnkit.analysis.closeness import Result
-from nnkit.analysis.comparison import Comparer
-from nnkit.analysis.judging import LayerVerdict
-from nnkit.analysis.layerwise import Unmatched
-from nnkit.analysis.metrics import Tolerance
-from nnkit.analysis.replay import Replay
-from nnkit.analysis.substitution import Substitution
-from nnkit.analysis.tally import Tally
-from nnkit.analysis.verdict_line import verdict_parts
+from nnkit.comparison.aggregate import Tally
+from nnkit.comparison.blame import LayerVerdict
+from nnkit.comparison.closeness import Result
+from nnkit.comparison.comparer import Comparer
+from nnkit.comparison.diagnose.substitution import Substitution
+from nnkit.comparison.export.verdict_line import verdict_parts
+from nnkit.comparison.layerwise import Unmatched
+from nnkit.comparison.metrics import Tolerance
+from nnkit.comparison.replay import Replay
 from nnkit.errors import InputError
 from nnkit.files import PathLike, write_file
 from nnkit.ir import Array
@@ -110,7 +110,7 @@ class Report:
     @functools.cached_property
     def outputs(self) -> pd.DataFrame:
         """A row for each output: its counterpart, any rearrangement, its error and allowance."""
-        from nnkit.analysis.tables import outputs_of
+        from nnkit.comparison.export.tables import outputs_of
 
         return outputs_of(self._tally)
 
@@ -121,7 +121,7 @@ class Report:
         `accumulated`, `isolated` and `tolerance` are largest absolute differences, as fractions
         of the largest magnitude in the first side's tensor. For integers they count steps.
         """
-        from nnkit.analysis.tables import table_of
+        from nnkit.comparison.export.tables import table_of
 
         return table_of(self._tally)
 
@@ -161,7 +161,7 @@ class Report:
 
     def plot(self, ax: Axes | None = None) -> Figure:
         """Both errors and the tolerance for each layer, with the culprits marked."""
-        from nnkit.analysis.plotting import plot_errors
+        from nnkit.comparison.export.plotting import plot_errors
 
         return plot_errors(self._in_fractions(), " against ".join(self.sides), ax)
 
@@ -180,7 +180,7 @@ class Report:
 
     def save(self, path: PathLike) -> None:
         """Write a self-contained .html page, the table as .csv, or the whole report as .json."""
-        from nnkit.analysis import tables
+        from nnkit.comparison.export import tables
 
         match Path(path).suffix.lower():
             case ".html":
@@ -202,7 +202,7 @@ class Report:
 
         Beside them go the inputs that each was given, both outputs and a README.
         """
-        from nnkit.analysis.reproducer import save_reproducer
+        from nnkit.comparison.export.reproducer import save_reproducer
 
         if layer is None and not self.culprits:
             raise InputError("there is no culprit to reproduce; name a layer")

@@ -17,8 +17,8 @@ from click.testing import CliRunner
 from PIL import Image
 
 import nnkit
-from nnkit.backends.feeds import seeded_feeds
 from nnkit.cli import main
+from nnkit.data.feeds import seeded_feeds
 from tests.support.oracles import assert_all_close
 
 SAMPLE = Path(__file__).parents[1] / "sample_models/digits_mobilenet"

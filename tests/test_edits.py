@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import nnkit
 from nnkit import edits, passes
-from nnkit.backends.feeds import seeded_feeds
+from nnkit.data.feeds import seeded_feeds
 from tests.passes.drafting import Draft, ops
 from tests.support.graphs import one_op
 from tests.support.oracles import assert_all_close, assert_close, exported, run_onnxruntime

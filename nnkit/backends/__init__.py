@@ -12,11 +12,11 @@ from nnkit.ir import Array, Graph
 from nnkit.ops import Visitor
 
 BACKENDS = {
-    "numpy": "nnkit.backends.reference:NumPyBackend",
+    "numpy": "nnkit.backends.numpy:NumPyBackend",
     "opencl": "nnkit.backends.opencl:OpenCLBackend",
-    "float64": "nnkit.backends.wide:Float64Backend",
-    "onnxruntime": "nnkit.backends.onnxruntime:OnnxRuntimeBackend",
-    "litert": "nnkit.backends.litert:LiteRTBackend",
+    "float64": "nnkit.backends.float64:Float64Backend",
+    "onnxruntime": "nnkit.backends.external.onnxruntime:OnnxRuntimeBackend",
+    "litert": "nnkit.backends.external.litert:LiteRTBackend",
 }
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 import numpy as np
 
 from nnkit.backends import compile_graph
-from nnkit.backends.feeds import Inputs, checked_feeds, seeded_feeds, state_feeds
+from nnkit.data.feeds import Inputs, checked_feeds, seeded_feeds, state_feeds
 from nnkit.errors import InputError, UnsupportedError
 from nnkit.ir import Array, Graph, Module, Origin
 from nnkit.ops.interpreter import is_out_of_memory

@@ -6,11 +6,11 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from nnkit.analysis.anatomy import is_random
-from nnkit.backends.feeds import first_that_runs, seeded_choices
-from nnkit.backends.witness import Witness
+from nnkit.backends.external.runtime import Witness
 from nnkit.cli.printing import say
 from nnkit.comparing import compare
+from nnkit.comparison.graph_index import is_random
+from nnkit.data.feeds import first_that_runs, seeded_choices
 from nnkit.errors import NNKitError, UnsupportedError
 from nnkit.ir import Array, nested_nodes
 from nnkit.model import Model, load

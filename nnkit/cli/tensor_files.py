@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from nnkit.analysis.images import Preprocessing, read_image
-from nnkit.backends.array_files import read_arrays
+from nnkit.data.array_files import read_arrays
+from nnkit.data.images import Preprocessing, read_image
 from nnkit.errors import InputError
 from nnkit.ir import Array
 from nnkit.model import Model

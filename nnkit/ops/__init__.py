@@ -8,8 +8,8 @@ from nnkit.ops.interpreter import Interpreter, Kernel, Visitor
 from nnkit.ops.opaque import refuse_nodes, refuse_opaque
 
 # Importing a family registers its ops.
-for _family in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_family.name}")
+for _family in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_family.name)
 
 __all__ = [
     "OPS",

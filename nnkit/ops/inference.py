@@ -14,7 +14,7 @@ from nnkit.errors import GraphError
 from nnkit.ir import UNKNOWN, Array, Ints, Quantization, TensorType, Value, read_only
 from nnkit.ops.base import Op, ports_of, require
 from nnkit.ops.evaluation import evaluate, outputs_list
-from nnkit.ops.shaping import Shape
+from nnkit.ops.tensor.shape import Shape
 
 # Enough for a shape or a list of pads, and too little for inference to become a run.
 MAX_CONTENTS = 64

@@ -12,8 +12,8 @@ from nnkit.ir import Array, Graph, Node, TensorType, Value
 from nnkit.ops.base import op_of
 from nnkit.ops.evaluation import evaluate, outputs_list
 from nnkit.ops.inference import infer_types, inherited_quantization
-from nnkit.ops.integer import INTEGER_KERNELS, Stored
 from nnkit.ops.opaque import refuse_opaque
+from nnkit.ops.quantized.kernels import INTEGER_KERNELS, Stored
 from nnkit.settings import beyond, limits
 
 Visitor = Callable[[str, Array], Array | None]

@@ -11,8 +11,8 @@ from nnkit.passes.cutting import cut
 from nnkit.passes.folding import fold_constants
 from nnkit.passes.layout import to_nchw, to_nhwc
 from nnkit.passes.padding import fuse_pads
+from nnkit.passes.quantization.float16 import weights_to_float16
 from nnkit.passes.quantization.from_qdq import qdq_to_quantized
-from nnkit.passes.quantization.halves import weights_to_float16
 from nnkit.passes.quantization.to_float import dequantize
 from nnkit.passes.quantization.to_qdq import quantized_to_qdq
 from nnkit.passes.recognition import recognize_ops

@@ -15,7 +15,7 @@ import numpy as np
 from nnkit.ir import Graph, Ints, Node, Quantization, Shape, Value
 from nnkit.ops import OPS
 from nnkit.ops.dims import broadcast, raised
-from nnkit.ops.elementwise import Broadcasting
+from nnkit.ops.math.elementwise import Broadcasting
 from nnkit.passes.base import Pass
 from nnkit.rewrite import NoMatch, Patch, rule
 

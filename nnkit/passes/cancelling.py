@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from nnkit.ir import Graph, Node, Value, inverse
 from nnkit.ops import op_of
 from nnkit.ops.dims import reshape_target
-from nnkit.ops.elementwise import Unary
+from nnkit.ops.math.elementwise import Unary
 from nnkit.passes.base import Pass
 from nnkit.passes.cleanup import bypassed, merge_regroupings, remove_identity
 from nnkit.passes.dense import absorb, flattening_of

@@ -16,7 +16,7 @@ import numpy as np
 from nnkit.ir import Edit, Graph, Node, Value
 from nnkit.ops import OPS, op_of
 from nnkit.ops.dims import known_ints
-from nnkit.ops.elementwise import Unary
+from nnkit.ops.math.elementwise import Unary
 from nnkit.passes.base import Pass, RulePass
 from nnkit.passes.shapes import constant_target
 from nnkit.rewrite import NoMatch, Patch, edited_everywhere, rule

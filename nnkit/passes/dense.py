@@ -11,7 +11,7 @@ import numpy as np
 
 from nnkit.ir import Graph, Ints, Node, Value, inverse, size_of
 from nnkit.ops import op_of
-from nnkit.ops.elementwise import Unary
+from nnkit.ops.math.elementwise import Unary
 from nnkit.passes.cleanup import REGROUPINGS
 from nnkit.rewrite import Patch
 

@@ -11,8 +11,8 @@ from dataclasses import replace
 
 from nnkit.ir import Aliases, Graph, Module, Node, Value
 from nnkit.ops import OPS
-from nnkit.ops.activations import AlongAxis
-from nnkit.ops.elementwise import Broadcasting, Unary
+from nnkit.ops.math.elementwise import Broadcasting, Unary
+from nnkit.ops.nn.activations import AlongAxis
 
 # It has an entry for each input and output, by position, with its normalization, range and labels.
 _TENSOR_METADATA = "TFLITE_METADATA"

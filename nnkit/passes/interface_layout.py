@@ -12,7 +12,7 @@ from dataclasses import replace
 from nnkit.errors import InputError
 from nnkit.ir import Edit, Graph, Ints, Node, Origin, Step, TensorType, Value, inverse
 from nnkit.ops import op_of
-from nnkit.ops.window import Spatial
+from nnkit.ops.nn.window import Spatial
 from nnkit.passes.transposes import how_to_permute, moves_elements, perm_of
 from nnkit.rewrite.naming import add_steps, set_aside
 

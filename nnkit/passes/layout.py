@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from nnkit.ir import Graph, Ints
 from nnkit.ops import Permuted, op_of
-from nnkit.ops.window import Spatial
+from nnkit.ops.nn.window import Spatial
 from nnkit.passes.base import Pass
 from nnkit.passes.cancelling import tidy_transposes
 from nnkit.passes.interface_layout import change_interface, layout_perm

@@ -11,9 +11,9 @@ import numpy as np
 
 from nnkit.ir import Node, Value
 from nnkit.ops import op_of
-from nnkit.ops.joining import Pad
-from nnkit.ops.pooling import Pool
-from nnkit.ops.window import Windowed
+from nnkit.ops.nn.pooling import Pool
+from nnkit.ops.nn.window import Windowed
+from nnkit.ops.tensor.concat import Pad
 from nnkit.passes.base import RulePass
 from nnkit.passes.recognition.activations import clamp_of
 from nnkit.rewrite import NoMatch, Patch, rule

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from nnkit.ir import Graph, Node
 from nnkit.ops import op_of
-from nnkit.ops.shaping import Identity, Regrouping
+from nnkit.ops.tensor.shape import Identity, Regrouping
 from nnkit.plan.kernels import GENERATORS, suits_device
 from nnkit.plan.kernels.expressions import works_on_vectors
 

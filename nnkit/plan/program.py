@@ -10,7 +10,7 @@ import jinja2
 import numpy as np
 
 from nnkit.ir import Array, Value
-from nnkit.ops.integer.transcendental import fixed_constant
+from nnkit.ops.quantized.kernels.transcendental import fixed_constant
 from nnkit.plan.data import ALIGNMENT, Launch, Tiling
 from nnkit.plan.kernels import Dispatch, Refusal
 from nnkit.plan.kernels.formula import C_TYPES

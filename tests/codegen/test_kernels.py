@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from nnkit.backends.feeds import seeded_feeds
+from nnkit.data.feeds import seeded_feeds
 from tests.backends.float_cases import FLOAT_CASES, wide_convolutions
 from tests.backends.integer_cases import INTEGER_CASES
 from tests.codegen.programs import Program

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import nnkit
-from nnkit.backends.feeds import seeded_feeds
+from nnkit.data.feeds import seeded_feeds
 from tests.codegen.programs import Program
 from tests.formats.caffe.test_published import recorded, shapes_of
 from tests.support.onnx_models import onnxruntime_layers

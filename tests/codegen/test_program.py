@@ -11,8 +11,8 @@ import pytest
 from click.testing import CliRunner
 
 import nnkit
-from nnkit.backends.feeds import seeded_feeds
 from nnkit.cli import main
+from nnkit.data.feeds import seeded_feeds
 from tests.codegen.programs import Program
 from tests.support.oracles import LiteRT, assert_all_close
 from tests.support.tflite_files import noise, small_network

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import nnkit
-from nnkit.backends.feeds import seeded_feeds
+from nnkit.data.feeds import seeded_feeds
 
 SAMPLES = Path(__file__).parents[2] / "sample_models"
 NAMES = [

@@ -4,7 +4,7 @@ import pytest
 
 import nnkit
 from nnkit import passes
-from nnkit.backends.feeds import seeded_feeds
+from nnkit.data.feeds import seeded_feeds
 from nnkit.ir import nested_nodes
 from tests.passes.drafting import Draft, ops
 from tests.support.graphs import op_counts

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import nnkit
 from nnkit import passes
-from nnkit.backends.feeds import seeded_feeds
+from nnkit.data.feeds import seeded_feeds
 from tests.passes.drafting import Draft, ops
 from tests.support.graphs import mixing_conv, op_counts, random_network
 from tests.support.onnx_models import typed

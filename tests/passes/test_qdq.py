@@ -9,7 +9,7 @@ from onnxruntime import quantization
 
 import nnkit
 from nnkit import passes
-from nnkit.backends.feeds import seeded_feeds
+from nnkit.data.feeds import seeded_feeds
 from nnkit.ops import Interpreter
 from tests.support.graphs import op_counts
 from tests.support.onnx_models import load, model, node, onnxruntime_layers

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nnkit
-from nnkit.ops.integer import INTEGER_KERNELS
+from nnkit.ops.quantized.kernels import INTEGER_KERNELS
 from nnkit.plan import CPU_TILING, GPU_TILING, make_plan
 from nnkit.plan.arena import Lifetime, place
 from nnkit.plan.kernels import GENERATORS

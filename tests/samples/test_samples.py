@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import nnkit
-from nnkit.backends.feeds import seeded_feeds
+from nnkit.data.feeds import seeded_feeds
 from tests.support.oracles import assert_all_close, exported, run_onnxruntime
 
 # Parameters and MACs of Keras's networks of these names, with BatchNorm folded.

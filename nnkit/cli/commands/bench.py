@@ -9,12 +9,12 @@ from pathlib import Path
 
 import click
 
-from nnkit.backends.feeds import seeded_feeds
 from nnkit.cli import options
 from nnkit.cli.commands import Loader
 from nnkit.cli.printing import print_table, say
 from nnkit.cli.scripting import json_option, print_json, rows_of
 from nnkit.cli.tensor_files import read_inputs
+from nnkit.data.feeds import seeded_feeds
 
 
 @click.command(epilog="Example: nnkit bench mobilenet.tflite --device 0")

@@ -9,12 +9,12 @@ from typing import Any
 import click
 
 from nnkit import comparing as api
-from nnkit.analysis.metrics import Tolerance
-from nnkit.backends.dump import is_dump
+from nnkit.backends.external.dumps import is_dump
 from nnkit.cli import options
 from nnkit.cli.commands import Loader
 from nnkit.cli.printing import print_report, print_table, say
 from nnkit.cli.tensor_files import read_inputs
+from nnkit.comparison.metrics import Tolerance
 from nnkit.model import Model, Pass
 from nnkit.report import REPORT_SUFFIXES
 

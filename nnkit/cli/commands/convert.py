@@ -7,12 +7,12 @@ from pathlib import Path
 
 import click
 
-from nnkit.backends.feeds import checked_feeds
 from nnkit.cli import options
 from nnkit.cli.checking import check_export
 from nnkit.cli.commands import Loader
 from nnkit.cli.printing import say
 from nnkit.cli.tensor_files import read_inputs
+from nnkit.data.feeds import checked_feeds
 from nnkit.ir import nested_nodes
 from nnkit.model import Model, Pass
 

@@ -10,13 +10,13 @@ from typing import Any
 import click
 import numpy as np
 
-from nnkit.backends.array_files import write_arrays
-from nnkit.backends.feeds import first_that_runs, seeded_choices
 from nnkit.cli import options
 from nnkit.cli.commands import Loader
 from nnkit.cli.printing import say
 from nnkit.cli.scripting import json_option, print_json
 from nnkit.cli.tensor_files import read_inputs
+from nnkit.data.array_files import write_arrays
+from nnkit.data.feeds import first_that_runs, seeded_choices
 from nnkit.errors import FileError, InputError
 from nnkit.files import read_file
 from nnkit.ir import Array, format_shape

@@ -8,9 +8,9 @@ import numpy as np
 
 import nnkit.formats.caffe.layers  # noqa: F401
 from nnkit.errors import FileError, GraphError, UnsupportedError
+from nnkit.formats.caffe.context import Call, fixed, lower
 from nnkit.formats.caffe.deployment import Deployment
 from nnkit.formats.caffe.inputs import declared_shape, for_top, input_shape, is_source
-from nnkit.formats.caffe.lowering import Call, fixed, lower
 from nnkit.formats.caffe.records import Layer
 from nnkit.formats.caffe.weights import FLOAT32, NEEDS_SIZES, MisfitError, Weights
 from nnkit.formats.options import with_shapes

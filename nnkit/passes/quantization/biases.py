@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from nnkit.ir import Array, Node, Quantization, Value
-from nnkit.ops.integer.products import counts_in_sums, reach
+from nnkit.ops.quantized.kernels.products import counts_in_sums, reach
 from nnkit.passes.quantization.parameters import channel_axis
 
 _INT32_MAX = np.iinfo(np.int32).max

@@ -13,8 +13,8 @@ import numpy as np
 from nnkit.ir import Graph, Node, Quantization, Value, nested_nodes, subgraphs_of
 from nnkit.ops import OPS, op_of
 from nnkit.ops.inference import inherited_quantization
-from nnkit.ops.integer import INTEGER_KERNELS
-from nnkit.ops.logic import Comparison
+from nnkit.ops.math.logic import Comparison
+from nnkit.ops.quantized.kernels import INTEGER_KERNELS
 from nnkit.passes.base import Pass
 from nnkit.rewrite import Rebuild, with_subgraphs
 

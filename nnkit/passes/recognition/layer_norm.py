@@ -13,7 +13,7 @@ import numpy as np
 from nnkit.ir import Array, Ints, Node, Value, size_of
 from nnkit.ops import op_of
 from nnkit.ops.dims import known_ints
-from nnkit.ops.reduction import Reduce
+from nnkit.ops.math.reduction import Reduce
 from nnkit.passes.recognition.polynomials import scalar
 from nnkit.rewrite import NoMatch, Patch, rule
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nnkit.ir import Array, Ints, Value
-from nnkit.ops.integer.dynamic_range import MAX_STEPS
-from nnkit.ops.integer.products import counts_in_sums
+from nnkit.ops.quantized.kernels.dynamic_range import MAX_STEPS
+from nnkit.ops.quantized.kernels.products import counts_in_sums
 from nnkit.plan.kernels.base import InFloats, Job, known, need, sizes
 from nnkit.plan.kernels.elementwise import real
 from nnkit.plan.kernels.expressions import quantized

@@ -13,8 +13,8 @@ import numpy as np
 from nnkit.ir import Array, Graph, Node, Quantization, Value
 from nnkit.ops import OPS, Kernel, op_of
 from nnkit.ops.base import attributes
-from nnkit.ops.elementwise import Broadcasting, Unary
-from nnkit.ops.integer import INTEGER_KERNELS
+from nnkit.ops.math.elementwise import Broadcasting, Unary
+from nnkit.ops.quantized.kernels import INTEGER_KERNELS
 from nnkit.plan.kernels.base import Job, need, sizes
 from nnkit.plan.kernels.formula import Formula, Term, kind_of, literal
 from nnkit.plan.kernels.functions import FLOAT_FUNCTIONS, on_floats, on_scalars

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from nnkit.ir import Array, Value
 from nnkit.ops.inference import inherited_quantization
-from nnkit.ops.integer import INTEGER_KERNELS, Stored
+from nnkit.ops.quantized.kernels import INTEGER_KERNELS, Stored
 from nnkit.plan.kernels.base import InFloats, Job, generates, known, need, sizes
 from nnkit.plan.kernels.formula import Formula, Term, Walk, strides_of
 from nnkit.plan.kernels.walking import broadcast, copy, into, walk

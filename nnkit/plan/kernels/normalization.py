@@ -7,8 +7,13 @@ import math
 import numpy as np
 
 from nnkit.ir import Value
-from nnkit.ops.integer.fixed_point import shift_right
-from nnkit.ops.integer.softmax import GAP_BITS, SUM_BITS, exponents_and_powers, probabilities
+from nnkit.ops.quantized.kernels.fixed_point import shift_right
+from nnkit.ops.quantized.kernels.softmax import (
+    GAP_BITS,
+    SUM_BITS,
+    exponents_and_powers,
+    probabilities,
+)
 from nnkit.plan.kernels.base import InFloats, Job, generates, need, sizes
 from nnkit.plan.kernels.formula import Formula, Operand, Term, literal
 from nnkit.plan.kernels.lines import Fold, along, peak

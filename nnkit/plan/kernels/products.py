@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from nnkit.ir import Array, Value
-from nnkit.ops.window import Sweep
+from nnkit.ops.nn.window import Sweep
 from nnkit.plan.kernels.arithmetic import Arithmetic, Factor, arithmetic_of
 from nnkit.plan.kernels.base import MAX_ELEMENTS, Job, generates, need, sizes
 from nnkit.plan.kernels.dense import EXACT_IN_FLOATS, Filters, Product, multiply

@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 from nnkit.ir import Ints, Quantization, Value
-from nnkit.ops.integer.fixed_point import Multiplier
-from nnkit.ops.integer.reduction import mean_multiplier, product_multiplier
+from nnkit.ops.quantized.kernels.fixed_point import Multiplier
+from nnkit.ops.quantized.kernels.reduction import mean_multiplier, product_multiplier
 from nnkit.plan.kernels.base import Dispatch, InFloats, Job, generates, known, need, sizes
 from nnkit.plan.kernels.formula import Term, kind_of, literal
 from nnkit.plan.kernels.lines import Fold, along, peak

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from nnkit.ir import Array, Quantization
-from nnkit.ops.integer.fixed_point import Multiplier
+from nnkit.ops.quantized.kernels.fixed_point import Multiplier
 from nnkit.plan.kernels.base import need
 from nnkit.plan.kernels.formula import Formula, Term
 

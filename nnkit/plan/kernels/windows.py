@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnkit.ir import Array
-from nnkit.ops.window import Sweep
+from nnkit.ops.nn.window import Sweep
 from nnkit.plan.kernels.base import MAX_ELEMENTS, Dispatch, Job, ceil_div, need
 from nnkit.plan.kernels.formula import Operand
 from nnkit.plan.kernels.storing import Store

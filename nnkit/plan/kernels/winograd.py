@@ -15,7 +15,7 @@ import numpy as np
 from numpy.polynomial.polynomial import polyfromroots
 
 from nnkit.ir import Array
-from nnkit.ops.window import Sweep
+from nnkit.ops.nn.window import Sweep
 from nnkit.plan.kernels.base import MAX_ELEMENTS, Dispatch, Job, ceil_div
 from nnkit.plan.kernels.dense import Product
 from nnkit.plan.kernels.storing import Store

@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
-from nnkit.backends.feeds import Inputs, checked_feeds
 from nnkit.comparing import compare
+from nnkit.data.feeds import Inputs, checked_feeds
 from nnkit.errors import GraphError, InputError, NNKitError
 from nnkit.model import Model
 from nnkit.pipeline import Stage

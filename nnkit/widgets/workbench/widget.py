@@ -12,15 +12,15 @@ from typing import Any
 import anywidget
 import traitlets
 
-from nnkit.backends.feeds import Inputs
+from nnkit.data.feeds import Inputs
 from nnkit.errors import InputError
 from nnkit.ir import layers_of
 from nnkit.model import Model
 from nnkit.render.text import visible
-from nnkit.widgets import assets
-from nnkit.widgets.graph import static_html
-from nnkit.widgets.graph_content import GraphContent
-from nnkit.widgets.requests import Request, answer_requests, typed_path
+from nnkit.widgets.common import assets
+from nnkit.widgets.common.requests import Request, answer_requests, typed_path
+from nnkit.widgets.graph.content import GraphContent
+from nnkit.widgets.graph.widget import static_html
 from nnkit.widgets.workbench.editing import Editor
 from nnkit.widgets.workbench.fields import changed_values, fields_of
 from nnkit.widgets.workbench.marks import Marks, marks_of, summary_of
@@ -36,7 +36,7 @@ class Workbench(anywidget.AnyWidget):
     """Passes and edits on a model, stage by stage. `nnkit.explore` makes it."""
 
     _esm, _css = assets.frontend(
-        "requests.js", "forms.js", "workbench.js", "forms.css", "workbench.css"
+        "workbench", ["workbench.js", "workbench.css"], ["requests.js", "forms.js", "forms.css"]
     )
 
     model = traitlets.Instance(Model, read_only=True)

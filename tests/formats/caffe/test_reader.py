@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import nnkit
 from nnkit import NNKitError, passes
-from nnkit.formats.caffe.lowering import LOWERINGS
+from nnkit.formats.caffe.context import LOWERINGS
 from nnkit.formats.custom import CONVERTERS
 from tests.support.caffe_files import blob, caffemodel, declared, dims, field, layer, load_caffe
 

@@ -5,7 +5,7 @@ import csv
 import pytest
 
 import nnkit.formats.caffe.layers  # noqa: F401
-from nnkit.formats.caffe.lowering import LOWERINGS
+from nnkit.formats.caffe.context import LOWERINGS
 from nnkit.formats.caffe.records import Params
 from nnkit.formats.caffe.schema import ENUMS, MESSAGES, net_class
 

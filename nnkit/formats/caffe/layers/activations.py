@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 from nnkit.errors import UnsupportedError
+from nnkit.formats.caffe.context import Call, lowers
 from nnkit.formats.caffe.layers.arithmetic import aligned, scaled
-from nnkit.formats.caffe.lowering import Call, lowers
 from nnkit.formats.caffe.records import Params
 from nnkit.formats.caffe.weights import FLOAT32, Spread
 from nnkit.ir import Value

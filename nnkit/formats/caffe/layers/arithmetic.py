@@ -6,7 +6,7 @@ import functools
 
 import numpy as np
 
-from nnkit.formats.caffe.lowering import NEAR_ONE, NEAR_ZERO, Call, fixed, lowers
+from nnkit.formats.caffe.context import NEAR_ONE, NEAR_ZERO, Call, fixed, lowers
 from nnkit.formats.caffe.records import Params
 from nnkit.formats.caffe.weights import FLOAT32
 from nnkit.ir import Shape, Value

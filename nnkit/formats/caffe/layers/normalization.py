@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from nnkit.formats.caffe.context import NEAR_ONE, NEAR_ZERO, Call, image_size, lowers
 from nnkit.formats.caffe.layers.arithmetic import aligned, scaled
-from nnkit.formats.caffe.lowering import NEAR_ONE, NEAR_ZERO, Call, image_size, lowers
 from nnkit.formats.caffe.records import Params
 from nnkit.formats.caffe.weights import Spread
 from nnkit.ir import Value

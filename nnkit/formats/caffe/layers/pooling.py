@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.caffe.lowering import Call, fixed, image_size, lowers, per_side
+from nnkit.formats.caffe.context import Call, fixed, image_size, lowers, per_side
 from nnkit.formats.caffe.records import Params
 from nnkit.formats.caffe.weights import FLOAT32
 from nnkit.ir import UNKNOWN, Ints, Value

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.caffe.lowering import NEAR_ZERO, Call, fixed, lowers, per_side, product
+from nnkit.formats.caffe.context import NEAR_ZERO, Call, fixed, lowers, per_side, product
 from nnkit.formats.caffe.records import Params
 from nnkit.formats.caffe.weights import FLOAT32, Spread
 from nnkit.ir import UNKNOWN, Ints, Value

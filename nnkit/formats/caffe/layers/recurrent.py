@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from nnkit.errors import UnsupportedError
+from nnkit.formats.caffe.context import NEAR_ZERO, Call, fixed, lowers, product
 from nnkit.formats.caffe.layers.products import dense
-from nnkit.formats.caffe.lowering import NEAR_ZERO, Call, fixed, lowers, product
 from nnkit.formats.caffe.records import Params
 from nnkit.formats.caffe.weights import FLOAT32
 from nnkit.ir import TensorType, Value

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.caffe.lowering import Call, fixed, image_size, lowers, per_side
+from nnkit.formats.caffe.context import Call, fixed, image_size, lowers, per_side
 from nnkit.formats.caffe.records import Params
 from nnkit.ir import Value
 from nnkit.ops.base import require

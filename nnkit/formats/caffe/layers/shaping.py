@@ -6,7 +6,7 @@ import itertools
 
 import numpy as np
 
-from nnkit.formats.caffe.lowering import Call, fixed, lowers
+from nnkit.formats.caffe.context import Call, fixed, lowers
 from nnkit.formats.caffe.records import Params
 from nnkit.formats.caffe.sharing import SHARED
 from nnkit.ir import Value, size_of

@@ -20,7 +20,7 @@ from nnkit.formats.onnx.writer.opsets import (
 from nnkit.ir import Graph, Node, Value
 from nnkit.ops import OPS, given_attributes, op_of
 from nnkit.ops.dims import known_ints
-from nnkit.ops.reduction import Reduce
+from nnkit.ops.math.reduction import Reduce
 
 # They never change a result in floats.
 _OWN_ATTRIBUTES = ("strict", "rounding")

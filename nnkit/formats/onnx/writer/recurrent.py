@@ -13,10 +13,17 @@ import numpy as np
 from nnkit.formats.onnx.writer.dynamic_range import in_8_bits
 from nnkit.ir import Ints, Node, TensorType, Value
 from nnkit.ops import op_of
-from nnkit.ops.integer.recurrent import is_stored_as
-from nnkit.ops.lstm import CANDIDATE, FORGET, INPUT, OUTPUT, VARIANCE_FLOOR, gates_of
-from nnkit.ops.recurrence import BACKWARD, Recurrent, facing
-from nnkit.ops.slicing import FAR
+from nnkit.ops.quantized.kernels.recurrent import is_stored_as
+from nnkit.ops.recurrent.base import BACKWARD, Recurrent, facing
+from nnkit.ops.recurrent.fused_lstm import (
+    CANDIDATE,
+    FORGET,
+    INPUT,
+    OUTPUT,
+    VARIANCE_FLOOR,
+    gates_of,
+)
+from nnkit.ops.tensor.slice import FAR
 from nnkit.rewrite import GraphBuilder, NoMatch, Operand, Patch, Sketch, rule
 
 _SEQUENCES = ("x", "aux")

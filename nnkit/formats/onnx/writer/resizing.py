@@ -11,7 +11,7 @@ from nnkit.formats.onnx.writer.scope import Scope, add_plain, writes
 from nnkit.formats.onnx.writer.shaping import as_int64, scattered
 from nnkit.ir import Dim, Node, Value, inverse
 from nnkit.ops import op_of
-from nnkit.ops.resizing import GRIDS, Grid, Resize
+from nnkit.ops.nn.resize import GRIDS, Grid, Resize
 from nnkit.rewrite import NoMatch, Operand, Patch, rule
 
 # Above this, a size that a file claims is not worth checking sample by sample.

@@ -9,7 +9,7 @@ import numpy as np
 from nnkit.ir import UNKNOWN, Node, Value
 from nnkit.ops import OPS, given_attributes, op_of
 from nnkit.ops.dims import axes_of, known_ints, listed_dims
-from nnkit.ops.reduction import Reduce
+from nnkit.ops.math.reduction import Reduce
 from nnkit.rewrite import NoMatch, Operand, Patch, rule
 
 

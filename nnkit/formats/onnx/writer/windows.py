@@ -10,9 +10,9 @@ from nnkit.formats.onnx.writer.opsets import Obstacle
 from nnkit.formats.onnx.writer.scope import Scope, add_plain, writes
 from nnkit.ir import Graph, Node, Value, size_of
 from nnkit.ops import OPS, op_of
-from nnkit.ops.convolution import ConvTranspose
-from nnkit.ops.pooling import Pool
-from nnkit.ops.window import Windowed
+from nnkit.ops.nn.conv import ConvTranspose
+from nnkit.ops.nn.pooling import Pool
+from nnkit.ops.nn.window import Windowed
 from nnkit.rewrite import NoMatch, Patch, rule
 
 _WINDOWED = [name for name, op in OPS.items() if issubclass(op, Windowed)]

@@ -10,8 +10,8 @@ from nnkit.formats.tflite.writer.drafts import EMITTERS, data_ports, is_single_s
 from nnkit.formats.tflite.writer.reforms import Reform
 from nnkit.ir import Graph, Value, subgraphs_of
 from nnkit.ops import Op
-from nnkit.ops.quantization import ByteView, Conversion
-from nnkit.ops.recurrence import Recurrent
+from nnkit.ops.quantized.conversions import ByteView, Conversion
+from nnkit.ops.recurrent.base import Recurrent
 from nnkit.passes.folding import fold
 from nnkit.rewrite import NoMatch
 

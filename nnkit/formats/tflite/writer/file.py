@@ -12,12 +12,12 @@ from nnkit.errors import UnsupportedError
 from nnkit.files import write_file
 from nnkit.formats import provenance
 from nnkit.formats.options import WriteOptions
-from nnkit.formats.tflite.flatfile import OPERATORS
 from nnkit.formats.tflite.metadata import provenance_key, with_attachments
-from nnkit.formats.tflite.packing import pack
+from nnkit.formats.tflite.reader.flatfile import OPERATORS
 from nnkit.formats.tflite.records import File, Operator, Signature, Subgraph, Tensor
 from nnkit.formats.tflite.writer.drafts import draft, need
 from nnkit.formats.tflite.writer.numbering import Numbering
+from nnkit.formats.tflite.writer.packing import pack
 from nnkit.formats.tflite.writer.state import initializer
 from nnkit.formats.tflite.writer.subgraph import SubgraphWriter
 from nnkit.ir import Aliases, Graph, Ints, Module, Node

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nnkit.formats.tflite.indices import Index, Indices
 from nnkit.ir import Graph, Node, Quantization, Value, inverse
 from nnkit.rewrite import NoMatch, Operand, Patch, Rule
+from nnkit.rewrite.indices import Index, Indices
 
 RULE = "to_tflite"
 

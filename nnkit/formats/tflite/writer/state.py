@@ -10,7 +10,7 @@ from nnkit.formats.tflite.originals import original_of
 from nnkit.formats.tflite.writer.drafts import Draft, constant, draft
 from nnkit.ir import Graph, Node, TensorType, Value, Variable
 from nnkit.ops import op_of
-from nnkit.ops.recurrence import Recurrent
+from nnkit.ops.recurrent.base import Recurrent
 
 HANDLE = TensorType(np.dtype(object), ())
 

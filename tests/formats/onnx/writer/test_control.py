@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nnkit
-from nnkit.backends.feeds import seeded_feeds
+from nnkit.data.feeds import seeded_feeds
 from nnkit.errors import UnsupportedError
 from tests.support import recurrent_files as files
 from tests.support.exports import assert_exports_give, optimized, parsed

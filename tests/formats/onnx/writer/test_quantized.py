@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto
 
 import nnkit
-from nnkit.backends.feeds import seeded_feeds
+from nnkit.data.feeds import seeded_feeds
 from nnkit.errors import UnsupportedError
 from tests.support.exports import assert_exports_give, opset_of, optimized, steps_from_litert
 from tests.support.onnx_models import load

@@ -13,7 +13,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 import nnkit
 from nnkit import passes
-from nnkit.formats.tflite import packing
+from nnkit.formats.tflite.writer import packing
 from tests.support.exports import parsed
 from tests.support.graphs import one_op
 from tests.support.onnx_models import load

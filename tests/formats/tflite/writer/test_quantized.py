@@ -10,7 +10,7 @@ from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
 
 import nnkit
 from nnkit import passes
-from tests.formats.onnx.test_quantizer import classifier, quantized  # noqa: F401
+from tests.formats.onnx.reader.test_quantizer import classifier, quantized  # noqa: F401
 from tests.support.exports import parsed
 from tests.support.onnx_models import load
 from tests.support.oracles import exported, run_onnxruntime

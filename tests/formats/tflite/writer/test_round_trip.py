@@ -6,7 +6,15 @@ from ai_edge_litert import schema_py_generated as schema
 
 import nnkit
 from nnkit import passes
-from tests.formats.tflite.test_control import add, assign, branch, handle, loop, read, stateful_file
+from tests.formats.tflite.reader.test_control import (
+    add,
+    assign,
+    branch,
+    handle,
+    loop,
+    read,
+    stateful_file,
+)
 from tests.support.oracles import assert_all_close
 from tests.support.tflite_exports import assert_same_runs, operators, runs, written
 from tests.support.tflite_files import TFLiteFile, load_bytes, noise, pack, small_network, unpack

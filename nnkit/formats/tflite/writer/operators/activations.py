@@ -6,15 +6,15 @@ import math
 
 import numpy as np
 
-from nnkit.formats.tflite.lowering import CLAMPS
+from nnkit.formats.tflite.reader.context import CLAMPS
 from nnkit.formats.tflite.writer.drafts import Emission, constant, emits, is_single_scale, need
 from nnkit.formats.tflite.writer.kernels import MAX_RANK
 from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import Quantization, Value
 from nnkit.ops import Op
-from nnkit.ops.activations import AlongAxis, Elu, Gelu, LeakyRelu
-from nnkit.ops.functions import HardSigmoid
-from nnkit.ops.integer.softmax import probabilities
+from nnkit.ops.math.special import HardSigmoid
+from nnkit.ops.nn.activations import AlongAxis, Elu, Gelu, LeakyRelu
+from nnkit.ops.quantized.kernels.softmax import probabilities
 
 _PLAIN = {"Relu": "RELU", "Sigmoid": "LOGISTIC", "Tanh": "TANH", "HardSwish": "HARD_SWISH"}
 _CLAMPS = {bounds or (0, math.inf): name for name, bounds in CLAMPS.items()}

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnkit.formats.tflite.indices import Cut
 from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import TensorType, Value
-from nnkit.ops.cells import Cells
-from nnkit.ops.slicing import FAR
+from nnkit.ops.recurrent.onnx_layers import Cells
+from nnkit.ops.tensor.slice import FAR
 from nnkit.rewrite import GraphBuilder, Operand, Sketch
+from nnkit.rewrite.indices import Cut
 
 _ACTIVATIONS: dict[str, Callable[..., Value]] = {
     "relu": lambda op, x: op("Relu", x),

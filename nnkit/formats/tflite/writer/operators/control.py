@@ -11,7 +11,7 @@ from nnkit.formats.tflite.originals import original_of
 from nnkit.formats.tflite.writer.drafts import Draft, Emission, constant, emits, need
 from nnkit.ir import TensorType, Value
 from nnkit.ops import Op
-from nnkit.ops.control import Composite, If, While
+from nnkit.ops.control.subgraphs import Composite, If, While
 
 
 @emits("If", quantized="own")

@@ -9,7 +9,6 @@ from typing import Any, cast
 import numpy as np
 import tflite
 
-from nnkit.formats.tflite.indices import Cut
 from nnkit.formats.tflite.writer.drafts import Emission, emits, need
 from nnkit.formats.tflite.writer.operators.weights import bias_for, bias_options, check_formats
 from nnkit.formats.tflite.writer.operators.windows import (
@@ -22,9 +21,10 @@ from nnkit.formats.tflite.writer.operators.windows import (
 )
 from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import Ints, Value
-from nnkit.ops.convolution import Conv, Convolution, ConvTranspose
-from nnkit.ops.slicing import FAR
-from nnkit.ops.window import Windowed
+from nnkit.ops.nn.conv import Conv, Convolution, ConvTranspose
+from nnkit.ops.nn.window import Windowed
+from nnkit.ops.tensor.slice import FAR
+from nnkit.rewrite.indices import Cut
 
 
 def _kernel(weights: Value) -> Ints:

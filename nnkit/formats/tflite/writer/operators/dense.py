@@ -10,8 +10,7 @@ from nnkit.formats.tflite.writer.kernels import MAX_RANKS
 from nnkit.formats.tflite.writer.operators.weights import bias_for, bias_options, check_formats
 from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import Value
-from nnkit.ops.matrix import Gemm, MatMul
-from nnkit.ops.product import Product
+from nnkit.ops.math.matmul import Gemm, MatMul, Product
 
 
 @emits("Gemm", quantized="own")

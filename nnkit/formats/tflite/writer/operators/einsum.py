@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nnkit.formats.tflite.writer.drafts import need
 from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import Value
-from nnkit.ops.algebra import Einsum
+from nnkit.ops.math.matmul import Einsum
 
 
 class _Term(NamedTuple):

@@ -15,7 +15,7 @@ from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import Value
 from nnkit.ops import OPS, Op
 from nnkit.ops.dims import raised
-from nnkit.ops.elementwise import Broadcasting, Mod, Unary
+from nnkit.ops.math.elementwise import Broadcasting, Mod, Unary
 
 _ON_FLOATS = {
     **{op: op.upper() for op in ("Neg", "Sign", "Floor", "Ceil", "Round", "Sin", "Cos", "Pow")},

@@ -13,7 +13,7 @@ from nnkit.formats import decompositions
 from nnkit.formats.tflite.writer.reforms import Reform, in_float32, reforms
 from nnkit.ir import Value
 from nnkit.ops import Op
-from nnkit.ops.functions import IsInf
+from nnkit.ops.math.special import IsInf
 
 Add = Callable[..., Value]
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkit.formats.tflite.indices import Cut, Index
 from nnkit.formats.tflite.writer.drafts import Emission, constant, emits, need
 from nnkit.formats.tflite.writer.reforms import RULE, Reform, reforms
 from nnkit.ir import TensorType, Value
-from nnkit.ops.elements import ElementLookup
-from nnkit.ops.gathering import Gather, GatherND, Lookup, ScatterND
-from nnkit.ops.slicing import FAR
+from nnkit.ops.tensor.gather import Gather, GatherND, Lookup, ScatterND
+from nnkit.ops.tensor.gather_elements import ElementLookup
+from nnkit.ops.tensor.slice import FAR
+from nnkit.rewrite.indices import Cut, Index
 
 
 def _counts_from_the_front(op: Lookup, indices: Value) -> bool:

@@ -5,15 +5,15 @@ from __future__ import annotations
 import numpy as np
 import tflite
 
-from nnkit.formats.tflite.indices import Cut
 from nnkit.formats.tflite.writer.drafts import Emission, constant, emits, is_single_scale, need
 from nnkit.formats.tflite.writer.kernels import MAX_RANK, MAX_RANKS
 from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import Array, Value
 from nnkit.ops import Op
 from nnkit.ops.dims import axes_of, known_ints
-from nnkit.ops.joining import Concat, Pad
-from nnkit.ops.slicing import FAR
+from nnkit.ops.tensor.concat import Concat, Pad
+from nnkit.ops.tensor.slice import FAR
+from nnkit.rewrite.indices import Cut
 
 
 @emits("Concat", quantized="own")

@@ -9,7 +9,7 @@ import numpy as np
 
 from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import UNKNOWN, Graph, TensorType, Value
-from nnkit.ops.looping import Loop
+from nnkit.ops.control.loop import Loop
 from nnkit.rewrite import GraphBuilder, Operand
 
 

@@ -6,14 +6,13 @@ import functools
 from collections.abc import Sequence
 
 from nnkit.formats.decompositions import spell_out_layer_normalization
-from nnkit.formats.tflite.indices import Cut
 from nnkit.formats.tflite.writer.drafts import Emission, emits, need
 from nnkit.formats.tflite.writer.operators.activations import check_output
 from nnkit.formats.tflite.writer.reforms import Reform, in_float32, reforms
 from nnkit.ir import Value
-from nnkit.ops.normalization import LRN, LpNormalization
-from nnkit.ops.slicing import FAR
-from nnkit.ops.standardization import ByChannel
+from nnkit.ops.nn.norm import LRN, ByChannel, LpNormalization
+from nnkit.ops.tensor.slice import FAR
+from nnkit.rewrite.indices import Cut
 
 
 def _along_channels(at: Reform, op: ByChannel, x: Value, vector: Value) -> Value:

@@ -8,7 +8,6 @@ import math
 import numpy as np
 import tflite
 
-from nnkit.formats.tflite.indices import Cut
 from nnkit.formats.tflite.writer.drafts import Emission, emits, is_single_scale, need
 from nnkit.formats.tflite.writer.operators.windows import (
     as_a_row,
@@ -19,8 +18,9 @@ from nnkit.formats.tflite.writer.operators.windows import (
 )
 from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import Quantization, Value
-from nnkit.ops.pooling import AveragePool, LpPool, MaxPoolIndices, Pool
-from nnkit.ops.slicing import FAR
+from nnkit.ops.nn.pooling import AveragePool, LpPool, MaxPoolIndices, Pool
+from nnkit.ops.tensor.slice import FAR
+from nnkit.rewrite.indices import Cut
 
 
 def _padding(op: Pool, x: Value) -> int | None:

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import tflite
 
-from nnkit.formats.tflite.operators.recurrent import ACTIVATIONS
+from nnkit.formats.tflite.reader.operators.recurrent import ACTIVATIONS
 from nnkit.formats.tflite.writer.drafts import Emission, emits, need
 from nnkit.ir import Quantization, TensorType, Value
 from nnkit.ops import Op
-from nnkit.ops.lstm import WIDE_INNER_COUNT
-from nnkit.ops.recurrence import Recurrent, role_of
+from nnkit.ops.recurrent.base import Recurrent, role_of
+from nnkit.ops.recurrent.fused_lstm import WIDE_INNER_COUNT
 
 _CODES = {name: code for code, name in ACTIVATIONS.items()}
 # For one step, and for a sequence.

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkit.formats.tflite.indices import Cut
 from nnkit.formats.tflite.writer.drafts import Emission, emits, need, type_number
 from nnkit.formats.tflite.writer.kernels import MAX_RANK
 from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import Ints, TensorType, Value
 from nnkit.ops import Op
 from nnkit.ops.dims import known_ints
-from nnkit.ops.indices import TopK, Unique
-from nnkit.ops.reduction import ArgExtreme, Cumulative, Reduce
-from nnkit.ops.slicing import FAR
+from nnkit.ops.math.reduction import ArgExtreme, Cumulative, Reduce
+from nnkit.ops.tensor.search import TopK, Unique
+from nnkit.ops.tensor.slice import FAR
+from nnkit.rewrite.indices import Cut
 
 _RESCALING = {"ReduceMean": "MEAN", "ReduceSum": "SUM", "ReduceProd": "REDUCE_PROD"}
 _SELECTING = {"ReduceMax": "REDUCE_MAX", "ReduceMin": "REDUCE_MIN"}

@@ -10,7 +10,7 @@ import numpy as np
 from nnkit.formats.tflite.writer.drafts import Emission, emits, need
 from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import Array, Value
-from nnkit.ops.resizing import GRIDS, Resize
+from nnkit.ops.nn.resize import GRIDS, Resize
 
 _CROP = "tf_crop_and_resize"
 # Weights that differ by less than this, for each element of the axis, are equal but for rounding.

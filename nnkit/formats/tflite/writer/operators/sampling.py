@@ -13,9 +13,9 @@ import numpy as np
 from nnkit.formats.tflite.writer.drafts import need
 from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import Ints, Value
-from nnkit.ops.patches import DeformConv
-from nnkit.ops.sampling import GridSample
-from nnkit.ops.window import Windowed
+from nnkit.ops.nn.grid_sample import GridSample
+from nnkit.ops.nn.im2col import DeformConv
+from nnkit.ops.nn.window import Windowed
 
 _CUBIC_SLOPE = -0.75
 

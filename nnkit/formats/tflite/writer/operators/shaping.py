@@ -12,8 +12,8 @@ from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import UNKNOWN, Value
 from nnkit.ops import Op
 from nnkit.ops.dims import axes_of, known_ints, listed_dims
-from nnkit.ops.rearranging import DepthToSpace, ReverseSequence, SpaceToDepth
-from nnkit.ops.shaping import Reshape, Shape, Transpose
+from nnkit.ops.tensor.reorder import DepthToSpace, ReverseSequence, SpaceToDepth
+from nnkit.ops.tensor.shape import Reshape, Shape, Transpose
 
 
 def _target(y: Value) -> list[int] | None:

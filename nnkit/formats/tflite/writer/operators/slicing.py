@@ -8,13 +8,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnkit.formats.decompositions import spell_out_trilu
-from nnkit.formats.tflite.indices import Cut, Index
 from nnkit.formats.tflite.writer.drafts import INT32, Emission, emits, need
 from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import Value
 from nnkit.ops import Op
 from nnkit.ops.dims import axes_of, known_ints, length_of
-from nnkit.ops.slicing import FAR, Slice, Split
+from nnkit.ops.tensor.slice import FAR, Slice, Split
+from nnkit.rewrite.indices import Cut, Index
 
 # Sums of two such bounds still fit in 32 bits.
 _FARTHEST = INT32.max // 2

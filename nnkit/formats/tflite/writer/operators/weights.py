@@ -17,8 +17,8 @@ from nnkit.formats.tflite.writer.drafts import (
 )
 from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import Array, Quantization, Value
-from nnkit.ops.integer.products import counts_in_sums, reach
-from nnkit.ops.product import Product
+from nnkit.ops.math.matmul import Product
+from nnkit.ops.quantized.kernels.products import counts_in_sums, reach
 
 # XNNPACK fails on a layer that multiplies its sums by this much.
 _MAX_FACTOR = 256

@@ -9,7 +9,7 @@ import tflite
 from nnkit.formats.tflite.writer.drafts import need
 from nnkit.formats.tflite.writer.reforms import Reform
 from nnkit.ir import Ints, Value
-from nnkit.ops.window import Strided, Windowed
+from nnkit.ops.nn.window import Strided, Windowed
 
 
 def padding_of(op: Windowed, x: Value, kernel: Ints) -> int | None:

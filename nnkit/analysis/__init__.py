@@ -1,1 +1,0 @@
-"""Measuring graphs: what their layers cost, and where two runs differ."""

@@ -1,0 +1,1 @@
+"""Runtimes that nnkit does not own, and tensors that a device has dumped."""

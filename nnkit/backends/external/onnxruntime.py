@@ -1,0 +1,111 @@
+"""onnxruntime as a witness, on the CPU.
+
+A run for the outputs alone has the default options, as a user's has. A run that shows inner tensors
+has the graph optimizations off, since they would remove those tensors. Both keep int8 products from
+saturating, which is a property of some CPUs and not of the file.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import onnx
+
+from nnkit.backends.external.runtime import Caveat, Witness, imported
+from nnkit.errors import UnsupportedError
+from nnkit.ir import Array, Graph, TensorType
+
+_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
+_EXACT_PRODUCTS = "session.x64quantprecision"
+_FATAL_ONLY = 4
+
+
+class OnnxRuntimeBackend(Witness):
+    suffix = ".onnx"
+
+    def __init__(self, graph: Graph) -> None:
+        self._runtime = imported("onnxruntime")
+        super().__init__(graph, "onnxruntime")
+        self._data = self.source.read()
+        weights = (value.data for value in self._file_graph.values if value.data is not None)
+        self._may_saturate = any(data.dtype == np.int8 and data.size > 1 for data in weights)
+        self._sessions: dict[bool, tuple[frozenset[str], Any]] = {}
+
+    def tensors(
+        self, feeds: Mapping[str, Array], names: Collection[str], is_plain: bool
+    ) -> dict[str, Array]:
+        try:
+            if is_plain not in self._sessions or self._sessions[is_plain][0] != frozenset(names):
+                self._sessions[is_plain] = frozenset(names), self._open(names, is_plain)
+            results = _run(self._sessions[is_plain][1], feeds)
+        except Exception as error:  # its errors share no narrower base
+            raise UnsupportedError(f"onnxruntime cannot run {self._graph.name}: {error}") from None
+        self.source.check()  # it reads external data by itself
+        return results
+
+    def caveat(self, feeds: Mapping[str, Array]) -> Caveat | None:
+        if not self._may_saturate:
+            return None
+        exact = self.tensors(feeds, self._file_graph.outputs, is_plain=True)
+        usual = _run(self._usual_session, feeds)
+        if all(np.array_equal(usual[name], exact[name]) for name in exact):
+            return None
+        text = f"on this CPU, {self._graph.name} gives other outputs unless {_EXACT_PRODUCTS} is 1"
+        return Caveat(text, usual)
+
+    @functools.cached_property
+    def _usual_session(self) -> Any:
+        return self._open((), is_plain=True, is_exact=False)
+
+    def _open(self, names: Collection[str], is_plain: bool, is_exact: bool = True) -> Any:
+        """Only the interface changes: more outputs, and the shapes that it was loaded with."""
+        model = onnx.ModelProto.FromString(self._data)
+        graph = model.graph
+        made = {name for node in graph.node for name in node.output}
+        hidden = sorted(made.intersection(names) - {output.name for output in graph.output})
+        graph.output.extend(onnx.ValueInfoProto(name=name) for name in hidden)
+        loaded = {value.name: value.type for value in self._file_graph.own_inputs}
+        if any(
+            _is_overridden(entry, loaded[entry.name])
+            for entry in graph.input
+            if entry.name in loaded
+        ):
+            del graph.value_info[:]
+            for entry in (*(x for x in graph.input if x.name in loaded), *graph.output):
+                if entry.type.HasField("tensor_type"):
+                    entry.type.tensor_type.ClearField("shape")
+        if is_exact and self._may_saturate:
+            with suppress(Exception):  # that setting fails on some files which load without it
+                return self._session(model, is_plain, {_EXACT_PRODUCTS: "1"})
+        return self._session(model, is_plain, {})
+
+    def _session(self, model: onnx.ModelProto, is_plain: bool, settings: Mapping[str, str]) -> Any:
+        options = self._runtime.SessionOptions()
+        if not is_plain:
+            options.graph_optimization_level = self._runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = _FATAL_ONLY
+        for key, value in {_WEIGHTS_FOLDER: str(self.source.path.parent), **settings}.items():
+            options.add_session_config_entry(key, value)
+        providers = ["CPUExecutionProvider"]
+        return self._runtime.InferenceSession(model.SerializeToString(), options, providers)
+
+
+def _run(session: Any, feeds: Mapping[str, Array]) -> dict[str, Array]:
+    optional = (x for x in session.get_overridable_initializers() if x.name in feeds)
+    given = {
+        x.name: np.asarray(feeds[x.name], order="C") for x in (*session.get_inputs(), *optional)
+    }
+    shown = [output.name for output in session.get_outputs()]
+    return dict(zip(shown, session.run(shown, given), strict=True))
+
+
+def _is_overridden(entry: onnx.ValueInfoProto, loaded: TensorType) -> bool:
+    dims = entry.type.tensor_type.shape.dim
+    return len(dims) != len(loaded.shape) or any(
+        dim.dim_value > 0 and dim.dim_value != size
+        for dim, size in zip(dims, loaded.shape, strict=True)
+    )

@@ -1,0 +1,1 @@
+"""Comparing two models or backends: the verdict on the outputs, and the layers to blame."""

@@ -1,0 +1,139 @@
+"""Summing up comparisons on many inputs, in memory that does not grow with their number."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from nnkit.comparison.blame import LayerVerdict
+from nnkit.comparison.closeness import Result
+from nnkit.comparison.comparer import Comparison
+from nnkit.comparison.layerwise import NOTHING_LINES_UP, Layers, Unmatched
+from nnkit.comparison.verdict import Finding, OutputEnd, OutputTally, decide, severity
+
+
+@dataclass
+class LayerTally:
+    verdict: LayerVerdict
+    """On the input that was worst for this layer."""
+    worst_input: str
+    count: int = 0
+    worst_accumulated: float = math.nan
+    accumulated_sum: float = 0
+    isolated_sum: float = 0
+    noise_sum: float = 0
+    """Of the isolated error's power over the tensor's."""
+
+    def add(self, verdict: LayerVerdict, label: str) -> None:
+        if not self.worst_input or verdict.gravity > self.verdict.gravity:
+            self.verdict, self.worst_input = verdict, label
+        if verdict.isolated:
+            self.count += 1
+            self.isolated_sum += verdict.isolated.relative
+            self.noise_sum += 10 ** (-max(verdict.isolated.sqnr, -300) / 10)
+            error = verdict.accumulated.relative if verdict.accumulated else math.nan
+            self.accumulated_sum += error
+            self.worst_accumulated = max(error, self.worst_accumulated)
+
+    def mean(self, total: float) -> float:
+        return total / self.count if self.count else math.nan
+
+
+def _common(names: list[str], others: list[str]) -> list[str]:
+    return list(filter(set(others).__contains__, names))
+
+
+class Tally:
+    def __init__(self, empty: Layers, is_noise: bool) -> None:
+        """`empty` has compared nothing."""
+        self.layers = [LayerTally(verdict, "") for verdict in empty.verdicts]
+        self.outputs: dict[str, OutputTally] = {}
+        self.ends: dict[str, OutputEnd] = {}
+        self.unmatched = empty.unmatched
+        self.count, self.worst, self.worst_input = 0, Comparison(empty), "0"
+        self.is_noise = is_noise
+        self._findings: dict[Finding, None] = {}
+        self._is_telling = False
+        self._flat: dict[str, str] = {}
+        self._tops = [0, 0]
+
+    def add(self, comparison: Comparison, label: str) -> None:
+        self.count += 1
+        for layer, verdict in zip(self.layers, comparison.layers.verdicts, strict=True):
+            layer.add(verdict, label)
+        for check in comparison.outputs:
+            name = check.pair.first.name
+            self.outputs.setdefault(name, OutputTally(check, label)).add(check, label)
+        for name, end in comparison.ends.items():
+            self.ends[name] = max(self.ends.get(name, end), end, key=lambda x: x.severity)
+        self.unmatched = Unmatched(*map(_common, self.unmatched, comparison.layers.unmatched))
+        self.note(*comparison.findings)
+        flat = comparison.flat if self.count == 1 else self._flat
+        self._flat = {name: what for name, what in flat.items() if name in comparison.flat}
+        self._is_telling |= comparison.is_telling
+        if self.count == 1 or _severity(comparison) > _severity(self.worst):
+            self.worst, self.worst_input = comparison, label
+        if scores := next((check for check in comparison.outputs if check.is_classifier), None):
+            self._tops[not scores.changed] += 1
+
+    def note(self, *findings: Finding) -> None:
+        self._findings.update(dict.fromkeys(findings))
+
+    def blame(self, causes: Mapping[str, str]) -> None:
+        """Make culprits of layers, by their names, as they were on the worst input."""
+        for layer, verdict in zip(self.layers, self.worst.layers.verdicts, strict=True):
+            if verdict.name in causes:
+                layer.verdict = replace(verdict, status="culprit", note=causes[verdict.name])
+                layer.worst_input = self.worst_input
+
+    @property
+    def has_layers(self) -> bool:
+        return any(layer.count for layer in self.layers)
+
+    @property
+    def culprits(self) -> list[str]:
+        return [x.verdict.name for x in self.layers if x.verdict.status == "culprit"]
+
+    def finding_on(self, output: str) -> Finding:
+        """What stands against comparing the output, or else how close it is."""
+        tally, end = self.outputs.get(output), self.ends[output]
+        found = (
+            [tally.finding(self.is_noise, self.has_layers and not self.culprits)] if tally else []
+        )
+        if end.is_random and found and found[0].result != "equal":
+            return Finding("inconclusive", f"the output {output!r} depends on random numbers")
+        found[:0] = [end.obstacle] if end.obstacle else []
+        worst = decide(found, ())
+        return next((x for x in found if x.result == worst), Finding("equal", ""))
+
+    @property
+    def findings(self) -> list[Finding]:
+        """All but those on outputs that are equal."""
+        found = [x for x in map(self.finding_on, self.ends) if x.result != "equal"]
+        # A blank image may give no layer anything to be known by.
+        found += [x for x in self._findings if not (self.has_layers and x == NOTHING_LINES_UP)]
+        if not (self._is_telling and self.ends) and decide(found, ()) == "equal":
+            what = " but zeros and NaNs, or constants" if self.ends else ""
+            found.append(Finding("inconclusive", f"nothing was compared{what}"))
+        elif self._is_telling:
+            found += [
+                Finding(
+                    "inconclusive" if what == "NaN" else "equal",
+                    f"the output {name!r} was always {what}",
+                )
+                for name, what in self._flat.items()
+            ]
+        return found
+
+    @property
+    def result(self) -> Result:
+        return decide(self.findings, self.culprits)
+
+    @property
+    def top1(self) -> float | None:
+        return self._tops[True] / sum(self._tops) if any(self._tops) else None
+
+
+def _severity(comparison: Comparison) -> tuple[int, float]:
+    return max(map(severity, comparison.outputs), default=(0, 0))

@@ -1,0 +1,126 @@
+"""Giving the second model the first one's inputs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from nnkit.comparison.align.interface import Interface, second_shape
+from nnkit.comparison.align.layouts import Layout, channel_moves, natural_layouts
+from nnkit.comparison.align.pairs import Pair, are_akin
+from nnkit.comparison.graph_index import Anatomy
+from nnkit.errors import InputError
+from nnkit.ir import Array, Graph, Ints, Value, format_shape
+
+MAX_PAIRINGS = 24
+
+
+class Pairings(NamedTuple):
+    """The ways to feed the second graph, the likeliest first."""
+
+    choices: list[list[Pair]]
+    misfits: list[str]
+    """If inputs fit only by a rearrangement that nothing proves: a sentence for each."""
+
+
+def input_pairings(interface: Interface, shapes: Mapping[str, Ints]) -> Pairings:
+    first, second = interface.first, interface.second
+    if inner := inner_inputs(first, second):
+        return Pairings([inner], [])
+    ours, theirs = ([side.value(v.name) for v in side.graph.own_inputs] for side in (first, second))
+    if len(theirs) > len(ours):
+        raise InputError(
+            f"nothing lines up: the models have different inputs. {first.graph.name} has "
+            f"{_listing(first.graph)}, and {second.graph.name} has {_listing(second.graph)}"
+        )
+    options, misfits = [], []
+    for position, other in enumerate(theirs):
+        values = [v for v in ours if interface.inputs.get(v.name) == other.name] or sorted(
+            (v for v in ours if v.name not in interface.inputs),
+            key=lambda v: (v is not ours[position], v.dtype.kind != other.dtype.kind),
+        )
+        pairs = [
+            as_given(value, other, layout)
+            for value in values
+            for layout in interface.layouts(value.name, other.name, shapes[value.name], other.shape)
+        ]
+        # A guess still lets the layers be compared, and shows what `pairs=` would have to say.
+        guesses = [as_given(v, other, x) for v in values for x in _guessed(shapes[v.name], other)]
+        if not (pairs or guesses):
+            shape = format_shape(shapes[(values or ours)[0].name])
+            raise InputError(
+                f"nothing lines up: the input {other.name!r} of {second.graph.name} must be of "
+                f"shape {format_shape(other.shape)}, not {shape}. If the models are alike but "
+                "for that, load one with shapes="
+            )
+        if not pairs:
+            name = guesses[0].first.name
+            misfits.append(
+                f"the input {name!r} is {format_shape(shapes[name])} here, but "
+                f"{format_shape(other.shape)} there, and neither model shows a change of layout"
+            )
+        options.append(pairs or guesses)
+    if choices := list(itertools.islice(_distinct(options, []), MAX_PAIRINGS)):
+        return Pairings(choices, misfits)
+    raise InputError(
+        f"nothing lines up: the inputs of {first.graph.name}, {_listing(first.graph)}, cannot be "
+        f"shared out among those of {second.graph.name}, {_listing(second.graph)}"
+    )
+
+
+def inner_inputs(first: Anatomy, second: Anatomy) -> list[Pair]:
+    """If the second graph was cut out of the first, the tensors at which it starts."""
+    names = {first.public_names[name]: name for name in (*first.graph.inputs, *first.layer_of)}
+    theirs = [second.value(value.name) for value in second.graph.own_inputs]
+    ours = [first.value(names[value.name]) for value in theirs if value.name in names]
+    is_cut = are_akin(first, second) and any(value.name in first.layer_of for value in ours)
+    if not is_cut or [value.type for value in ours] != [value.type for value in theirs]:
+        return []
+    return [Pair(a, b, Layout()) for a, b in zip(ours, theirs, strict=True)]
+
+
+def as_given(ours: Value, theirs: Value, layout: Layout) -> Pair:
+    """Integers that only one side gives a meaning, such as raw pixels, are passed as they are."""
+    if ours.dtype == theirs.dtype and not (ours.quant and theirs.quant):
+        ours, theirs = (replace(v, type=replace(v.type, quant=None)) for v in (ours, theirs))
+    return Pair(ours, theirs, layout)
+
+
+def _guessed(shape: Ints, other: Value) -> list[Layout]:
+    moved = [Layout.transposing(x) for x in dict.fromkeys(channel_moves(other.rank))]
+    fixed = tuple(dim if isinstance(dim, int) else 1 for dim in other.shape)
+    fitting = [x for x in moved if x.fits(shape, second_shape(x, shape, other.shape))]
+    return fitting or list(natural_layouts(shape, fixed))
+
+
+def _distinct(options: Sequence[Sequence[Pair]], chosen: list[Pair]) -> Iterator[list[Pair]]:
+    used = {pair.first.name for pair in chosen}
+    rest = options[len(chosen) :]
+    if not rest:
+        yield chosen
+    elif len({pair.first.name for pairs in rest for pair in pairs} - used) >= len(rest):
+        for pair in rest[0]:
+            if pair.first.name not in used:
+                yield from _distinct(options, [*chosen, pair])
+
+
+def second_feeds(pairs: Sequence[Pair], feeds: Mapping[str, Array]) -> dict[str, Array]:
+    fed = {}
+    for pair in pairs:
+        assert pair.layout
+        array = feeds[pair.first.name]
+        shape = second_shape(pair.layout, array.shape, pair.second.shape)
+        fed[pair.second.name] = pair.as_second(array, shape)
+    return fed
+
+
+def first_feeds(interface: Interface, feeds: Mapping[str, Array]) -> dict[str, Array]:
+    """The second graph's inputs as the first takes them."""
+    shapes = {name: array.shape for name, array in feeds.items()}
+    return second_feeds(input_pairings(interface.reversed(), shapes).choices[0], feeds)
+
+
+def _listing(graph: Graph) -> str:
+    return ", ".join(f"{value.name!r} ({value.type})" for value in graph.own_inputs) or "none"

@@ -1,0 +1,365 @@
+"""Running the second graph in step with the first side's tensors.
+
+Each result is looked for among those tensors. If it is found, the first side's takes its place, so
+that errors never add up. If not, it is open: either the first graph has no such tensor, and a later
+result will be found again, or something is wrong. `alignment` decides which.
+"""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from typing import NamedTuple
+
+from nnkit.comparison.align.layouts import Layout, Profile, all_layouts
+from nnkit.comparison.align.pairs import Hint, Override, Pair
+from nnkit.comparison.align.tensor_index import EQUAL, TensorIndex
+from nnkit.comparison.graph_index import PASSING, TAIL, Anatomy
+from nnkit.errors import NNKitError, UnsupportedError
+from nnkit.ir import Array, Ints, Node
+from nnkit.ops import Kernel, refuse_opaque
+
+HORIZON = 24
+"""How far the walk runs ahead of an open value. This keeps its time linear in the graph."""
+_COSTS = {"weighted": 8, "layout": 0, "conversion": 0}
+_MAX_NEARBY = 96
+_MAX_TIES = 12
+SPARE_BYTES, _MAX_GROWTH = 1 << 30, 8
+_NEAR_QUANTIZED, _NEAR_HALVES = 0.25, 0.02
+
+
+class TooLarge(UnsupportedError):
+    """A wrong shape can broadcast every later tensor, and the walk keeps them all."""
+
+
+class Trail(NamedTuple):
+    """The way from the last values that were found to a value of the second graph."""
+
+    support: frozenset[frozenset[str]] = frozenset()
+    """For each of those values, the first side's tensors that it stands for."""
+    depth: int = 0
+    """The most weighted nodes on any path."""
+    cost: int = 0
+    turns: tuple[Ints, ...] = ()
+    """How the first of those values is transposed against the first side's."""
+
+
+class Match(NamedTuple):
+    pairs: tuple[Pair, ...]
+    """Several, if the first side holds these numbers more than once. The last is handed on."""
+    distance: float
+
+
+class Result(NamedTuple):
+    """What the walk knows of a value of the second graph."""
+
+    computed: Array
+    held: Array
+    """What later nodes get."""
+    trail: Trail = Trail()
+    match: Match | None = None
+
+    @property
+    def onward(self) -> Trail:
+        if self.match is None:
+            return self.trail
+        names = frozenset(pair.first.name for pair in self.match.pairs)
+        layout = self.match.pairs[-1].layout
+        return Trail(frozenset([names]), turns=layout.turns if layout else self.trail.turns)
+
+
+class Walk:
+    def __init__(
+        self,
+        first: Anatomy,
+        second: Anatomy,
+        index: TensorIndex,
+        hints: Mapping[str, Sequence[Hint]],
+        overrides: Sequence[Override],
+    ) -> None:
+        refuse_opaque(second.graph, "run")
+        self.first, self.second, self.index, self.hints = first, second, index, hints
+        self.results: dict[str, Result] = {}
+        self.owners: dict[str, set[str]] = {}
+        """For each tensor of the first side, the values that it is paired with."""
+        self._hinted = {hint.name for found in hints.values() for hint in found}
+        self._overrides = overrides
+        self._bytes_left = SPARE_BYTES + _MAX_GROWTH * sum(x.nbytes for x in index.tensors.values())
+        self._kernels = {node.id: Kernel(second.graph, node) for node in second.graph.nodes}
+        self._waiting: dict[int, Node] = {node.id: node for node in second.graph.nodes}
+        grids = first.grids, second.grids
+        self.near = max(
+            _NEAR_QUANTIZED * any(grid.any_quantized for grid in grids),
+            _NEAR_HALVES * any(grid.any_halves for grid in grids),
+        )
+        """How far apart rounding alone may put two tensors."""
+        self._share_grids = first.grids.are_like(second.grids)
+
+    def start(self, feeds: Mapping[str, Array], inputs: Sequence[Pair]) -> None:
+        for value in self.second.graph.values:
+            if value.data is not None:
+                found = self._equal(value.name, value.data) if value.name in self.hints else None
+                self._store(value.name, Result(value.data, value.data, match=found))
+        paired = {pair.second.name: Match((pair,), 0) for pair in inputs}
+        for name, array in feeds.items():
+            self._store(name, Result(array, array, match=paired.get(name)))
+        self.advance(HORIZON)
+
+    def advance(self, limit: int, changed: Iterable[Node] = ()) -> None:
+        """Run `changed` again, and whatever else can be run at a cost of up to `limit`."""
+        again = {node.id: node for node in changed}
+        queue = _Queue(self.second, {**self._waiting, **again}.values())
+        self._waiting = {}
+        for node in queue:
+            is_new = node.outputs[0] not in self.results
+            if not all(name in self.results for name in node.present_inputs):
+                continue  # the input that it lacks will queue it
+            if is_new and self._trail(node, self.results).cost > limit:
+                self._waiting[node.id] = node
+                continue
+            for name, result in self._run(node, self.results).items():
+                earlier = self.results.get(name)
+                self._bytes_left -= (
+                    0 if earlier or name not in self.second.live else result.computed.nbytes
+                )
+                if self._bytes_left < 0:
+                    raise TooLarge("the second model's tensors are far larger than the first's")
+                self._store(name, result)
+                if not (earlier and _hand_on_alike(earlier, result)):
+                    queue.add(self.second.consumers[name])
+
+    def least_waiting_cost(self) -> int:
+        return min(self._trail(node, self.results).cost for node in self._waiting.values())
+
+    def settle(self, name: str, match: Match) -> None:
+        """Pair a value although it was not found, and carry on from the first side's tensor."""
+        self._store(name, self._matched(self.results[name], match))
+        self.advance(HORIZON, self.second.consumers[name])
+
+    def record(self, name: str, match: Match) -> None:
+        """Pair a value, but leave the later ones as they are."""
+        self._store(name, self.results[name]._replace(match=match))
+
+    def trial(self, name: str, match: Match) -> dict[str, Match | None] | None:
+        """What would be found next if the value were paired so. None if that cannot be run."""
+        results = ChainMap({name: self._matched(self.results[name], match)}, self.results)
+        found: dict[str, Match | None] = {}
+        queue = _Queue(self.second, self.second.users(name))
+        for count, node in enumerate(queue):
+            if count < _MAX_NEARBY and node.outputs[0] in self.results:
+                try:
+                    made = self._run(node, results)
+                except NNKitError:
+                    return None
+                results.update(made)
+                for output, result in made.items():
+                    found[output] = result.match
+                    if not result.match or self.second.roles[node.id] in PASSING:
+                        queue.add(self.second.users(output))
+        return found
+
+    def closing(self, name: str) -> tuple[dict[str, Match], bool]:
+        """The next values after an open one that were found, and whether every path meets one."""
+        found, is_closed = {}, name not in self.second.graph.outputs
+        queue = _Queue(self.second, self.second.users(name))
+        for count, node in enumerate(queue):
+            for output in node.outputs:
+                if count >= _MAX_NEARBY or (result := self.results.get(output)) is None:
+                    is_closed = False
+                elif result.match:
+                    found[output] = result.match
+                    is_closed &= node.op != "Softmax"  # once it saturates, it agrees on anything
+                else:
+                    is_closed &= output not in self.second.graph.outputs
+                    queue.add(self.second.users(output))
+        return found, is_closed
+
+    def nearby(self, trail: Trail) -> dict[str, int]:
+        """The first side's tensors that follow a trail's support, with their depths."""
+        depths = dict.fromkeys(frozenset().union(*trail.support), 0)
+        found: dict[str, int] = {}
+        queue = _Queue(self.first, (user for name in depths for user in self.first.users(name)))
+        for count, node in enumerate(queue):
+            depth = max(depths.get(name, 0) for name in node.present_inputs)
+            depth += self.first.roles[node.id] == "weighted"
+            if count >= _MAX_NEARBY or depth > trail.depth + 1:
+                continue
+            for name in node.outputs:
+                if name in self.index.profiles:
+                    found[name] = depth
+                if name not in self.owners or self.first.roles[node.id] in PASSING:
+                    depths[name] = depth
+                    queue.add(self.first.users(name))
+        return found
+
+    def profile(self, name: str, array: Array) -> Profile:
+        return Profile(array, self.second.grids.stored(name))
+
+    def pair(self, ours: str, theirs: str, layout: Layout | None) -> Pair:
+        return Pair(self.first.value(ours), self.second.value(theirs), layout)
+
+    def may_pair(self, ours: str, theirs: str) -> bool:
+        """In models that are quantized alike, grids tell near tensors apart."""
+        first, second = self.first, self.second
+        a, b = first.grids.key(ours), second.grids.key(theirs)
+        if not self._share_grids or a is None or b is None or a == b:
+            return True
+        is_elsewhere = a in second.grids.live_keys, b in first.grids.live_keys
+        return not (
+            all(is_elsewhere)
+            or (is_elsewhere[0] and second.is_passing_grid(theirs))
+            or (is_elsewhere[1] and first.is_passing_grid(ours))
+        )
+
+    def layouts(self, ours: str, theirs: str, shape: Ints) -> list[Layout]:
+        """Those worth trying for two values; the one that provenance gives comes first."""
+        first = self.index.tensors[ours].shape
+        given = (h.layout(first, shape) for h in self.hints.get(theirs, ()) if h.name == ours)
+        return list(dict.fromkeys((*filter(None, given), *all_layouts(first, shape))))
+
+    def with_sources(self, match: Match, profile: Profile) -> Match:
+        """Add what the first side has only rearranged, so that a fault is not laid on that step."""
+        found, earliest = {pair.first.name for pair in match.pairs}, match.pairs[0]
+        sources = []
+        for ours in self.first.lineage(earliest.first.name, ["layout"]) if earliest.layout else ():
+            if ours in self.index.profiles and ours not in found and ours not in self.owners:
+                layouts = self.layouts(ours, earliest.second.name, profile.shape)
+                distance, layout = self.index.profiles[ours].nearest(profile, layouts)
+                if distance < min(2 * match.distance + _NEAR_HALVES, 1):
+                    sources.append(self.pair(ours, earliest.second.name, layout))
+        return match._replace(pairs=(*reversed(sources), *match.pairs))
+
+    def _store(self, name: str, result: Result) -> None:
+        if (earlier := self.results.get(name)) and earlier.match:
+            for ours in {pair.first.name for pair in earlier.match.pairs}:
+                self.owners[ours].remove(name)
+                if not self.owners[ours]:
+                    del self.owners[ours]
+        self.results[name] = result
+        for pair in result.match.pairs if result.match else ():
+            self.owners.setdefault(pair.first.name, set()).add(name)
+
+    def _matched(self, result: Result, match: Match) -> Result:
+        pair, held = match.pairs[-1], result.computed
+        if pair.layout:
+            held = pair.as_second(self.index.tensors[pair.first.name], held.shape)
+        return result._replace(held=held, match=match)
+
+    def _trail(self, node: Node, results: Mapping[str, Result]) -> Trail:
+        if not (trails := [results[name].onward for name in self.second.operands(node)]):
+            return Trail()
+        role = self.second.roles[node.id]
+        return Trail(
+            frozenset().union(*(trail.support for trail in trails)),
+            max(trail.depth for trail in trails) + (role == "weighted"),
+            max(trail.cost for trail in trails) + _COSTS.get(role, 1),
+            trails[0].turns,
+        )
+
+    def _run(self, node: Node, results: MutableMapping[str, Result]) -> dict[str, Result]:
+        arrays = self._kernels[node.id](
+            [None if x is None else results[x].held for x in node.inputs]
+        )
+        trail, made = self._trail(node, results), {}
+        for name, array in zip(node.outputs, arrays, strict=True):
+            made[name] = Result(array, array, trail)
+            if array.dtype.kind in "fiubc" and (match := self._find(name, array, trail)):
+                made[name] = self._matched(made[name], match)
+        return made
+
+    def _find(self, name: str, array: Array, trail: Trail) -> Match | None:
+        if given := [override for override in self._overrides if override.second == name]:
+            return Match(tuple(self._given(override, name, array) for override in given), 0)
+        if name not in self.second.live:
+            return self._equal(name, array)
+        return self._equal(name, array, trail) or self._nearest(name, array, trail)
+
+    def _given(self, override: Override, name: str, array: Array) -> Pair:
+        ours = Profile(self.index.tensors[override.first], self.first.grids.stored(override.first))
+        layout = override.layout(ours.shape, array.shape)
+        if override.axes is None and (layouts := self.layouts(override.first, name, array.shape)):
+            layout = ours.nearest(self.profile(name, array), layouts)[1]
+        return self.pair(override.first, name, layout)
+
+    def _equal(self, name: str, array: Array, trail: Trail | None = None) -> Match | None:
+        """The first side's tensors that hold the same numbers, wherever they are."""
+        profile, profiles = self.profile(name, array), self.index.profiles
+        names = self.index.outlined_like(profile)
+        names = [x for x in names if (x in self.first.live) == (trail is not None)]
+        names = [x for x in names if self.may_pair(x, name)]
+        hinted = {hint.name for hint in self.hints.get(name, ())}
+        if names and trail and not profile.is_telling:
+            near = {x for x, depth in self.nearby(trail).items() if depth == trail.depth}
+            near.update(hinted, self._repeated(name, trail))
+            names = [x for x in names if x in near]
+            # Zeros equal each other by chance, so the op has to tell.
+            names = [x for x in names if self.first.kind(x) == self.second.kind(name)] or names
+        if hinted.intersection(names):
+            names = [x for x in names if x in hinted or x not in self._hinted]
+        if len(names) > _MAX_TIES:
+            likeliest = sorted(names, key=lambda x: (x not in hinted, x in self.owners))
+            names = sorted(likeliest[:_MAX_TIES], key=self.first.order.__getitem__)
+        pairs, distance = [], math.inf
+        for ours in names:
+            layouts = self.layouts(ours, name, array.shape)
+            if layout := profiles[ours].equal_layout(profile, layouts, EQUAL):
+                pairs.append(self.pair(ours, name, layout))
+                distance = min(distance, profiles[ours].distance(profile, layout))
+        return self.with_sources(Match(tuple(pairs), distance), profile) if pairs else None
+
+    def _nearest(self, name: str, array: Array, trail: Trail) -> Match | None:
+        """Where numbers are rounded nothing is equal, so the place in the graph must agree too."""
+        if not self.near or self.second.position(name) != "end":
+            return None
+        if self._share_grids and not self.second.grids.step(name):
+            return None  # both sides round at the same places, and this is none of them
+        profile, profiles = self.profile(name, array), self.index.profiles
+        names = [x for x, depth in self.nearby(trail).items() if depth == trail.depth]
+        found = {
+            ours: profiles[ours].nearest(profile, self.layouts(ours, name, array.shape))
+            for ours in (*names, *self._repeated(name, trail))
+            if ours in profiles and profiles[ours].size == array.size and self.may_pair(ours, name)
+        }
+        hinted = {hint.name for hint in self.hints.get(name, ()) if hint.is_provenance}
+        near = [ours for ours, (distance, _) in found.items() if distance <= self.near]
+        if not near:
+            return None
+        best = min(near, key=lambda x: (x not in hinted, found[x][0], -self.first.order[x]))
+        # What the first side only rounds or rearranges is the same tensor still.
+        lineage = self.first.lineage(best)
+        kin = {*(x for x in lineage if found.get(x, (math.inf,))[0] <= 1.001 * found[best][0])}
+        step = self.second.grids.step(name)
+        kin.update(x for x in self.first.offspring(best) if step in (0, self.first.grids.step(x)))
+        names = sorted(kin.intersection(near), key=self.first.order.__getitem__)
+        return Match(tuple(self.pair(x, name, found[x][1]) for x in names), found[best][0])
+
+    def _repeated(self, name: str, trail: Trail) -> list[str]:
+        """The support, if the value may be no more than that again."""
+        only_tail = not trail.depth and self.second.role_behind(name) in TAIL
+        return sorted(next(iter(trail.support))) if only_tail and len(trail.support) == 1 else []
+
+
+def _hand_on_alike(a: Result, b: Result) -> bool:
+    return bool(a.match and b.match and b.match.pairs[-1].layout and a.onward == b.onward)
+
+
+class _Queue:
+    """Gives nodes in running order, each once, while more are added."""
+
+    def __init__(self, side: Anatomy, nodes: Iterable[Node]) -> None:
+        self._order = side.order
+        self._heap: list[tuple[int, Node]] = []
+        self._seen: set[int] = set()
+        self.add(nodes)
+
+    def add(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            if node.id not in self._seen:
+                self._seen.add(node.id)
+                heapq.heappush(self._heap, (self._order[node.outputs[0]], node))
+
+    def __iter__(self) -> Iterator[Node]:
+        while self._heap:
+            yield heapq.heappop(self._heap)[1]

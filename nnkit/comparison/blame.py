@@ -1,0 +1,310 @@
+"""The verdict on each layer of the first side, from what the runs have shown."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from nnkit.comparison.align.interface import rearrangement
+from nnkit.comparison.align.pairs import Pair, Reading, stored_alike
+from nnkit.comparison.diagnose.branches import Branches
+from nnkit.comparison.diagnose.diagnosis import Doctor
+from nnkit.comparison.diagnose.harmless import beyond_saturation, is_rounding
+from nnkit.comparison.diagnose.permuted import start_of_permutation
+from nnkit.comparison.isolation import Isolation, Run
+from nnkit.comparison.metrics import Difference, difference
+from nnkit.comparison.regions import Region
+from nnkit.comparison.tolerances import HALF_RTOL, Precision, Precisions, real_range, same_step
+from nnkit.ir import Layer, format_shape
+from nnkit.ops import OPS
+
+Status = Literal["ok", "culprit", "not compared"]
+_SEVERITY = ("not compared", "ok", "culprit")
+
+
+class Evidence(NamedTuple):
+    free: Reading | None
+    isolated: Reading
+    regions: tuple[Region, Region]
+
+
+@dataclass(frozen=True)
+class LayerVerdict:
+    """What became of one layer of the first side; of its worst output, if it has several."""
+
+    name: str
+    layer: Layer
+    status: Status
+    note: str = ""
+    counterpart: str | None = None
+    accumulated: Difference | None = None
+    isolated: Difference | None = None
+    allowance: float | None = None
+    step: float | None = None
+    evidence: Evidence | None = None
+
+    @property
+    def gravity(self) -> tuple[int, float]:
+        return _SEVERITY.index(self.status), self.isolated.relative if self.isolated else 0
+
+
+def measure(reading: Reading) -> Difference:
+    pair, first, second = reading
+    quant = pair.first.quant
+    if quant and quant.axis is None and stored_alike(quant, pair.second.quant):
+        x, y = (x.astype(np.int64) - quant.zero_point for x in (first, pair.as_first(second)))
+        return difference(x, y).times(float(quant.scale))
+    return difference(*reading.reals(), float(quant.scale.max()) if quant else None)
+
+
+class Judge:
+    def __init__(
+        self,
+        doctor: Doctor,
+        runs: tuple[Run, Run],
+        inputs: Sequence[Pair],
+        isolation: Isolation,
+        branches: Branches,
+        is_noise: bool,
+    ) -> None:
+        self._doctor, self._runs, self._isolation = doctor, runs, isolation
+        self._first, self._second, self._tolerance = doctor.first, doctor.second, doctor.tolerance
+        self._inputs, self._branches, self._is_noise = inputs, branches, is_noise
+        self._readings: dict[str, list[Reading]] = {}
+        for reading in isolation.readings:
+            self._readings.setdefault(reading.pair.first.name, []).append(reading)
+        pairs = [*inputs, *(reading.pair for reading in isolation.readings)]
+        self._pairs = {pair.first.name: pair for pair in pairs}
+        self._second_cuts: dict[str, set[str]] = {}
+        """The second graph's paired values, each with all that it stands for."""
+        for pair in pairs:
+            self._second_cuts.setdefault(pair.second.name, set()).add(pair.first.name)
+        alike = [self._same_grid(pair) for pair in self._pairs.values() if self._has_grids(pair)]
+        self._is_quantized_alike = 2 * sum(alike) > len(alike)
+        self._spoiled: dict[str, str] = {}
+        """Values that the second side cannot be given as the first has them, and why."""
+        self.covered: set[int] = set()
+        """The second graph's nodes that were part of a comparison."""
+
+    def verdicts(self) -> list[LayerVerdict]:
+        found = [
+            max((self._on_value(layer, v.name) for v in layer.outputs), key=lambda v: v.gravity)
+            for layer in self._first.layers
+        ]
+        found = self._trace_permutations(found)
+        heirs = self._heirs()
+        for number, verdict in enumerate(found):
+            if verdict.status == "not compared" and not verdict.note:
+                heir = next(filter(None, (heirs.get(v.name) for v in verdict.layer.outputs)), None)
+                note = f"fused into {self._first.public_names[heir]}" if heir else "no counterpart"
+                found[number] = replace(verdict, note=note)
+        return found
+
+    def _trace_permutations(self, verdicts: list[LayerVerdict]) -> list[LayerVerdict]:
+        """Move the blame from where permuted axes do harm to where they were permuted."""
+        starts: dict[str, Reading] = {}
+        for number, verdict in enumerate(verdicts):
+            if verdict.status != "culprit" or not verdict.evidence or self._first is self._second:
+                continue
+            _, reading, regions = verdict.evidence
+            if verdict.isolated and verdict.isolated.largest <= (verdict.allowance or 0):
+                continue
+            is_wrong = functools.partial(self._is_wrong, self._precisions(reading, *regions, True))
+            start = start_of_permutation(reading, regions, self._readings, self._regions, is_wrong)
+            if start:
+                starts[start.pair.first.name] = start
+                note = "its input's axes are permuted"
+                verdicts[number] = replace(verdict, status="not compared", note=note)
+        for number, verdict in enumerate(verdicts):
+            for start in (starts[v.name] for v in verdict.layer.outputs if v.name in starts):
+                assert start.pair.layout
+                how = rearrangement(start.pair.layout, start.second.shape)
+                note = f"its axes are permuted: it is equal only if {how}"
+                verdicts[number] = replace(verdict, status="culprit", note=note)
+        return verdicts
+
+    def wrong_input_grids(self) -> Iterator[str]:
+        """The same stored integers would mean other numbers to the two models."""
+        for pair in self._inputs if self._is_quantized_alike else ():
+            ours, theirs = pair.first.quant, pair.second.quant
+            if ours and theirs and ours.dtype == theirs.dtype and not self._same_grid(pair):
+                yield f"the input {pair.first.name!r} has {ours} here, but {theirs} there"
+
+    def _heirs(self) -> dict[str, str]:
+        """For each value that was not compared, the next that was."""
+        heirs: dict[str, str] = {}
+        for node in reversed(self._first.graph.nodes):
+            later = (x if x in self._readings else heirs.get(x) for x in node.outputs)
+            if heir := next(filter(None, later), None):
+                heirs.update((x, heir) for x in node.present_inputs if x not in self._pairs)
+        return heirs
+
+    def _on_value(self, layer: Layer, name: str) -> LayerVerdict:
+        verdict = LayerVerdict(self._first.public_names[name], layer, "not compared")
+        readings = self._readings.get(name, ())
+        judged = []
+        for reading in readings:
+            judged.append(self._on_reading(verdict, reading))
+            if name in self._spoiled:  # later readings start from what is spoiled
+                break
+        return max(judged, key=lambda v: v.gravity, default=verdict)
+
+    def _on_reading(self, verdict: LayerVerdict, reading: Reading) -> LayerVerdict:
+        pair, name = reading.pair, reading.pair.first.name
+        ours, theirs = self._regions(reading)
+        self.covered.update(node.id for node in theirs.nodes)
+        verdict = replace(verdict, counterpart=self._second.public_names[pair.second.name])
+        excuse = next(filter(None, map(self._spoiled.get, ours.inputs)), None)
+        if ours.is_random or theirs.is_random:
+            return replace(verdict, note="it draws random numbers")
+        if not pair.fits(reading.first, reading.second):
+            self._spoiled[name] = "its input differs in shape"
+            if excuse:
+                return replace(verdict, note=excuse)
+            notes = [f"the other side's shape is {_shape_as_first(reading, ours, self._pairs)}"]
+            notes += self._doctor.structure(ours, theirs)
+            evidence = Evidence(None, reading, (ours, theirs))
+            return replace(verdict, status="culprit", note="; ".join(notes), evidence=evidence)
+
+        precisions = self._precisions(reading, ours, theirs, not excuse)
+        same_start = len(ours.inputs) == len(theirs.inputs) and all(
+            self._second_cuts.get(x, set()).intersection(ours.inputs) for x in theirs.inputs
+        )
+        findings = self._wrong_grid(reading, ours, excuse)
+        error, free = measure(reading), self._free(pair)
+        findings += self._doctor.latent_faults(
+            reading, ours, theirs, precisions, same_start, error.peak
+        )
+        if excuse and not findings:
+            return replace(verdict, note=excuse)
+        allowance = precisions.allowance(self._tolerance, error, _is_whole(reading))
+        is_wrong, note = error.largest > allowance * (1 + 1e-4 * bool(precisions.step)), ""
+        if is_wrong and precisions.are_mixed:
+            is_wrong, note = beyond_saturation(reading, precisions, allowance, self._is_noise)
+        elif is_wrong and not (findings or precisions.step) and self._tolerance.rtol is None:
+            is_half = precisions.rtol(self._tolerance) == HALF_RTOL
+            if is_rounding(reading, (ours, theirs), allowance, is_half):
+                is_wrong, note = False, "ill-conditioned: rounding alone moves it this far"
+        if not is_wrong and self._first is not self._second:
+            check = functools.partial(self._is_wrong, precisions)
+            findings += self._branches.differences(pair, ours, theirs, check)
+        if is_wrong or findings:
+            explained = (
+                self._doctor.explain(reading, ours, theirs, allowance, findings)
+                if is_wrong and not excuse
+                else []
+            )
+            note = "; ".join(dict.fromkeys(filter(None, [*findings, note, *explained])))
+        is_repeated = free and free.first is reading.first and free.second is reading.second
+        return replace(
+            verdict,
+            status="culprit" if is_wrong or findings else "ok",
+            note=note,
+            accumulated=error if is_repeated else free and measure(free),
+            isolated=error,
+            allowance=allowance,
+            step=self._first.grids.step(name) or precisions.step or None,
+            evidence=Evidence(free, reading, (ours, theirs)),
+        )
+
+    def _regions(self, reading: Reading) -> tuple[Region, Region]:
+        pair, name = reading.pair, reading.pair.first.name
+        ours = Region.of(self._first, name, self._pairs, self._isolation.given[0])
+        # If the second side holds this tensor more than once, its region spans them all.
+        again = self._counterparts(name).difference(*map(self._counterparts, ours.inputs))
+        theirs = Region.of(
+            self._second, pair.second.name, self._second_cuts, self._isolation.given[1], again
+        )
+        return ours, theirs
+
+    def _precisions(
+        self, reading: Reading, ours: Region, theirs: Region, is_unspoiled: bool
+    ) -> Precisions:
+        inputs = (self._pairs[x] for x in ours.inputs if x in self._pairs)
+        # A float that also stands for its rounded self may have been handed that.
+        earlier = (x.pair for name in ours.inputs for x in self._readings.get(name, ()))
+        is_rounded = not ours.computing and any(
+            bool(a) != bool(b) for a, b in map(self._steps, earlier)
+        )
+        return Precisions(
+            Precision.of(ours, reading.first, self._runs[0].side.stores_halves),
+            Precision.of(theirs, reading.second, self._runs[1].side.stores_halves),
+            is_unspoiled and not is_rounded and all(map(self._same_step, inputs)),
+        )
+
+    def _is_wrong(self, precisions: Precisions, reading: Reading) -> bool:
+        error = measure(reading)
+        return error.largest > precisions.allowance(self._tolerance, error, _is_whole(reading))
+
+    def _counterparts(self, name: str) -> set[str]:
+        return {reading.pair.second.name for reading in self._readings.get(name, ())}
+
+    def _free(self, pair: Pair) -> Reading | None:
+        first, second = (
+            self._runs[0].tensors.get(pair.first.name),
+            self._runs[1].tensors.get(pair.second.name),
+        )
+        if first is None or second is None or not pair.fits(first, second):
+            return None
+        return Reading(pair, first, second)
+
+    def _steps(self, pair: Pair) -> tuple[float, float]:
+        return self._first.grids.step(pair.first.name), self._second.grids.step(pair.second.name)
+
+    def _has_grids(self, pair: Pair) -> bool:
+        return all(self._steps(pair))
+
+    def _same_step(self, pair: Pair) -> bool:
+        """A float side is run on the other's rounded inputs, so only two grids can disagree."""
+        return not self._has_grids(pair) or same_step(*self._steps(pair))
+
+    def _same_grid(self, pair: Pair) -> bool:
+        ours, theirs = (
+            self._first.grids.of(pair.first.name),
+            self._second.grids.of(pair.second.name),
+        )
+        if stored_alike(ours, theirs):  # also if the scale is infinite
+            return True
+        step = self._first.grids.step(pair.first.name)
+        ends = np.subtract(real_range(ours), real_range(theirs))
+        return self._same_step(pair) and bool(np.abs(ends).max() < step / 2)
+
+    def _wrong_grid(self, reading: Reading, region: Region, excuse: str | None) -> list[str]:
+        """Two models that are otherwise quantized alike must be so here too."""
+        pair, name = reading.pair, reading.pair.first.name
+        ours, theirs = self._first.grids.of(name), self._second.grids.of(pair.second.name)
+        if not (self._is_quantized_alike and ours and theirs and ours.dtype == theirs.dtype):
+            return []
+        is_flat = reading.first.size and reading.first.min() == reading.first.max()
+        # The second side may pass through another grid, before or after it has the first's.
+        kin = {*self._second.lineage(pair.second.name), *self._second.offspring(pair.second.name)}
+        pairs = (other.pair for other in self._readings[name] if other.pair.second.name in kin)
+        if is_flat or any(self._has_grids(x) and self._same_grid(x) for x in pairs):
+            return []
+        self._spoiled[name] = "its input is quantized differently"
+        passes_on = (
+            OPS[node.op].moves_data or node.op in ("MaxPool", "Dequantize", "DequantizeLinear")
+            for node in region.nodes
+        )
+        if excuse and all(passes_on):
+            return []
+        return [f"its output has {ours} here, but {theirs} there"]
+
+
+def _is_whole(reading: Reading) -> bool:
+    return reading.first.dtype.kind in "iub" and reading.second.dtype.kind in "iub"
+
+
+def _shape_as_first(reading: Reading, region: Region, pairs: Mapping[str, Pair]) -> str:
+    """The second side's shape, in the first's layout as far as the layer's input tells that."""
+    shape = reading.second.shape
+    layouts = (reading.pair.layout, *(pairs[x].layout for x in region.inputs if x in pairs))
+    layout = next(filter(None, layouts), None)
+    for perm in layout.turns if layout else ():
+        if len(perm) == len(shape):
+            shape = tuple(shape[axis] for axis in perm)
+    return format_shape(shape)

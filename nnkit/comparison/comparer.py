@@ -1,0 +1,229 @@
+"""Comparing two sides on one input: their outputs for the verdict, and their layers for blame."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nnkit.comparison.align.alignment import Alignment
+from nnkit.comparison.align.dumps import DumpBackend
+from nnkit.comparison.align.inputs import Pairings, first_feeds, input_pairings
+from nnkit.comparison.align.interface import Interface
+from nnkit.comparison.align.outputs import is_numeric, pair_by_numbers
+from nnkit.comparison.align.pairs import Overrides, Pair, Reading, checked_overrides
+from nnkit.comparison.blame import measure
+from nnkit.comparison.free_runs import Outputs, Stream, interface_remarks, runtime_remarks
+from nnkit.comparison.graph_index import Anatomy
+from nnkit.comparison.isolation import Run, Side
+from nnkit.comparison.layerwise import Feeds, LayerComparer, Layers, is_telling
+from nnkit.comparison.metrics import Tolerance
+from nnkit.comparison.output_checks import FreeRun, OutputCheck, OutputChecker
+from nnkit.comparison.tolerances import FLOAT_RTOL
+from nnkit.comparison.verdict import Finding, OutputEnd
+from nnkit.data.feeds import state_feeds
+from nnkit.errors import NNKitError
+from nnkit.ir import Array
+
+_SAME_NUMBERS = 0.01
+
+
+class SideRefused(Exception):
+    """One side could not run an input. Who made the input up may try another."""
+
+    def __init__(self, is_first: bool, refusal: NNKitError) -> None:
+        self.is_first, self.refusal = is_first, refusal
+
+
+@dataclass(frozen=True)
+class Comparison:
+    layers: Layers
+    is_telling: bool = False
+    """Whether any compared tensor held more than one number."""
+    findings: Sequence[Finding] = ()
+    ends: Mapping[str, OutputEnd] = field(default_factory=dict)
+    outputs: Sequence[OutputCheck] = ()
+    feeds: tuple[Feeds, Feeds] = ({}, {})
+    """What each side was given, state included."""
+    has_nans: bool = False
+    flat: Mapping[str, str] = field(default_factory=dict)
+    """The outputs that showed nothing, and what they were."""
+    inputs: Sequence[Pair] = ()
+
+
+class Comparer:
+    """Compares two sides on one input after another. With state, those are a stream."""
+
+    def __init__(
+        self,
+        first: Side,
+        second: Side,
+        tolerance: Tolerance,
+        pairs: Overrides | None,
+        is_noise: bool,
+    ) -> None:
+        self.sides = first, second
+        self.is_one = second.graph is first.graph and not pairs
+        ours = Anatomy(first.graph)
+        self.graphs = ours, ours if self.is_one else Anatomy(second.graph)
+        overrides = checked_overrides(*self.graphs, pairs or {})
+        self.interface = Interface(*self.graphs, overrides, (first.aliases, second.aliases))
+        self.layers = LayerComparer(self.sides, self.interface, tolerance, is_noise)
+        self._checker = OutputChecker(self.sides, self.graphs, tolerance)
+        self._outputs = Outputs(self.interface, self._checker)
+        self._streams = Stream(first, second.graph), Stream(second, first.graph)
+        self.carries_state = any(side.graph.variables for side in self.sides) and all(
+            stream.carries_state for stream in self._streams
+        )
+        self.interface.ignored.update(x.written for x in self._streams[0].exposed if x.written)
+        self._is_noise = is_noise
+        self._has_culprit = False
+        # Once an input has shown which ends stand for each other, that holds for all others.
+        self._paired_inputs: list[object] | None = None
+        self._paired_outputs = self.interface.outputs
+
+    def reset(self) -> None:
+        """Start another stream."""
+        for stream in self._streams:
+            stream.reset()
+
+    def dumped_inputs(self) -> dict[str, Array]:
+        """The first side's inputs, from whichever side is a dump."""
+        first, second = (side.backend for side in self.sides)
+        if isinstance(first, DumpBackend):
+            return first.inputs()
+        assert isinstance(second, DumpBackend)
+        return first_feeds(self.interface, second.inputs())
+
+    def unexercised(self, count: int) -> Iterator[str]:
+        """What `count` inputs have not tried."""
+        yield from self.layers.branches.untaken()
+        has_state = any(side.graph.variables for side in self.sides)
+        if has_state and (count == 1 or not self.carries_state):
+            yield "state was never carried to a second step"
+
+    def compare(self, feeds: Feeds) -> Comparison:
+        pairings = self._pairings(feeds)
+        if not self.carries_state:
+            self.reset()
+        states = self._states_for_layers()
+        try:
+            ours = self.layers.observe({**feeds, **states[0]})
+            our_outputs = self._streams[0].run(feeds, ours)
+        except NNKitError as refusal:
+            raise SideRefused(True, refusal) from None
+        alignment, obstacle = self.layers.align(
+            ours, pairings.choices, states[1], self._paired_outputs
+        )
+        fed = self.layers.second_feeds(alignment.inputs, ours.tensors if ours else feeds)
+        given = {**feeds, **states[0]}, {**fed, **states[1]}
+        try:
+            theirs = Run.of(self.sides[1], given[1], alignment.pairs) if alignment.pairs else None
+            their_outputs = self._streams[1].run(fed, theirs)
+        except NNKitError as refusal:
+            raise SideRefused(False, refusal) from None
+
+        layers = (
+            self.layers.judge(ours, theirs, alignment)
+            if ours and theirs
+            else self.layers.none(obstacle)
+        )
+        settled = {**self._paired_outputs, **alignment.outputs}
+        most = _SAME_NUMBERS if alignment.pairs else math.inf
+        paired = pair_by_numbers(self.interface, settled, our_outputs, their_outputs, most)
+        known = [run.results if run and run.side.is_numpy else None for run in (ours, theirs)]
+        self._checker.start(*map(FreeRun, given, known))
+        is_decided = bool(layers.culprit_count)
+        ends, checks = self._outputs.compare(paired, our_outputs, their_outputs, is_decided)
+        ends |= self._inner_counterparts(ends, alignment)
+        differ = len(checks) < len(paired) or any(x.closeness.result == "different" for x in checks)
+        # By value, a float may line up with its rounded self, under too wide a tolerance.
+        drifts = any(x.measure == "drift" for x in checks) and self.layers.other_ops <= 1
+        if ours and (is_decided or differ or drifts):
+            outputs = self._output_pairs(paired, checks)
+            other = self.layers.second_opinion(layers, ours, given[1], alignment.inputs, outputs)
+            # Layers that are only stored in another order would give several culprits.
+            layers = other if is_decided or differ or other.culprit_count == 1 else layers
+        self._has_culprit |= bool(layers.culprit_count)
+
+        arrays = {name: our_outputs[name] for name in paired if name in our_outputs}
+        flat = {name: _flatness(x) for name, x in arrays.items() if not is_telling(x)}
+        if arrays and not flat:
+            self._paired_inputs, self._paired_outputs = _key(alignment.inputs), dict(paired)
+        findings = [
+            *(Finding("different", misfit) for misfit in pairings.misfits),
+            *layers.findings,
+            *interface_remarks(self.interface, alignment.inputs, fed, ends),
+            *runtime_remarks(self.sides[0], feeds, our_outputs, ours, checks),
+            *runtime_remarks(self.sides[1], fed, their_outputs, theirs, checks, not self._is_noise),
+        ]
+        has_nans = any(is_numeric(x) and np.isnan(x).any() for x in arrays.values())
+        telling = layers.is_telling or len(flat) < len(arrays)
+        return Comparison(
+            layers, telling, findings, ends, checks, given, has_nans, flat, alignment.inputs
+        )
+
+    def may_differ(self, feeds: Feeds, earlier: Comparison) -> bool:
+        """A quick look at the outputs alone, paired as in an `earlier` comparison."""
+        try:
+            ours = self.sides[0].backend.run(feeds)
+            theirs = self.sides[1].backend.run(self.layers.second_feeds(earlier.inputs, feeds))
+        except NNKitError:
+            return False
+        readings = (
+            Reading(x.pair, ours[x.pair.first.name], theirs[x.pair.second.name])
+            for x in earlier.outputs
+        )
+        errors = (measure(x) for x in readings if x.pair.fits(x.first, x.second))
+        return any(error.largest > FLOAT_RTOL * error.peak + Tolerance.atol for error in errors)
+
+    def _pairings(self, feeds: Feeds) -> Pairings:
+        if self.is_one:
+            return Pairings([list(Alignment.of_one_graph(self.graphs[0]).inputs)], [])
+        pairings = input_pairings(self.interface, {name: x.shape for name, x in feeds.items()})
+        kept = [pairs for pairs in pairings.choices if _key(pairs) == self._paired_inputs]
+        return pairings._replace(choices=kept or pairings.choices)
+
+    def _states_for_layers(self) -> tuple[Feeds, Feeds]:
+        """Layers are judged on equal inputs, so on state only as long as both sides agree on it."""
+        first, second = (side.graph for side in self.sides)
+        if all(x.is_steerable for x in self.sides) and not any(x.exposed for x in self._streams):
+            ours, theirs = (stream.state for stream in self._streams)
+            if ours.keys() == theirs.keys() and all(
+                first.value(x).type == second.value(x).type for x in ours
+            ):
+                # A stream reuses the observed run only if that had its own arrays.
+                agree = all(np.array_equal(ours[x], theirs[x]) for x in ours)
+                return ours, (theirs if agree else ours)
+            if not (self._has_culprit or any(side.grids.any_quantized for side in self.graphs)):
+                return ours, theirs
+        return state_feeds(first, {}), state_feeds(second, {})
+
+    def _output_pairs(self, paired: Mapping[str, str], checks: Sequence[OutputCheck]) -> list[Pair]:
+        layouts = {check.pair.first.name: check.pair.layout for check in checks}
+        first, second = self.graphs
+        return [Pair(first.value(x), second.value(y), layouts.get(x)) for x, y in paired.items()]
+
+    def _inner_counterparts(
+        self, ends: Mapping[str, OutputEnd], alignment: Alignment
+    ) -> Iterator[tuple[str, OutputEnd]]:
+        """The outputs that the second model has only as inner tensors."""
+        for other, pairs in alignment.pairs.items():
+            for name in (pair.first.name for pair in pairs):
+                if name in ends and ends[name].counterpart is None:
+                    there = self.graphs[1].public_names[other]
+                    text = (
+                        f"the output {name!r} is {there!r} in the second model, "
+                        "which goes on from it"
+                    )
+                    yield name, OutputEnd(obstacle=Finding("inconclusive", text))
+
+
+def _flatness(array: Array) -> str:
+    return "empty" if not array.size else "NaN" if np.isnan(array).all() else "constant"
+
+
+def _key(inputs: Sequence[Pair]) -> list[object]:
+    return [(x.first.name, x.second.name, x.layout and x.layout.turns) for x in inputs]

@@ -1,0 +1,1 @@
+"""Finding why a layer differs."""

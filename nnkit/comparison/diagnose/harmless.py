@@ -1,0 +1,66 @@
+"""Errors beyond a layer's tolerance that are no fault: its own rounding, and saturation."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from nnkit.comparison.align.layouts import Layout
+from nnkit.comparison.align.pairs import Reading
+from nnkit.comparison.metrics import gaps
+from nnkit.comparison.regions import Region
+from nnkit.comparison.rounding import FLOAT_NOISE, HALF_NOISE, NOISE_MARGIN, NOISE_RUNS, Noise
+from nnkit.comparison.tolerances import Precisions, real_range
+from nnkit.errors import NNKitError
+
+MAX_CLIPPED = 0.5
+"""The part of a tensor, by root mean square, that a quantized side's range may cut off."""
+
+
+def is_rounding(
+    reading: Reading, regions: tuple[Region, Region], allowance: float, is_half: bool
+) -> bool:
+    """Whether noise in the last bits moves each wrong element about as far."""
+    layout = reading.pair.layout
+    if reading.first.dtype.kind not in "fc" or not layout:
+        return False
+    gap, moved = gaps(*reading.reals()), np.zeros(reading.first.shape)
+    try:
+        bases = [region.run() for region in regions]
+        for seed in range(NOISE_RUNS):
+            for region, base, order in zip(regions, bases, (Layout(), layout), strict=True):
+                noisy = region.run(Noise(region.side, HALF_NOISE if is_half else FLOAT_NOISE, seed))
+                if noisy.shape == base.shape and order.fits(gap.shape, base.shape):
+                    moved = np.maximum(moved, order.apply(gaps(base, noisy)))
+            if (gap <= np.maximum(allowance, NOISE_MARGIN * moved)).all():
+                return True
+            if gap.max() > 10 * NOISE_MARGIN * moved.max():
+                break
+    except NNKitError:
+        pass
+    return False
+
+
+def beyond_saturation(
+    reading: Reading, precisions: Precisions, allowance: float, is_noise: bool
+) -> tuple[bool, str]:
+    """A range that was calibrated on other inputs cuts off some of these, and any part of noise."""
+    ranges = real_range(precisions.first.grid), real_range(precisions.second.grid)
+    least, greatest = max(r[0] for r in ranges), min(r[1] for r in ranges)
+    reals = reading.reals()
+    if least > greatest or not (math.isfinite(least) and not any(np.isnan(x).any() for x in reals)):
+        return True, ""
+    finite = [np.nan_to_num(x, neginf=least, posinf=greatest) for x in reals]
+    clipped = [x.clip(least, greatest) for x in finite]
+    lost, whole, inside = max(
+        (
+            (float(np.linalg.norm(x - y) / (np.linalg.norm(x) or 1)), x, y)
+            for x, y in zip(finite, clipped, strict=True)
+        ),
+        key=lambda found: found[0],
+    )
+    share = np.mean(np.abs(whole - inside) > precisions.step)
+    note = f"{share:.2%} of its values saturate at [{least:.4g}, {greatest:.4g}]" if share else ""
+    is_cut_off = lost > MAX_CLIPPED and not is_noise
+    return is_cut_off or np.abs(clipped[0] - clipped[1]).max() > allowance, note

@@ -1,0 +1,142 @@
+"""Comparing the constants of two nodes that do the same job.
+
+This finds faults that the inputs at hand do not show: trained networks have many channels that stay
+at zero, and a wrong weight there changes nothing until another input wakes the channel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from nnkit.comparison.graph_index import Anatomy
+from nnkit.comparison.metrics import are_masks, gaps
+from nnkit.ir import Array, Ints, Node, Quantization, format_shape
+from nnkit.ops import op_of
+from nnkit.ops.nn.window import Spatial
+
+WEIGHT_PORTS = {"Conv": (1, 2), "ConvTranspose": (1, 2), "Gemm": (1, 2), "MatMul": (1,)}
+WEIGHT_PORTS |= {"QLinearConv": (3,), "QLinearMatMul": (3,)}
+SCALED = ", with the scale after it, at "
+_LEAST_HALF = 2.0**-24
+
+
+class Constant(NamedTuple):
+    name: str
+    numbers: Array
+    """Real numbers. A layer's weights have their filters first and their channels last."""
+    step: Array | float
+    grid: Quantization | None
+    axes: tuple[int, ...]
+    """For each axis as the model stores it, its place in `numbers`."""
+
+    @property
+    def stored_shape(self) -> Ints:
+        return tuple(self.numbers.shape[axis] for axis in self.axes)
+
+    def element(self, index: tuple[int, ...]) -> str:
+        return self.name + (str([int(index[axis]) for axis in self.axes]) if self.axes else "")
+
+
+class ConstantFinding(str):
+    """A sentence that knows which constant it is about."""
+
+    subject: str
+
+    @classmethod
+    def on(cls, constant: Constant, text: str) -> ConstantFinding:
+        finding = cls(text)
+        finding.subject = constant.name.partition(SCALED)[0]
+        return finding
+
+
+def constant_of(side: Anatomy, name: str | None, perm: tuple[int, ...] = ()) -> Constant | None:
+    if name is None or (stored := side.grids.constant(name)) is None or stored.dtype == object:
+        return None
+    quant, grid = side.grids.stored(name), side.grids.of(name)
+    numbers = quant.dequantize(stored) if quant else stored
+    step: Array | float = _LEAST_HALF * side.grids.is_half(name)
+    perm = perm or tuple(range(numbers.ndim))
+    if grid:
+        steps = grid.dequantize(np.ones_like(stored, grid.dtype)) - grid.dequantize(
+            np.zeros_like(stored, grid.dtype)
+        )
+        step = np.abs(steps).transpose(perm)
+    source = side.lineage(name, ["conversion"])[-1]
+    return Constant(source, numbers.transpose(perm), step, grid, tuple(np.argsort(perm).tolist()))
+
+
+def weights_of(side: Anatomy, node: Node) -> list[Constant | None]:
+    """A convolution's or a dense layer's weights and bias, in a layout that all formats share."""
+    names = [node.inputs[port] for port in WEIGHT_PORTS.get(node.op, ()) if port < len(node.inputs)]
+    if not names or names[0] is None:
+        return []
+    op, rank = op_of(node), side.graph.value(names[0]).rank
+    if isinstance(op, Spatial):
+        perm = () if op.channels_last else (0, *range(2, rank), 1)
+    elif rank != 2 or node.attrs.get("alpha", 1) != 1 or node.attrs.get("beta", 1) != 1:
+        return []
+    else:
+        perm = () if node.attrs.get("transB") else (1, 0)
+    return [constant_of(side, names[0], perm), *(constant_of(side, name) for name in names[1:])]
+
+
+def differences(
+    ours: Constant, theirs: Constant, rtol: float, floor: float, reordered: bool = False
+) -> Iterator[str]:
+    """Nothing if they agree. Another order of the same numbers counts only with `reordered`."""
+    for text in _differences(ours, theirs, rtol, floor, reordered):
+        yield ConstantFinding.on(ours, text)
+
+
+def _differences(
+    ours: Constant, theirs: Constant, rtol: float, floor: float, reordered: bool
+) -> Iterator[str]:
+    x, y = ours.numbers, theirs.numbers
+    if x.size != y.size or (x.shape != y.shape and np.squeeze(x).shape != np.squeeze(y).shape):
+        if reordered and (x.size != y.size or x.ndim == y.ndim):
+            here, there = (format_shape(constant.stored_shape) for constant in (ours, theirs))
+            yield f"{ours.name} is of shape {here} here, but {there} there"
+        return
+    y = y.reshape(x.shape)
+    if np.array_equal(x, y):
+        return
+    step = np.maximum(ours.step, np.reshape(theirs.step, x.shape) if theirs.grid else theirs.step)
+    on_one_grid = ours.grid and theirs.grid and np.allclose(ours.step, step, 1e-5, 0)
+    slack = (
+        step / 2
+        if on_one_grid and np.allclose(step, np.reshape(theirs.step, x.shape), 1e-5, 0)
+        else step
+    )
+    sizes = np.abs(np.nan_to_num(x.astype(np.result_type(x, np.float32)), posinf=0, neginf=0))
+    allowed = rtol * 10 * np.minimum(sizes.max() / 10, sizes) + floor + slack
+    gap = gaps(x, y)
+    if x.dtype.kind == "f":
+        gap = np.where(are_masks(x, y), 0, gap)
+    if not (wrong := gap > allowed).any():
+        return
+    if (gaps(np.sort(x, None), np.sort(y, None)) <= np.max(allowed)).all() and wrong.sum() > 1:
+        if reordered:
+            is_flipped = x.ndim == 4 and x.shape[1] == x.shape[2]
+            if is_flipped and (gaps(x, y.swapaxes(1, 2)) <= np.max(allowed)).all():
+                yield f"the kernel {ours.name} has its height and width swapped there"
+            else:
+                yield f"{ours.name} holds the same numbers in another order there"
+        return
+    at = np.unravel_index(np.where(wrong, gap, 0).argmax(), x.shape)
+    finding = f"{ours.element(tuple(map(int, at)))} is {x[at]:.6g} here, but {y[at]:.6g} there"
+    # Once some are wrong, so are all that differ by more than their own rounding.
+    if (count := np.count_nonzero(wrong | (gap > rtol / 10 * sizes + slack))) > 1:
+        with np.errstate(all="ignore"):
+            factor = y[at] / x[at]
+            is_scaled = (gaps(x * factor, y) <= allowed * max(1, abs(factor))).all()
+        finding += (
+            f" (all of it is {factor:.4g} times as large)"
+            if is_scaled
+            else f" ({count:,} of {x.size:,} differ)"
+        )
+    if ours.grid and theirs.grid and not on_one_grid and ours.grid.axis is None:
+        finding += f", with {ours.grid} against {theirs.grid}"
+    yield finding

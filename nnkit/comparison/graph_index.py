@@ -1,0 +1,221 @@
+"""What each node of a graph does, in terms that hold whichever converter wrote it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Container, Iterator
+from dataclasses import replace
+from typing import Literal
+
+from nnkit.comparison.quant_params import Grids
+from nnkit.ir import Graph, Ints, Layer, Node, Value, layers_of, subgraphs_of, tensor_names
+from nnkit.ops import OPS
+from nnkit.ops.axis_roles import ChannelPlace, Roles, axis_roles, channel_places
+from nnkit.ops.math.random import Random
+
+Role = Literal["layout", "conversion", "affine", "pointwise", "weighted", "other"]
+"""Affine and pointwise nodes are a tail: they work element by element on one other op's result."""
+
+Position = Literal["midway", "before activation", "end"]
+"""Where a value stands in a tail. Converters fold and fuse tails, but their ends remain."""
+
+PASSING: tuple[Role, ...] = ("layout", "conversion")
+"""Roles that leave a tensor's numbers as they are, but for rounding."""
+TAIL: tuple[Role, ...] = (*PASSING, "affine", "pointwise")
+
+_LAYOUT = {"Transpose", "Reshape", "Squeeze", "Unsqueeze", "Identity"}
+_AFFINE = {"Add", "Sub", "Mul", "Div", "Neg", "BatchNormalization"}
+_ACROSS_AXES = {"Softmax", "ScaledSoftmax", "LogSoftmax", "Hardmax", "DFT", "STFT", "Rfft2d"}
+_WEIGHTED = {"convolution", "dense", "recurrent"}
+_RANDOM_LAYERS = ("Random", "RANDOM", "Bernoulli", "Multinomial", "MULTINOMIAL", "Dropout")
+
+
+def is_random(node: Node) -> bool:
+    if node.op == "Opaque":
+        return any(source.op.startswith(_RANDOM_LAYERS) for source in node.sources)
+    inner = (x for graph in subgraphs_of(node) for x in graph.nodes)
+    return issubclass(OPS[node.op], Random) or any(map(is_random, inner))
+
+
+class Anatomy:
+    """A graph, indexed for walking. A value is live if the inputs' elements decide it."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.producer = {name: node for node in graph.nodes for name in node.outputs}
+        self.order = {value.name: index for index, value in enumerate(graph.values)}
+        self.consumers: dict[str, list[Node]] = {name: [] for name in self.order}
+        self.live = set(graph.inputs)
+        self.root = {name: name for name in graph.inputs}
+        """The value at which a live value's tail starts."""
+        self.roles: dict[int, Role] = {}
+        self._activated: set[str] = set()
+        for node in graph.nodes:
+            self._add(node)
+        self.grids = Grids(graph, self.live)
+        for node in (node for node in graph.nodes if node.op == "DequantizeLinear"):
+            if self.grids.key(node.present_inputs[0]) != self.grids.key(node.outputs[0]):
+                self.roles[node.id] = "pointwise"  # it reads other numbers than were written
+
+    def _add(self, node: Node) -> None:
+        for name in dict.fromkeys(node.present_inputs):
+            self.consumers[name].append(node)
+        operands = self.operands(node)
+        role = self.roles[node.id] = self._role(node, operands)
+        for name in node.outputs if operands else ():
+            self.live.add(name)
+            self.root[name] = self.root[operands[0]] if role in TAIL else name
+            if role == "pointwise" or (role in TAIL and operands[0] in self._activated):
+                self._activated.add(name)
+
+    def _role(self, node: Node, operands: list[str]) -> Role:
+        family = OPS[node.op].family
+        if family in _WEIGHTED:
+            return "weighted"
+        if node.op in _LAYOUT:
+            return "layout"
+        ends = (*node.inputs, *node.outputs)
+        if node.op == "Reinterpret" and all(self.graph.value(str(x)).quant for x in ends):
+            return "pointwise"  # the same integers stand for other numbers
+        if node.op == "Cast" or (family == "quantization" and node.op != "ByteView"):
+            return "conversion"
+        if node.op in _AFFINE and len(operands) == 1:
+            return "affine"
+        by_element = family in ("arithmetic", "activation") and node.op not in _ACROSS_AXES
+        return "pointwise" if by_element and len({self.root[x] for x in operands}) == 1 else "other"
+
+    @functools.cached_property
+    def layers(self) -> list[Layer]:
+        return layers_of(self.graph)
+
+    @functools.cached_property
+    def layer_of(self) -> dict[str, Layer]:
+        """For each output of a layer, that layer. Values inside a layer are not among them."""
+        return {value.name: layer for layer in self.layers for value in layer.outputs}
+
+    @functools.cached_property
+    def public_names(self) -> dict[str, str]:
+        return tensor_names(self.graph)
+
+    @functools.cached_property
+    def axes(self) -> dict[str, Roles]:
+        return axis_roles(self.graph)
+
+    @functools.cached_property
+    def channels(self) -> dict[str, ChannelPlace]:
+        return channel_places(self.graph, self.axes)
+
+    @functools.cached_property
+    def random(self) -> set[str]:
+        """The values that random numbers bear on."""
+        names: set[str] = set()
+        for node in self.graph.nodes:
+            if is_random(node) or (node.op != "Shape" and names.intersection(node.present_inputs)):
+                names.update(node.outputs)
+        return names
+
+    def ancestors(self, name: str) -> list[Node]:
+        """The nodes that a value is computed by."""
+        needed, nodes = {name}, []
+        for node in reversed(self.graph.nodes):
+            if needed.intersection(node.outputs):
+                nodes.append(node)
+                needed.update(() if node.op == "Shape" else node.present_inputs)
+        return nodes
+
+    def turn_from(self, name: str, other: Anatomy, twin: str) -> Ints | None:
+        """The permutation from `twin` to this value that the graphs' spatial ops imply, if any."""
+        ours, theirs = self.axes.get(name), other.axes.get(twin)
+        if not ours or not theirs or set(ours) != set(theirs):
+            return None
+        return tuple(map(theirs.index, ours))
+
+    def value(self, name: str) -> Value:
+        """The value, with the quantization that Q/DQ ops give it as part of its type."""
+        value, quant = self.graph.value(name), self.grids.stored(name)
+        return (
+            value if quant is value.quant else replace(value, type=replace(value.type, quant=quant))
+        )
+
+    def operands(self, node: Node) -> list[str]:
+        """The live values whose elements the node reads."""
+        return [] if node.op == "Shape" else [x for x in node.present_inputs if x in self.live]
+
+    def users(self, name: str) -> list[Node]:
+        return [node for node in self.consumers[name] if node.op != "Shape"]
+
+    def role_behind(self, name: str) -> Role | None:
+        node = self.producer.get(name)
+        return self.roles[node.id] if node else None
+
+    def is_rearranged(self, name: str) -> bool:
+        return self.role_behind(name) == "layout" and self.producer[name].op != "Identity"
+
+    def lineage(self, name: str, roles: Container[Role] = PASSING) -> list[str]:
+        """The value, and those that it is made from by nodes of `roles` alone."""
+        names = [name]
+        while (node := self.producer.get(names[-1])) and self.roles[node.id] in roles:
+            names.append((self.operands(node) or node.present_inputs)[0])
+        return names
+
+    def offspring(self, name: str, roles: Container[Role] = PASSING) -> Iterator[str]:
+        """The values that are made from this one by nodes of `roles` alone."""
+        pending, seen = [name], {name}
+        while pending:
+            for node in self.users(pending.pop(0)):
+                if self.roles[node.id] in roles and (made := node.outputs[0]) not in seen:
+                    seen.add(made)
+                    pending.append(made)
+                    yield made
+
+    def kind(self, name: str) -> str:
+        """What computes the value, in a word that both QLinearConv and Conv answer to."""
+        if (node := self.producer.get(self.lineage(name)[-1])) is None:
+            return "input"
+        return OPS[node.op].family if self.roles[node.id] == "weighted" else node.op
+
+    def readers(self, name: str) -> set[str]:
+        """The kinds of the nodes that next compute with the value, padding aside."""
+        kinds: set[str] = set()
+        for node in (node for x in (name, *self.offspring(name)) for node in self.users(x)):
+            if node.op == "Pad":
+                kinds |= self.readers(node.outputs[0])
+            elif self.roles[node.id] not in PASSING:
+                kinds.add(self.kind(node.outputs[0]))
+        return kinds
+
+    def position(self, name: str) -> Position:
+        names = [name, *self.offspring(name)]
+        users = [node for x in names for node in self.users(x)]
+        if not self.grids.step(name) and any(map(self.grids.step, names)):
+            return "midway"  # it is yet to be rounded, and with that clamped
+        roles = {self.roles[node.id] for node in users}.difference(PASSING)
+        if not roles or roles.difference(TAIL) or any(x in self.graph.outputs for x in names):
+            return "end"
+        is_linear = "pointwise" in roles and name not in self._activated
+        return "before activation" if is_linear else "midway"
+
+    def is_passing_grid(self, name: str) -> bool:
+        """Whether a value is next to a change of grid, such as TFLite needs after a LOGISTIC."""
+        later = (x for x in self.offspring(name) if self.grids.step(x))
+        return any(
+            self.grids.key(x) not in (None, self.grids.key(name))
+            for x in (*self.lineage(name), *later)
+        )
+
+    def region(
+        self, name: str, cuts: Container[str], but: Container[str] = ()
+    ) -> tuple[list[Node], list[str]]:
+        """The nodes that compute a value from `cuts` or inputs, and where they start."""
+        nodes: dict[int, Node] = {}
+        starts: dict[str, None] = {}
+        pending = [self.producer[name]] if name in self.producer else []
+        while pending:
+            node = pending.pop()
+            nodes[node.id] = node
+            for operand in self.operands(node):
+                if (operand in cuts and operand not in but) or operand not in self.producer:
+                    starts[operand] = None
+                elif self.producer[operand].id not in nodes:
+                    pending.append(self.producer[operand])
+        return sorted(nodes.values(), key=lambda n: self.order[n.outputs[0]]), list(starts)

@@ -1,0 +1,233 @@
+"""Running two sides so that each layer of one gets the very inputs that the other's got.
+
+One side leads, and its tensors overwrite the other's as that runs. The first side leads unless the
+second is an outside runtime or a dump, which cannot be steered.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from nnkit.backends import Backend
+from nnkit.backends.external.runtime import Witness
+from nnkit.comparison.align.alignment import Alignment
+from nnkit.comparison.align.pairs import Pair, Reading, cast
+from nnkit.comparison.metrics import gaps
+from nnkit.ir import Aliases, Array, Graph, Ints, Value
+from nnkit.ops import OPS, Interpreter, Visitor
+
+
+class Side(NamedTuple):
+    graph: Graph
+    backend: Backend
+    aliases: Aliases | None = None
+    """The names that its signature gives its inputs and outputs."""
+
+    @property
+    def description(self) -> str:
+        return f"{self.graph.name} on {self.backend.description}"
+
+    @property
+    def suffix(self) -> str:
+        """Of the format that its runtime reads, or else of the one that its model came in."""
+        is_tflite = self.graph.name.lower().endswith((".tflite", ".circle"))
+        return getattr(self.backend, "suffix", ".tflite" if is_tflite else ".onnx")
+
+    @property
+    def is_steerable(self) -> bool:
+        return not getattr(self.backend, "is_witness", False)
+
+    @property
+    def stores_halves(self) -> bool:
+        """Whether its backend keeps float32 tensors as float16."""
+        return getattr(self.backend, "stores_halves", False)
+
+    @property
+    def is_numpy(self) -> bool:
+        return self.backend.description == "numpy"
+
+    @property
+    def is_outside(self) -> bool:
+        """Whether it is another's runtime, which may quantize where the model does not."""
+        return isinstance(self.backend, Witness)
+
+    @property
+    def is_unchanged_by_looking(self) -> bool:
+        """Whether a run that shows its tensors is the same as one that does not."""
+        return self.is_numpy or not (self.is_steerable or self.is_outside)
+
+
+@dataclass(frozen=True)
+class Run:
+    """One side's free run."""
+
+    side: Side
+    feeds: Mapping[str, Array]
+    tensors: Mapping[str, Array]
+    """Its inputs, and those of the wanted values that it has shown."""
+    results: Mapping[str, Array]
+    """Its outputs, state included."""
+
+    @classmethod
+    def of(cls, side: Side, feeds: Mapping[str, Array], wanted: Iterable[str]) -> Run:
+        names, tensors = set(wanted), dict(feeds)
+
+        def keep(name: str, array: Array) -> None:
+            if name in names:
+                tensors[name] = array
+
+        results = side.backend.run(feeds, visit=keep)
+        outputs = {v.name: results[v.name] for v in side.graph.own_outputs if v.name in results}
+        stored = {x: data for x in names if (data := side.graph.value(x).data) is not None}
+        return cls(side, feeds, stored | outputs | tensors, results)
+
+    def steered(self, feeds: Mapping[str, Array], visit: Visitor) -> None:
+        for name in self.tensors:  # what a pass has folded is computed by no kernel
+            if (data := self.side.graph.value(name).data) is not None:
+                visit(name, data)
+        if self.side.is_steerable:
+            self.side.backend.run(feeds, visit=visit)
+        else:
+            self._emulated(feeds, visit)
+
+    def _emulated(self, feeds: Mapping[str, Array], visit: Visitor) -> None:
+        """Move each recorded tensor by as much as the other inputs move NumPy's result."""
+        numpy, base = Interpreter(self.side.graph), {}
+
+        def replay(name: str, array: Array) -> Array | None:
+            base[name] = array
+            recorded = self.tensors.get(name)
+            return recorded if recorded is not None and recorded.shape == array.shape else None
+
+        def shift(name: str, array: Array) -> Array | None:
+            if name not in self.tensors:
+                return None
+            moved = shifted(self.tensors[name], base[name], array, self.side.graph.value(name))
+            substitute = visit(name, moved)
+            return moved if substitute is None else substitute
+
+        numpy.run(self.feeds, visit=replay)
+        numpy.run(feeds, visit=shift)
+
+
+def shifted(recorded: Array, before: Array, after: Array, value: Value) -> Array:
+    """`recorded`, moved by as much as `after` differs from `before`."""
+    if not recorded.shape == before.shape == after.shape:
+        return recorded
+    if value.dtype.kind in "fc":
+        with np.errstate(all="ignore"):
+            residue = np.where(np.isfinite(before), recorded - before, 0)
+        return cast(after + residue, value)
+    if value.dtype.kind in "iu" and value.dtype.itemsize <= 2:
+        limits = np.iinfo(value.dtype)
+        return cast(np.clip(after.astype(int) + recorded - before, limits.min, limits.max), value)
+    return np.where(recorded == before, after, recorded)
+
+
+@dataclass
+class Isolation:
+    readings: list[Reading] = field(default_factory=list)
+    given: tuple[dict[str, Array], dict[str, Array]] = field(default_factory=lambda: ({}, {}))
+    """For each side, the tensors that its layers were given."""
+
+
+class _Direction(NamedTuple):
+    """A pair as the leader and the follower see it."""
+
+    is_forward: bool
+
+    def ends(self, pair: Pair) -> tuple[Value, Value]:
+        return pair.ends if self.is_forward else (pair.second, pair.first)
+
+    def reading(self, pair: Pair, led: Array, followed: Array) -> Reading:
+        return Reading(pair, led, followed) if self.is_forward else Reading(pair, followed, led)
+
+    def handed_over(self, pair: Pair, array: Array, shape: Ints) -> Array:
+        if self.is_forward:
+            return pair.as_second(array, shape)
+        return cast(pair.as_first(array), pair.first)
+
+    def rounded(self, pair: Pair, array: Array) -> Array | None:
+        """The leader's tensor as coarse as the follower holds it, if that is coarser."""
+        ours, theirs = (value.quant for value in self.ends(pair))
+        if theirs is None or theirs.axis is not None:
+            return None
+        if ours and np.array_equal(ours.scale, theirs.scale):
+            return None
+        real = theirs.dequantize(theirs.quantize(ours.dequantize(array) if ours else array))
+        rounded = ours.quantize(real) if ours else real.astype(array.dtype)
+        return None if np.array_equal(rounded, array) else rounded
+
+
+def isolate(first: Run, second: Run, alignment: Alignment) -> Isolation:
+    direction = _Direction(second.side.is_steerable)
+    leader, follower = (first, second) if direction.is_forward else (second, first)
+    pairs = [pair for found in alignment.pairs.values() for pair in found]
+    expected, leader_given = _on_rounded_inputs(leader, direction, [*alignment.inputs, *pairs])
+    by_follower: dict[str, list[Pair]] = {}
+    for pair in pairs:
+        if direction.ends(pair)[0].name in expected:
+            by_follower.setdefault(direction.ends(pair)[1].name, []).append(pair)
+    is_rounded = expected is not leader.tensors
+    readings, follower_given, met = [], dict(follower.feeds), set()
+
+    def visit(name: str, array: Array) -> Array | None:
+        for pair in by_follower.get(name, ()):
+            lead = direction.ends(pair)[0].name
+            # Once a value is overwritten, so are its copies; they must meet what overwrote it.
+            is_copy = lead in met or name in follower_given
+            reading = direction.reading(pair, (leader_given if is_copy else expected)[lead], array)
+            node = leader.side.graph.producer(lead)
+            is_moved = node and OPS[node.op].moves_data
+            if (is_copy or is_moved) and is_rounded and pair.fits(reading.first, reading.second):
+                # What overwrote it may have been rounded on the way, or not.
+                unrounded = direction.reading(pair, leader.tensors[lead], array)
+                rerun = direction.reading(pair, expected[lead], array)
+                reading = min(reading, unrounded, rerun, key=_largest_gap)
+            met.add(lead)
+            readings.append(reading)
+            if pair.fits(reading.first, reading.second):
+                array = direction.handed_over(pair, leader_given[lead], array.shape)
+            follower_given[name] = array
+        return follower_given.get(name)
+
+    if alignment.isolated and not is_rounded and first.side.is_numpy and second.side.is_numpy:
+        for name, array in alignment.isolated.items():
+            visit(name, array)
+    else:
+        follower.steered(follower.feeds, visit)
+    given = (leader_given, follower_given)
+    return Isolation(readings, given if direction.is_forward else given[::-1])
+
+
+def _largest_gap(reading: Reading) -> float:
+    fits = reading.pair.fits(reading.first, reading.second)
+    return float(gaps(*reading.reals()).max(initial=0)) if fits else np.inf
+
+
+def _on_rounded_inputs(
+    leader: Run, direction: _Direction, pairs: Sequence[Pair]
+) -> tuple[Mapping[str, Array], dict[str, Array]]:
+    """The leader's results, and their inputs, with each input rounded as the follower gets it."""
+    given = dict(leader.tensors)
+    for pair in pairs:
+        name = direction.ends(pair)[0].name
+        if name in given and (rounded := direction.rounded(pair, given[name])) is not None:
+            given[name] = rounded
+    if all(given[name] is array for name, array in leader.tensors.items()):
+        return leader.tensors, given
+    results = dict(leader.tensors)
+    cuts = {direction.ends(pair)[0].name for pair in pairs}
+
+    def visit(name: str, array: Array) -> Array | None:
+        if name not in cuts or name not in given:
+            return None
+        results[name] = array
+        return given[name]
+
+    leader.steered({name: given[name] for name in leader.feeds}, visit)
+    return results, given

@@ -1,0 +1,211 @@
+"""Comparing two sides layer by layer on one input: lining up, isolating and judging."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nnkit.backends import compile_graph
+from nnkit.comparison.align.alignment import Alignment, align
+from nnkit.comparison.align.inputs import second_feeds
+from nnkit.comparison.align.interface import Interface
+from nnkit.comparison.align.lockstep import TooLarge
+from nnkit.comparison.align.outputs import is_numeric
+from nnkit.comparison.align.pairs import Pair
+from nnkit.comparison.align.positional import align_by_position
+from nnkit.comparison.blame import Judge, LayerVerdict
+from nnkit.comparison.diagnose.branches import Branches
+from nnkit.comparison.diagnose.diagnosis import Doctor
+from nnkit.comparison.isolation import Run, Side, isolate
+from nnkit.comparison.metrics import Tolerance
+from nnkit.comparison.verdict import Finding
+from nnkit.data.feeds import checked_feeds
+from nnkit.errors import InputError, NNKitError
+from nnkit.ir import Array, nested_nodes
+
+HOST_STEP = "a host step: NumPy ran it, not the device"
+NOTHING_LINES_UP = Finding("equal", "nothing lines up")
+
+Feeds = Mapping[str, Array]
+
+
+class Unmatched(NamedTuple):
+    """The layers of each model that were no part of any comparison."""
+
+    first: list[str]
+    second: list[str]
+
+
+class Layers(NamedTuple):
+    verdicts: list[LayerVerdict]
+    unmatched: Unmatched
+    is_telling: bool = False
+    """Whether any compared tensor held more than one number."""
+    findings: Sequence[Finding] = ()
+
+    @property
+    def compared_count(self) -> int:
+        return sum(verdict.status != "not compared" for verdict in self.verdicts)
+
+    @property
+    def culprit_count(self) -> int:
+        return sum(verdict.status == "culprit" for verdict in self.verdicts)
+
+
+class LayerComparer:
+    def __init__(
+        self, sides: tuple[Side, Side], interface: Interface, tolerance: Tolerance, is_noise: bool
+    ) -> None:
+        self._sides, self._interface, self._is_noise = sides, interface, is_noise
+        self._first, self._second = interface.first, interface.second
+        self._doctor = Doctor(self._first, self._second, tolerance)
+        self._is_too_large = False
+        self.branches = Branches(self._first)
+        self._is_opaque = any(x.op == "Opaque" for side in sides for x in nested_nodes(side.graph))
+
+    @functools.cached_property
+    def other_ops(self) -> float:
+        """In how many places the two lists of layers have other ops."""
+        ours, theirs = self._first.layers, self._second.layers
+        if len(ours) != len(theirs):
+            return math.inf
+        return sum(a.op != b.op for a, b in zip(ours, theirs, strict=True))
+
+    def observe(self, feeds: Feeds, side: Side | None = None) -> Run | None:
+        """A run that shows the first model's layers. None if nothing could be lined up with it."""
+        if self._is_opaque:
+            return None
+        run = Run.of(
+            side or self._sides[0], feeds, [*self._first.layer_of, *self.branches.conditions]
+        )
+        self.branches.note_taken(run.tensors)
+        return run
+
+    def second_feeds(self, inputs: Sequence[Pair], tensors: Feeds) -> dict[str, Array]:
+        for name in {pair.first.name for pair in inputs} - tensors.keys():
+            raise InputError(f"{self._sides[0].description} does not show the tensor {name!r}")
+        return checked_feeds(self._second.graph, second_feeds(inputs, tensors))
+
+    def align(
+        self,
+        run: Run | None,
+        choices: Sequence[Sequence[Pair]],
+        state: Feeds,
+        outputs: Mapping[str, str],
+    ) -> tuple[Alignment, Finding]:
+        """With the choice of inputs under which most lines up; and what to say if nothing does."""
+        best, obstacle = None, "a layer is opaque"
+        if run and self._first is self._second:
+            return Alignment.of_one_graph(self._first), NOTHING_LINES_UP
+        for inputs in choices:
+            try:
+                if run and not run.side.is_numpy:  # lining up is NumPy's work
+                    numpy = Side(run.side.graph, compile_graph(run.side.graph, "numpy"))
+                    run = self.observe(run.feeds, numpy)
+                if not run:
+                    break
+                feeds = self.second_feeds(inputs, run.tensors) | dict(state)
+                found = align(self._interface, run.tensors, feeds, inputs, outputs)
+            except NNKitError as refusal:  # named dims admit layouts that the layers do not
+                obstacle = str(refusal)
+                self._is_too_large |= isinstance(refusal, TooLarge)
+                continue
+            if best is None or found.disagreement < best.disagreement - 0.1:
+                best = found
+            if best.disagreement < 0.1:
+                break
+        return (
+            (best, NOTHING_LINES_UP)
+            if best
+            else (Alignment(choices[0], {}, {}), _only_outputs(obstacle))
+        )
+
+    def judge(self, ours: Run, theirs: Run, alignment: Alignment) -> Layers:
+        try:
+            isolation = isolate(ours, theirs, alignment)
+        except NNKitError as refusal:
+            return self.none(_only_outputs(str(refusal)))
+        judge = Judge(
+            self._doctor, (ours, theirs), alignment.inputs, isolation, self.branches, self._is_noise
+        )
+        on_host = {name for side in self._sides for name in side.backend.host_layers()}
+        verdicts = [
+            replace(v, note=HOST_STEP)
+            if v.layer.nodes[0].layer_name in on_host and not v.note
+            else v
+            for v in judge.verdicts()
+        ]
+        unmatched = Unmatched(
+            [v.name for v in verdicts if v.note == "no counterpart"],
+            [
+                layer.name
+                for layer in self._second.layers
+                if layer.outputs[0].name in self._second.live
+                and judge.covered.isdisjoint(node.id for node in layer.nodes)
+            ],
+        )
+        telling = any(
+            is_telling(reading.first)
+            for reading in isolation.readings
+            if reading.pair.first.name in self._first.live or not ours.feeds
+        )
+        findings = [Finding("different", text) for text in judge.wrong_input_grids()]
+        return Layers(verdicts, unmatched, telling, findings)
+
+    def second_opinion(
+        self,
+        found: Layers,
+        ours: Run,
+        feeds: Feeds,
+        inputs: Sequence[Pair],
+        outputs: Sequence[Pair],
+    ) -> Layers:
+        """For sides that differ. Lining up by position holds if its blame is as narrow."""
+        if self._first is self._second or self._interface.overrides or self._is_too_large:
+            return found
+        if (alignment := align_by_position(self._first, self._second, inputs, outputs)) is None:
+            return found
+        other = self.judge(ours, Run.of(self._sides[1], feeds, alignment.pairs), alignment)
+        if not found.culprit_count:
+            return other if other.culprit_count else found
+        culprits = [verdict for verdict in other.verdicts if verdict.status == "culprit"]
+        is_better = (
+            0 < len(culprits) <= found.culprit_count
+            and all(map(_is_one_layer, culprits))
+            and (not self.other_ops or 2 * other.compared_count >= found.compared_count)
+        )
+        return other if is_better else found
+
+    def none(self, *findings: Finding) -> Layers:
+        """For when no layer was compared."""
+        layers = self._first.layers, self._second.layers
+        verdicts = [LayerVerdict(x.name, x, "not compared", "no counterpart") for x in layers[0]]
+        return Layers(
+            verdicts, Unmatched(*([x.name for x in side] for side in layers)), False, findings
+        )
+
+
+def _is_one_layer(verdict: LayerVerdict) -> bool:
+    """Whether it was judged alone on both sides, and not with a layer that the other lacks."""
+    return not verdict.evidence or all(
+        set(region.nodes) <= set(region.side.layer_of[region.output].nodes)
+        for region in verdict.evidence.regions
+        if region.output in region.side.layer_of
+    )
+
+
+def _only_outputs(reason: str) -> Finding:
+    return Finding("equal", f"only the outputs were compared: {reason}")
+
+
+def is_telling(array: Array) -> bool:
+    """A lone number counts too, unless it is zero."""
+    if not is_numeric(array):
+        return True
+    finite = array[np.isfinite(array)]
+    return bool(finite.any() if array.size == 1 else (finite != finite[:1]).any())

@@ -1,0 +1,205 @@
+"""The default tolerances, which follow how finely each side computes a layer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from nnkit.comparison.diagnose.weights import WEIGHT_PORTS
+from nnkit.comparison.graph_index import Anatomy
+from nnkit.comparison.metrics import Difference, Tolerance
+from nnkit.comparison.regions import Region
+from nnkit.ir import Array, Node, Quantization, nested_nodes, subgraphs_of
+from nnkit.ops import OPS
+
+FLOAT_RTOL = 1e-4
+HALF_RTOL = 1e-2
+MIXED_RTOL = 0.1
+# Kernels for 16 bits interpolate in tables, and are not good to the last step.
+_STEP_OF_16_BITS = 32
+_ROUNDS_UNSEEN = {"DynamicQuantizeLinear", "ConvInteger", "MatMulInteger"}
+
+
+class Precision(NamedTuple):
+    """How one side computes a tensor from those that it is given."""
+
+    grid: Quantization | None
+    step: float
+    inner_step: float
+    """The coarsest grid that the result passes through on its way to the last."""
+    roundings: int
+    """How many of its layers round to a grid."""
+    weight_steps: frozenset[float]
+    """The finest and the coarsest step of each weighted node's weights, if they are quantized."""
+    quantized_weights: bool
+    half_weights: bool
+    halves: bool
+    is_erratic: bool
+    """It rounds inside an op, where one step can grow into many."""
+
+    @classmethod
+    def of(cls, region: Region, result: Array, stores_halves: bool) -> Precision:
+        side, name, nodes = region.side, region.output, region.nodes
+        grids = side.grids
+        rounding = [node for node in nodes if _rounds(side, node)]
+        made = {node.outputs[0] for node in nodes}
+        computing = [node for node in nodes if side.roles[node.id] != "conversion"]
+        constants = [x for node in computing for x in node.present_inputs if x not in side.live]
+        return cls(
+            grid=grids.of(name),
+            step=grids.step(name),
+            inner_step=max(
+                (
+                    grids.step(x)
+                    for x in side.lineage(name)[1:]
+                    if x in made and grids.of(x) != grids.of(name)
+                ),
+                default=0,
+            ),
+            roundings=len({node.layer_name for node in rounding}),
+            weight_steps=frozenset(
+                float(f"{step:.4g}")
+                for node in nodes
+                if side.roles[node.id] == "weighted"
+                for port in WEIGHT_PORTS.get(node.op, ())[:1]
+                if (grid := grids.of(str(node.inputs[port])))
+                for step in (grid.scale.min(), grid.scale.max())
+            ),
+            quantized_weights=any(map(grids.step, constants)),
+            half_weights=any(map(grids.is_half, constants)) or any(map(_holds_halves, nodes)),
+            halves=stores_halves
+            or result.dtype == np.float16
+            or any(grids.is_half(x) for n in nodes for x in (*side.operands(n), *n.outputs)),
+            is_erratic=any(_is_erratic(side, node) for node in nodes),
+        )
+
+
+class Arithmetic(NamedTuple):
+    """How one side computes an output from the model's inputs."""
+
+    rounds: bool
+    """Whether it quantizes anything that depends on the inputs."""
+    has_16_bits: bool
+    """Whether all that it quantizes so has 16 bits or more."""
+    steps: frozenset[float]
+    weight_steps: frozenset[float]
+    halves: bool
+    half_weights: bool
+
+    @classmethod
+    def of(cls, side: Anatomy, output: str, stores_halves: bool, is_outside: bool) -> Arithmetic:
+        grids, nodes = side.grids, [x for x in side.ancestors(output) if side.operands(x)]
+        rounding = [node for node in nodes if _rounds(side, node) and not OPS[node.op].moves_data]
+        constants = [x for node in nodes for x in node.present_inputs if x not in side.live]
+        # Outside runtimes may multiply quantized weights by inputs that they quantize on the way.
+        may_quantize = is_outside and any(
+            grids.step(x) for n in nodes if side.roles[n.id] == "weighted" for x in n.present_inputs
+        )
+        is_erratic = any(_is_erratic(side, node) for node in nodes)
+        widths = {grid.dtype.itemsize for x in rounding if (grid := grids.of(x.outputs[0]))}
+        return cls(
+            rounds=bool(rounding) or may_quantize or is_erratic,
+            has_16_bits=min(widths, default=0) > 1 and not is_erratic,
+            steps=_rounded_steps(side, (node.outputs[0] for node in rounding)),
+            weight_steps=_rounded_steps(side, constants),
+            halves=stores_halves or any(grids.is_half(x) for node in nodes for x in node.outputs),
+            half_weights=any(map(grids.is_half, constants)) or any(map(_holds_halves, nodes)),
+        )
+
+    def is_quantized_like(self, other: Arithmetic) -> bool:
+        """Converters add and drop a few grids, so most must be shared, and need not all."""
+        return all(
+            a == b or 2 * len(a & b) > min(len(a), len(b)) > 0
+            for a, b in ((self.steps, other.steps), (self.weight_steps, other.weight_steps))
+        )
+
+
+def _rounded_steps(side: Anatomy, names: Iterable[str]) -> frozenset[float]:
+    return frozenset(float(f"{step:.4g}") for step in map(side.grids.step, names) if step)
+
+
+def _rounds(side: Anatomy, node: Node) -> bool:
+    is_exact = node.op in ("Dequantize", "DequantizeLinear") or side.roles[node.id] == "layout"
+    return bool(side.grids.step(node.outputs[0])) and not is_exact
+
+
+def _is_erratic(side: Anatomy, node: Node) -> bool:
+    """It rounds inside, where one step can grow into many."""
+    has_inside = OPS[node.op].family in ("recurrent", "control")
+    return (
+        node.op in _ROUNDS_UNSEEN
+        or node.attrs.get("dynamic_range", "none") != "none"
+        or (has_inside and any(map(side.grids.step, node.present_inputs)))
+        or any(
+            x.op.endswith("QuantizeLinear") or x.attrs.get("dynamic_range", "none") != "none"
+            for graph in subgraphs_of(node)
+            for x in nested_nodes(graph)
+        )
+    )
+
+
+def _holds_halves(node: Node) -> bool:
+    return any(
+        any(value.dtype == np.float16 for value in graph.values)
+        or any(map(_holds_halves, graph.nodes))
+        for graph in subgraphs_of(node)
+    )
+
+
+def same_step(a: float, b: float) -> bool:
+    return math.isclose(a, b, rel_tol=1e-5)
+
+
+def real_range(grid: Quantization | None) -> tuple[float, float]:
+    return grid.real_range if grid else (-math.inf, math.inf)
+
+
+class Precisions(NamedTuple):
+    first: Precision
+    second: Precision
+    same_inputs: bool
+    """Whether both can hold the very same numbers in the tensors that they are given."""
+
+    @property
+    def step(self) -> float:
+        return max(self.first.step, self.second.step)
+
+    @property
+    def are_mixed(self) -> bool:
+        """Whether one side rounds where the other does not, so that no step count can hold."""
+        a, b = self.first, self.second
+        return (
+            not (self.same_inputs and same_step(a.step, b.step))
+            or (a.quantized_weights != b.quantized_weights and not a.step)
+            or bool(a.weight_steps and b.weight_steps and a.weight_steps != b.weight_steps)
+            or (not a.step and bool(a.roundings or b.roundings))
+            or a.is_erratic
+            or b.is_erratic
+        )
+
+    def rtol(self, tolerance: Tolerance) -> float:
+        a, b = self.first, self.second
+        if tolerance.rtol is not None:
+            return tolerance.rtol
+        if self.are_mixed:
+            return MIXED_RTOL
+        return HALF_RTOL if a.halves or b.halves or a.half_weights != b.half_weights else FLOAT_RTOL
+
+    def allowance(self, tolerance: Tolerance, error: Difference, is_whole: bool) -> float:
+        """The largest absolute difference that is no fault. `is_whole` is for plain integers."""
+        if is_whole and not self.step:
+            return 0
+        steps = tolerance.steps
+        if steps is None:
+            steps = max(1, self.first.roundings, self.second.roundings)
+            if (grid := self.first.grid) and grid.dtype.itemsize > 1:
+                steps *= _STEP_OF_16_BITS
+        rounding = steps * self.step
+        if tolerance.steps is None:
+            rounding += max(self.first.inner_step, self.second.inner_step)
+        if self.step and not (self.are_mixed or self.first.halves or self.second.halves):
+            return rounding
+        return rounding + self.rtol(tolerance) * error.peak + tolerance.atol

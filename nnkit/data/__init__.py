@@ -1,0 +1,1 @@
+"""A model's inputs: images, data sets, array files and generated arrays."""

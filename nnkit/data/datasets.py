@@ -1,0 +1,89 @@
+"""One input or many, from arrays, files or a folder, read one at a time."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nnkit.data.array_files import all_files_in, read_arrays
+from nnkit.data.feeds import Inputs, checked_feeds
+from nnkit.data.images import Preprocessing, is_image, read_image
+from nnkit.errors import FileError, InputError
+from nnkit.files import PathLike
+from nnkit.ir import Array, Graph
+
+Dataset = Inputs | PathLike | Iterable[Inputs | PathLike]
+_ARRAY_SUFFIXES = (".npy", ".npz")
+
+
+def labelled_feeds(
+    graph: Graph, inputs: Dataset, options: Preprocessing
+) -> Iterator[tuple[str, dict[str, Array]]]:
+    """Each input, under its file's name or its number. Several show a progress bar."""
+    items = several_inputs(graph, inputs)
+    if items is None:
+        yield label_of(inputs, 0), _feeds(graph, inputs, options)
+        return
+    from tqdm.auto import tqdm
+
+    total = len(items) if isinstance(items, Sized) else None
+    with tqdm(total=total, desc="Comparing", unit="input", leave=False, disable=None) as bar:
+        for number, item in enumerate(items):
+            label = label_of(item, number)
+            try:
+                feeds = _feeds(graph, item, options)
+            except InputError as error:
+                raise InputError(f"input {label}: {error}") from None
+            yield label, feeds
+            bar.update()
+
+
+def several_inputs(graph: Graph, inputs: Any) -> Iterable[Any] | None:
+    if isinstance(inputs, str | os.PathLike):
+        path = Path(inputs)
+        return _inputs_in(path) if path.is_dir() else None
+    if isinstance(inputs, list | tuple) and inputs:  # it may be one array, written as a list
+        ranks = [value.rank for value in graph.own_inputs]
+        is_row = isinstance(inputs[0], np.ndarray) and [inputs[0].ndim + 1] == ranks
+        is_item = isinstance(inputs[0], np.ndarray | Mapping | str | os.PathLike)
+        return inputs if is_item and not is_row else None
+    is_one = isinstance(inputs, Mapping) or hasattr(inputs, "__array__")
+    return inputs if isinstance(inputs, Iterable) and not is_one else None
+
+
+def _inputs_in(folder: Path) -> list[Path]:
+    inputs: list[Path] = []
+    others: list[Path] = []
+    for path in all_files_in(folder):
+        is_input = path.suffix.lower() in _ARRAY_SUFFIXES or is_image(path)
+        (inputs if is_input else others).append(path)
+    if not inputs:
+        raise FileError(f"{folder} holds no images, .npy or .npz files")
+    if others:
+        names = ", ".join(repr(str(path.relative_to(folder))) for path in others[:3])
+        more = f" and {len(others) - 3} more" if len(others) > 3 else ""
+        message = f"{folder}: skipped {names}{more}; only images, .npy and .npz files are inputs"
+        warnings.warn(message, stacklevel=1)
+    return inputs
+
+
+def label_of(item: object, number: int) -> str:
+    return os.fspath(item) if isinstance(item, str | os.PathLike) else str(number)
+
+
+def _feeds(graph: Graph, item: Any, options: Preprocessing) -> dict[str, Array]:
+    if isinstance(item, str | os.PathLike):
+        path, names = Path(item), [value.name for value in graph.own_inputs]
+        if path.suffix.lower() in _ARRAY_SUFFIXES:
+            item = read_arrays(path)
+        elif len(names) == 1:
+            item = read_image(path, graph, names[0], options)
+        else:
+            raise InputError(f"{graph.name} has {len(names)} inputs; give them in a .npz file")
+    # A report holds views of them.
+    return {name: array.copy() for name, array in checked_feeds(graph, item).items()}

@@ -1,0 +1,111 @@
+"""Elementwise operators, softmaxes and reductions whose meaning is not that of opset 22."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from nnkit.formats.onnx.reader.context import Call, lowers
+from nnkit.formats.onnx.reader.operators.shaping import flatten, reshaped_like, scalar, vector
+from nnkit.ir import Ints, Value
+from nnkit.ops import OPS
+from nnkit.ops.base import require
+from nnkit.ops.dims import axis_of
+from nnkit.ops.math.reduction import Reduce
+
+
+@lowers("Clip", since=6, before=11)
+def clip_by_attributes(call: Call, x: Value, **bounds: float) -> Value:
+    require(x.dtype.kind == "f", f"before opset 11 it takes only floats, not {x.dtype}")
+    with np.errstate(over="ignore"):  # the defaults are infinite in float16
+        return call.op("Clip", x, *(np.array(bounds[key], x.dtype) for key in ("min", "max")))
+
+
+@lowers("Clip", since=11)
+def clip(call: Call, x: Value, low: Value | None, high: Value | None) -> Value:
+    return call.op("Clip", x, *(bound and scalar(call, bound) for bound in (low, high)))
+
+
+@lowers("Cast", since=6)
+def cast(call: Call, x: Value, *, to: int, saturate: int = 1, round_mode: str = "") -> list[Value]:
+    """Its other attributes concern only float8, which is refused."""
+    return call.as_op("Cast", x, to=to)
+
+
+@lowers("Mean", since=6)
+def mean(call: Call, *terms: Value) -> Value:
+    return call.op("Div", call.op("Sum", *terms), len(terms))
+
+
+@lowers("Mod", since=28)
+def mod(call: Call, a: Value, b: Value, *, fmod: int) -> Value:
+    add = call.op
+    if fmod or a.dtype.kind != "f":
+        return add("Mod", a, b, fmod=fmod)
+    rest, sign = add("Mod", a, b, fmod=True), add("Sign", b)
+    is_opposed = add("Less", add("Mul", rest, sign), 0)
+    return add("Where", is_opposed, add("Add", rest, b), add("Mul", add("Abs", rest), sign))
+
+
+@lowers("BitShift", since=28)
+def bit_shift(call: Call, x: Value, amount: Value, *, direction: str) -> Value:
+    """Signed integers are shifted as unsigned ones; rightward, a negative one as its complement."""
+    add, bits = call.op, 8 * x.dtype.itemsize
+    require(x.dtype.kind in "iu" and x.dtype == amount.dtype, "it needs integers of one type")
+    unsigned = functools.partial(add, "Cast", to=f"uint{bits}")
+
+    def shifted(value: Value) -> Value:
+        result = add("BitShift", unsigned(value), unsigned(amount), direction=direction)
+        # Opset 22 does not say what a shift by all bits or more gives.
+        kept = add("Cast", add("Less", unsigned(amount), bits), to=x.dtype)
+        return add("Mul", add("Cast", result, to=x.dtype), kept)
+
+    if x.dtype.kind == "u" or direction != "RIGHT":
+        return shifted(x)
+    signs = add("Neg", add("Cast", add("Less", x, 0), to=x.dtype))
+    return add("BitwiseXor", shifted(add("BitwiseXor", x, signs)), signs)
+
+
+@lowers("Log", since=6)
+def log(call: Call, x: Value) -> Value:
+    """In a spelled-out LogSoftmax it is a ReduceLogSumExp, which keeps logarithms near 0 exact."""
+    graph, chain, name = call.sketch.graph, [], x.name
+    for expected, port in (("ReduceSum", 0), ("Exp", 0), ("Sub", 1), ("ReduceMax", 0)):
+        node = graph.producer(name) if name in graph else None
+        if node is None or node.op != expected:
+            return call.op("Log", x)
+        chain.append(node)
+        name = node.present_inputs[port]
+    total, powers, shift, _ = chain
+    if name != shift.inputs[0]:
+        return call.op("Log", x)
+    operands = [*graph.inputs_of(powers), *graph.inputs_of(total)[1:]]
+    return call.op("ReduceLogSumExp", *operands, **total.attrs)
+
+
+@lowers("Log1p", "Expm1", "BitCast", "CumProd")
+def newer_op(call: Call, *operands: Value, **attrs: Any) -> list[Value]:
+    """Opset 22 lacks it, so it is an op of nnkit's own."""
+    return call.as_op(call.operator.op, *operands, **attrs)
+
+
+@lowers("Softmax", "LogSoftmax", "Hardmax", before=13)
+def over_trailing_axes(call: Call, x: Value, *, axis: int) -> Value:
+    """Works on all axes from `axis` on together."""
+    axis = axis_of(axis, x.rank)
+    longer = [index for index in range(axis, x.rank) if x.shape[index] != 1] or [axis]
+    if len(longer) == 1:
+        return call.op(call.operator.op, x, axis=longer[0])
+    return reshaped_like(call, call.op(call.operator.op, flatten(call, x, axis=axis)), x)
+
+
+@lowers(*(name for name, op in OPS.items() if issubclass(op, Reduce)))
+def reduce(
+    call: Call, x: Value, listed: Value | None, *, axes: Ints = (), **attrs: Any
+) -> list[Value]:
+    """The axes are an attribute before opset 18; for ReduceSum, before 13."""
+    return call.as_op(
+        call.operator.op, x, vector(call, listed) if listed else axes or None, **attrs
+    )

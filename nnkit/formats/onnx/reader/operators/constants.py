@@ -1,0 +1,61 @@
+"""Operators whose results follow from attributes and types, as function bodies need them to."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from nnkit.errors import UnsupportedError
+from nnkit.formats.onnx.reader.context import Call, lowers
+from nnkit.ir import Value
+from nnkit.ops.base import require
+
+_LITERALS = {
+    "value_float": np.float32,
+    "value_floats": np.float32,
+    "value_int": np.int64,
+    "value_ints": np.int64,
+}
+
+
+@lowers("Constant")
+def constant(call: Call, **attrs: Any) -> Value:
+    """Is a constant, and no layer."""
+    require(len(attrs) == 1, f"it must have one value, not {len(attrs)}")
+    [(key, value)] = attrs.items()
+    if key.startswith("value_string"):
+        raise UnsupportedError("strings")
+    return call.sketch.constant(value, _LITERALS.get(key))
+
+
+@lowers("CastLike")
+def cast_like(
+    call: Call, x: Value, like: Value, *, saturate: int = 1, round_mode: str = ""
+) -> Value:
+    """Its attributes concern only float8, which is refused."""
+    if x.dtype == like.dtype:
+        return x
+    if x.data is not None and x.rank == 0 and like.dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            return call.sketch.constant(x.data.astype(like.dtype))
+    return call.op("Cast", x, to=like.dtype)
+
+
+@lowers("Size")
+def size(call: Call, x: Value) -> Value:
+    if x.type.size is not None:
+        return call.sketch.constant(x.type.size, np.int64)
+    return call.op("ReduceProd", call.op("Shape", x), keepdims=False)
+
+
+@lowers("OptionalHasElement")
+def has_element(call: Call, x: Value | None) -> Value:
+    """Only of a tensor or an absent input."""
+    return call.sketch.constant(x is not None)
+
+
+@lowers("OptionalGetElement")
+def get_element(call: Call, x: Value) -> Value:
+    """Only of a tensor."""
+    return x

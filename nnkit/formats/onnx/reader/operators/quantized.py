@@ -1,0 +1,58 @@
+"""ONNX's own quantized operators. The matrix products and DynamicQuantizeLinear map one to one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from nnkit.formats.onnx.reader.context import Call, lowers
+from nnkit.formats.onnx.reader.operators.layers import window
+from nnkit.formats.onnx.tensors import dtype_of
+from nnkit.ir import Ints, Value
+from nnkit.ops.base import require
+
+
+def _as(call: Call, x: Value, dtype: np.dtype[Any]) -> Value:
+    return x if x.dtype == dtype else call.op("Cast", x, to=dtype)
+
+
+@lowers("QuantizeLinear")
+@lowers("QuantizeLinear", domain="com.microsoft")
+def quantize_linear(
+    call: Call, x: Value, scale: Value, zero_point: Value | None, *,
+    axis: int = 1, block_size: int = 0, output_dtype: int = 0, saturate: int = 1,
+) -> Value:  # fmt: skip
+    """To 8 or 16 bits. It divides in float32, as onnxruntime does; `saturate` is for float8."""
+    if output_dtype and zero_point:
+        require(zero_point.dtype == dtype_of(output_dtype), "its zero point has another dtype")
+    elif output_dtype:
+        zero = np.zeros((), dtype_of(output_dtype))
+        zero_point = call.op("Expand", zero, call.sketch.shape_of(scale, scale.rank))
+    if x.dtype != scale.dtype:
+        x, scale = (_as(call, value, np.dtype(np.float32)) for value in (x, scale))
+    return call.op("QuantizeLinear", x, scale, zero_point, axis=axis, block_size=block_size)
+
+
+@lowers("DequantizeLinear")
+@lowers("DequantizeLinear", domain="com.microsoft")
+def dequantize_linear(
+    call: Call, x: Value, scale: Value, zero_point: Value | None, *,
+    axis: int = 1, block_size: int = 0, output_dtype: int = 0,
+) -> Value:  # fmt: skip
+    """Initializers of 2 and 4 bits that only this op uses are widened to 8."""
+    dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
+    scale = scale if scale.dtype == dtype else _as(call, scale, np.dtype(np.float32))
+    y = call.op("DequantizeLinear", x, scale, zero_point, axis=axis, block_size=block_size)
+    return _as(call, y, dtype)
+
+
+@lowers("ConvInteger", "QLinearConv")
+def integer_conv(
+    call: Call, *operands: Value | None, kernel_shape: Ints = (), **attrs: Any
+) -> list[Value]:
+    outputs = call.as_op(call.operator.op, *operands, **window(attrs))
+    weights = operands[1 if call.operator.op == "ConvInteger" else 3]
+    fits = weights and kernel_shape in ((), weights.shape[2:])
+    require(fits, f"its kernel_shape {list(kernel_shape)} is not that of its weights")
+    return outputs

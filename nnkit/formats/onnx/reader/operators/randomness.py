@@ -1,0 +1,33 @@
+"""Operators that draw random numbers."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nnkit.errors import UnsupportedError
+from nnkit.formats.onnx.originals import Original
+from nnkit.formats.onnx.reader.context import Call, lowers
+from nnkit.formats.onnx.tensors import dtype_of, type_proto
+from nnkit.ir import Ints, Value
+
+
+@lowers("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
+def draw(
+    call: Call, like: Value | None, *, shape: Ints = (), dtype: int = 0, seed: float = 0.0,
+    **distribution: float,
+) -> list[Value]:  # fmt: skip
+    """Runs only if loaded with `seed=`, and not within a loop. Is exported only without a seed."""
+    operands = [like] if like else []
+    if call.scope.is_looped:
+        raise UnsupportedError("random numbers within a loop")
+    if like is None:
+        like = call.op("Expand", np.zeros((), dtype_of(dtype)), shape)
+    elif dtype and like.dtype != dtype_of(dtype):
+        like = call.op("Cast", like, to=dtype_of(dtype))
+    if (seeds := call.scope.file.seeds) is None:
+        reason = "it is random; load the model with seed="
+        inferred = dict.fromkeys(call.operator.outputs, type_proto(like.type))
+        original = Original(call.operator, call.scope.file.model, {}, inferred)
+        return [call.op("Opaque", *operands, types=(like.type,), reason=reason, original=original)]
+    name = call.operator.op.removesuffix("Like") + "Like"
+    return call.as_op(name, like, seed=seeds.integers(1 << 32), **distribution)

@@ -1,0 +1,198 @@
+"""What a function needs to express one TFLite operator in nnkit's ops."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import tflite
+from flatbuffers import flexbuffers
+
+from nnkit.errors import UnsupportedError
+from nnkit.formats.custom import CONVERTERS, CustomLayer, convert
+from nnkit.formats.tflite.records import Operator
+from nnkit.formats.tflite.tables import OUT_OF_BOUNDS, default_options, enum_names
+from nnkit.ir import Ints, Quantization, TensorType, Value
+from nnkit.ops.base import require
+from nnkit.ops.dims import known_ints
+from nnkit.rewrite import Operand, Sketch
+
+if TYPE_CHECKING:
+    from nnkit.formats.tflite.reader.subgraph import SubgraphReader
+
+_ACTIVATIONS = enum_names(tflite.ActivationFunctionType)
+
+
+class Call:
+    """One operator of the file, and the sketch that receives its nodes.
+
+    A lowering must give its outputs the declared dtypes. One that does not provide for
+    quantized tensors gives floats there, and the operator becomes opaque.
+    """
+
+    def __init__(self, operator: Operator, sketch: Sketch, reader: SubgraphReader) -> None:
+        self.operator = operator
+        self.sketch = sketch
+        self.reader = reader
+        self.declared = [reader.tensors.type(index) for index in operator.outputs]
+        self.intermediates = [reader.tensors.type(index) for index in operator.intermediates]
+        self.op = sketch.op
+        self.assigned: dict[int, Value] = {}
+        self.changed_variables: dict[str, Value] = {}
+
+    def result(self, op: str, /, *operands: Operand, **attrs: Any) -> Value:
+        """Add an op whose output is quantized as the operator's own is."""
+        return self.op(op, *operands, quant=self.declared[0].quant, **attrs)
+
+    def relabelled(self, x: Value, quant: Quantization | None) -> Value:
+        """The stored integers of `x` under other parameters, for kernels that ignore its own."""
+        if x.quant == quant:
+            return x
+        if x.data is not None:
+            return self.sketch.constant(x.data, name=f"{x.name}/relabelled", quant=quant)
+        return self.op("Reinterpret", x, stored=x.dtype, quant=quant)
+
+    def assign(self, port: int, value: Value) -> None:
+        """Have the variable tensor at input `port` hold `value` from now on."""
+        self.assigned[port] = value
+
+    def options(self, table: str) -> SimpleNamespace:
+        """The operator's options. Like LiteRT, this takes a table of another kind as absent."""
+        is_given = self.operator.options_table == table
+        return self.operator.options if is_given else default_options(table)
+
+    def activated(self, x: Value, code: int) -> Value:
+        """`x` after the fused activation `code`."""
+        name = _ACTIVATIONS.get(code)
+        if name == "NONE":
+            return x
+        if name not in CLAMPS:
+            # LiteRT's kernels skip the others without a word, so no result would be right.
+            raise UnsupportedError(f"the fused activation {name or code}")
+        return self.clamped(x, name)
+
+    def clamped(self, x: Value, name: str) -> Value:
+        bounds = CLAMPS[name]
+        return self.result("Clip", x, *bounds) if bounds else self.result("Relu", x)
+
+
+CLAMPS: dict[str, tuple[int, ...]] = {
+    "RELU": (),
+    "RELU6": (0, 6),
+    "RELU_N1_TO_1": (-1, 1),
+    "RELU_0_TO_1": (0, 1),
+}
+
+Result = Value | str
+"""A tensor, or a handle, which is the name of a variable."""
+
+Lowering = Callable[..., Result | Sequence[Result]]
+"""Takes a Call and then the operator's inputs, and returns its outputs."""
+
+_Lowering = TypeVar("_Lowering", bound=Lowering)
+
+LOWERINGS: dict[str, Lowering] = {}
+_TAKES_HANDLES: set[Lowering] = set()
+
+
+def lowers(*names: str, takes_handles: bool = False) -> Callable[[_Lowering], _Lowering]:
+    """Register a lowering for builtins, whose names are in capitals, or for custom ops."""
+
+    def register(lowering: _Lowering) -> _Lowering:
+        LOWERINGS.update(dict.fromkeys(names, lowering))
+        if takes_handles:
+            _TAKES_HANDLES.add(lowering)
+        return lowering
+
+    return register
+
+
+def lower(call: Call, operands: Sequence[Result | None]) -> list[Result]:
+    """The operator's outputs, or an UnsupportedError with the reason why it must stay opaque."""
+    operator, tensors = call.operator, call.reader.tensors
+    lowering: Lowering | None = LOWERINGS.get(operator.name)
+    if ("tflite", operator.name) in CONVERTERS:
+        lowering = _by_converter
+    elif lowering is None or operator.is_custom == operator.name.isupper():
+        raise UnsupportedError("a custom op" if operator.is_custom else "")
+    if operator.has_unknown_options:
+        raise UnsupportedError("options that are newer than nnkit")
+    for index in (*operator.inputs, *operator.outputs):
+        if index is not None and (obstacle := tensors.obstacle(index)):
+            is_handle = (
+                tensors.records[index].type == "RESOURCE" and index not in call.reader.values
+            )
+            if not (is_handle and lowering in _TAKES_HANDLES):
+                raise UnsupportedError(obstacle)
+    require(
+        call.declared or operator.name in ("ASSIGN_VARIABLE", "CALL_ONCE", "IF"), "it has no output"
+    )
+    _check_operands(lowering, operands)
+    result = lowering(call, *operands)
+    outputs = [result] if isinstance(result, Value | str) else result
+    require(len(outputs) == len(call.declared), f"it must have {len(outputs)} outputs")
+    return list(map(functools.partial(_as_declared, call), outputs, call.declared))
+
+
+def _by_converter(call: Call, *operands: Any | None) -> list[Value]:
+    operator = call.operator
+    attrs = {**vars(operator.options), "custom_options": operator.custom_options}
+    with suppress(*OUT_OF_BOUNDS, KeyError, RecursionError):  # the bytes need not be a flexbuffer
+        attrs |= flexbuffers.Loads(operator.custom_options)
+    layer = CustomLayer(call.reader.tensors.names[operator.outputs[0]], operands, attrs, call.op)
+    return convert(CONVERTERS["tflite", operator.name], layer)
+
+
+def _as_declared(call: Call, output: Result, declared: TensorType) -> Result:
+    if declared.dtype != (object if isinstance(output, str) else output.dtype):
+        raise UnsupportedError(f"giving {declared.dtype}")
+    # Kernels that only move integers do so whatever the output's parameters say.
+    return output if isinstance(output, str) else call.relabelled(output, declared.quant)
+
+
+@functools.cache
+def _parameters(lowering: Lowering) -> list[inspect.Parameter]:
+    return list(inspect.signature(lowering).parameters.values())[1:]
+
+
+def _check_operands(lowering: Lowering, operands: Sequence[Result | None]) -> None:
+    parameters = _parameters(lowering)
+    if parameters and parameters[-1].kind is inspect.Parameter.VAR_POSITIONAL:
+        may_be_absent = "None" in str(parameters[-1].annotation)
+        require(may_be_absent or all(operands), "one of its inputs is missing")
+        parameters = parameters[:-1]
+    else:
+        require(len(operands) <= len(parameters), f"it has {len(operands)} inputs")
+    for port, parameter in enumerate(parameters):
+        is_given = port < len(operands) and (operands[port] or "None" in str(parameter.annotation))
+        require(is_given or parameter.default is None, f"its input {parameter.name!r} is missing")
+
+
+def fixed(value: Value, what: str) -> Ints:
+    """The elements of an operand that must be known without a run."""
+    if (numbers := known_ints(value)) is None:
+        raise UnsupportedError(f"{what} computed at run time")
+    return numbers
+
+
+def window_attrs(options: SimpleNamespace) -> dict[str, Any]:
+    if options.padding not in (tflite.Padding.SAME, tflite.Padding.VALID):
+        raise UnsupportedError(f"the padding mode {options.padding}")
+    return {
+        "channels_last": True,
+        "auto_pad": "SAME_UPPER" if options.padding == tflite.Padding.SAME else "VALID",
+        "strides": (options.stride_h, options.stride_w),
+    }
+
+
+def for_each_axis(call: Call, vector: Value, rank: int | None = None) -> Value:
+    """`vector` with a fixed length: `rank`, or the declared output's. A run checks that."""
+    if vector.rank != 1 or isinstance(vector.shape[0], int):
+        return vector
+    if rank is None and not (rank := len(call.declared[0].shape)):
+        raise UnsupportedError("a rank computed at run time")
+    return call.sketch.reshape(vector, (rank,))

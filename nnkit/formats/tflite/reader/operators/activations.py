@@ -1,0 +1,56 @@
+"""Activation functions."""
+
+from __future__ import annotations
+
+from nnkit.formats.tflite.reader.context import CLAMPS, Call, lowers
+from nnkit.formats.tflite.reader.operators.elementwise import computed, on_reals
+from nnkit.ir import Value
+from nnkit.ops.quantized.kernels.softmax import probabilities
+
+_PLAIN = {
+    "ELU": "Elu",
+    "HARD_SWISH": "HardSwish",
+    "LOGISTIC": "Sigmoid",
+    "LOG_SOFTMAX": "LogSoftmax",
+    "TANH": "Tanh",
+}
+
+
+@lowers(*_PLAIN)
+def plain(call: Call, x: Value) -> Value:
+    return computed(call, _PLAIN[call.operator.name], x)
+
+
+@lowers(*CLAMPS)
+def clamp(call: Call, x: Value) -> Value:
+    call, [x] = on_reals(call, x)
+    return call.clamped(x, call.operator.name)
+
+
+@lowers("LEAKY_RELU")
+def leaky_relu(call: Call, x: Value) -> Value:
+    return computed(call, "LeakyRelu", x, alpha=call.options("LeakyReluOptions").alpha)
+
+
+@lowers("PRELU")
+def prelu(call: Call, x: Value, slope: Value) -> Value:
+    return computed(call, "PRelu", x, slope)
+
+
+@lowers("GELU")
+def gelu(call: Call, x: Value) -> Value:
+    is_approximate = call.options("GeluOptions").approximate
+    return computed(call, "Gelu", x, approximate="tanh" if is_approximate else "none")
+
+
+@lowers("SOFTMAX")
+def softmax(call: Call, x: Value) -> Value:
+    """A quantized output spans 0 to 1, whatever its parameters say."""
+    beta = call.options("SoftmaxOptions").beta
+    call, [x] = on_reals(call, x)
+    if not x.quant:
+        return call.op("Softmax", x if beta == 1 else call.op("Mul", x, beta))
+    quant = probabilities(x.dtype, call.declared[0].dtype)
+    if beta == 1:
+        return call.op("Softmax", x, quant=quant)
+    return call.op("ScaledSoftmax", x, beta=beta, quant=quant)

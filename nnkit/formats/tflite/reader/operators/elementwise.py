@@ -1,0 +1,159 @@
+"""Arithmetic."""
+
+from __future__ import annotations
+
+import copy
+import functools
+
+import numpy as np
+
+from nnkit.errors import UnsupportedError
+from nnkit.formats.tflite.reader.context import Call, lowers
+from nnkit.formats.tflite.reader.copying import all_copied, copied_quantization, stored
+from nnkit.ir import Quantization, TensorType, Value
+from nnkit.ops.quantized.kernels.activations import power_of_two
+
+
+def on_reals(call: Call, *operands: Value) -> tuple[Call, list[Value]]:
+    """The call and its operands as a kernel that rescales sees them: either all are quantized or
+    none is, and the parameters of integers wider than 16 bits mean nothing."""
+    output = call.declared[0]
+    if output.dtype.itemsize > 2 and all(x.dtype == output.dtype for x in operands):
+        call = copy.copy(call)
+        call.declared = [TensorType(output.dtype, output.shape)]
+        return call, [stored(call, x) for x in operands]
+    if any(bool(x.quant) != bool(output.quant) for x in operands):
+        raise UnsupportedError("on quantized and plain tensors together")
+    return call, list(operands)
+
+
+def computed(call: Call, op: str, *operands: Value, **attrs: object) -> Value:
+    """The operator as one op on the real numbers that its tensors stand for."""
+    call, reals = on_reals(call, *operands)
+    return call.result(op, *reals, **attrs)
+
+
+_SAME_OPS = {
+    name.upper(): name
+    for name in ("Abs", "Sign", "Sin", "Cos", "Floor", "Ceil", "Round", "Exp", "Log")
+}
+
+
+@lowers(*_SAME_OPS)
+def unary(call: Call, x: Value) -> Value:
+    return computed(call, _SAME_OPS[call.operator.name], x)
+
+
+@lowers("NEG")
+def negate(call: Call, x: Value) -> Value:
+    """Negates the stored integers of a quantized tensor, whatever its zero point."""
+    return call.op("Neg", stored(call, x))
+
+
+@lowers("SQUARE")
+def square(call: Call, x: Value) -> Value:
+    return computed(call, "Mul", x, x)
+
+
+@lowers("SQRT")
+def sqrt(call: Call, x: Value) -> Value:
+    """A quantized root is rounded down, and refuses negative inputs."""
+    return computed(call, "Sqrt", x)
+
+
+@lowers("RSQRT")
+def rsqrt(call: Call, x: Value) -> Value:
+    """A quantized root refuses negative inputs."""
+    return computed(call, "Rsqrt", x) if x.quant else call.op("Reciprocal", call.op("Sqrt", x))
+
+
+@lowers("ADD", "SUB", "MUL", "DIV")
+def arithmetic(call: Call, a: Value, b: Value) -> Value:
+    """On integers, DIV refuses a divisor of zero."""
+    op = call.operator.name.title()
+    options = call.options(f"{op}Options")
+    call, operands = on_reals(call, a, b)
+    if call.operator.options_table == f"{op}Options" and getattr(options, "pot_scale_int16", False):
+        operands = _shifted_to_output(call, operands)
+    y = call.result(op, *operands)
+    if y.quant and a.quant and b.quant and y.dtype != a.dtype:
+        # LiteRT multiplies int16 into 8 bits only as fractions, whatever the scales say.
+        scales = [float(q.scale) for q in (a.quant, b.quant, y.quant) if q.axis is None]
+        if op != "Mul" or len(scales) < 3 or scales[0] * scales[1] != scales[2] * 2**-23:
+            raise UnsupportedError(f"from {a.dtype} to {y.dtype} with these scales")
+    return call.activated(y, options.fused_activation_function)
+
+
+def _shifted_to_output(call: Call, operands: list[Value]) -> list[Value]:
+    """If all scales of an int16 sum are powers of two, the finer operand is rounded beforehand."""
+    output, quants = call.declared[0].quant, [x.quant for x in operands]
+    if output is None or output.dtype != np.int16:
+        return operands
+    exponents = [power_of_two(q.scale) for q in (output, *quants) if q and q.axis is None]
+    known = [exponent for exponent in exponents if exponent is not None]
+    if len(known) < 3 or known[0] != max(known[1:]):
+        return operands
+    shifted = []
+    for x, exponent in zip(operands, known[1:], strict=True):
+        if exponent < known[0]:
+            fine, coarse = (
+                Quantization(np.array(2.0**e), output.zero_point) for e in (exponent, known[0])
+            )
+            # Through floats, which are exact here, since requantizing would round twice.
+            x = call.op("Quantize", call.op("Dequantize", call.relabelled(x, fine)), quant=coarse)
+        shifted.append(call.relabelled(x, output))
+    return shifted
+
+
+@lowers("ADD_N")
+def add_n(call: Call, *operands: Value) -> Value:
+    call, terms = on_reals(call, *operands)
+    if terms[0].type.real.dtype.kind == "f":
+        return call.result("Sum", *terms)
+    return functools.reduce(functools.partial(call.op, "Add"), terms)
+
+
+@lowers("MAXIMUM", "MINIMUM")
+def extreme(call: Call, a: Value, b: Value) -> Value:
+    """Compares the stored integers of quantized tensors, whatever their parameters."""
+    call, operands = on_reals(call, a, b)
+    op = "Max" if call.operator.name == "MAXIMUM" else "Min"
+    return call.op(op, *all_copied(call, operands), quant=copied_quantization(call))
+
+
+@lowers("SQUARED_DIFFERENCE")
+def squared_difference(call: Call, a: Value, b: Value) -> Value:
+    call, (a, b) = on_reals(call, a, b)
+    if a.quant:
+        return call.result("SquaredDifference", a, b)
+    difference = call.op("Sub", a, b)
+    return call.op("Mul", difference, difference)
+
+
+@lowers("POW", "ATAN2")
+def binary(call: Call, a: Value, b: Value) -> Value:
+    return computed(call, call.operator.name.title(), a, b)
+
+
+@lowers("FLOOR_DIV")
+def floor_div(call: Call, a: Value, b: Value) -> Value:
+    """Divides the stored integers of quantized tensors."""
+    # In float32, a quotient just below a whole number would be rounded up to it.
+    is_float = a.dtype.kind == "f"
+    wide = np.float64 if is_float else np.int64
+    x, y = (call.op("Cast", stored(call, operand), to=wide) for operand in (a, b))
+    if is_float:
+        quotient = call.op("Floor", call.op("Div", x, y))
+    else:
+        quotient = call.op("Div", call.op("Sub", x, call.op("Mod", x, y)), y)
+    return call.op("Cast", quotient, to=a.dtype)
+
+
+@lowers("FLOOR_MOD")
+def floor_mod(call: Call, a: Value, b: Value) -> Value:
+    """Divides the stored integers of quantized tensors."""
+    if a.dtype.kind != "f":
+        return call.op("Mod", stored(call, a), stored(call, b))
+    rest = call.op("Mod", a, b, fmod=True)
+    signs_differ = call.op("Less", call.op("Mul", call.op("Sign", rest), b), 0)
+    return call.op("Where", signs_differ, call.op("Add", rest, b), rest)

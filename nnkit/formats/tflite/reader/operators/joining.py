@@ -1,0 +1,76 @@
+"""Operators that make a tensor out of several, or make one larger."""
+
+from __future__ import annotations
+
+import numpy as np
+import tflite
+
+from nnkit.formats.tflite.reader.context import Call, for_each_axis, lowers
+from nnkit.formats.tflite.reader.copying import all_copied, copied
+from nnkit.ir import Value
+from nnkit.ops.base import require
+from nnkit.ops.tensor.slice import FAR
+from nnkit.rewrite.indices import Cut, Indices
+
+
+@lowers("CONCATENATION")
+def concatenation(call: Call, *operands: Value) -> Value:
+    """Only uint8 is rescaled to the output's parameters; other integers are copied."""
+    options, quant = call.options("ConcatenationOptions"), call.declared[0].quant
+    if all(x.rank == 0 for x in operands):
+        y = _stacked(call, all_copied(call, operands), options.axis)
+    elif quant and all(x.dtype == np.uint8 and x.quant for x in operands):
+        y = call.result("Concat", *operands, axis=options.axis)
+    else:
+        y = call.op("Concat", *all_copied(call, operands), axis=options.axis)
+    return call.activated(y, options.fused_activation_function)
+
+
+@lowers("PACK")
+def pack(call: Call, *operands: Value) -> Value:
+    return _stacked(call, all_copied(call, operands), call.options("PackOptions").axis)
+
+
+def _stacked(call: Call, operands: list[Value], axis: int) -> Value:
+    return call.op("Concat", *(call.op("Unsqueeze", x, [axis]) for x in operands), axis=axis)
+
+
+@lowers("TILE")
+def tile(call: Call, x: Value, repeats: Value) -> Value:
+    return call.op("Tile", copied(call, x), for_each_axis(call, repeats, x.rank))
+
+
+@lowers("PAD", "PADV2")
+def pad(call: Call, x: Value, amounts: Value, fill: Value | None = None) -> Value:
+    """Without a value to fill with, a quantized tensor is padded with its zero point."""
+    scalar = fill and call.sketch.reshape(copied(call, fill), ())
+    pads = _pads(call, x, amounts)
+    return call.op("Pad", copied(call, x), pads, scalar, strict=pads.known is None)
+
+
+@lowers("MIRROR_PAD")
+def mirror_pad(call: Call, x: Value, amounts: Value) -> Value:
+    x, pads, mode = copied(call, x), _pads(call, x, amounts), call.options("MirrorPadOptions").mode
+    if mode == tflite.MirrorPadMode.REFLECT:
+        return call.op("Pad", x, pads, mode="reflect", strict=True)
+    require(mode == tflite.MirrorPadMode.SYMMETRIC, f"there is no mode {mode}")
+    if pads.known is not None and pads.known.max(initial=0) <= 1:
+        return call.op("Pad", x, pads, mode="edge")
+    # ONNX has no mode that repeats the edge and goes on mirroring.
+    indices = Indices(call.sketch)
+    listed = indices.elements(pads)
+    for axis, (before, after) in enumerate(zip(listed, listed[x.rank :], strict=False)):
+        if before != 0 or after != 0:
+            mirrored = indices.sliced(x, {axis: Cut(-1, -FAR, -1)})
+            cuts = Cut(indices.subtract(indices.dim(x, axis), before), FAR), Cut(0, after)
+            head, tail = (indices.sliced(mirrored, {axis: cut}, strict=True) for cut in cuts)
+            x = call.op("Concat", *[head] * (before != 0), x, *[tail] * (after != 0), axis=axis)
+    return x
+
+
+def _pads(call: Call, x: Value, amounts: Value) -> Value:
+    """Every axis's start and then every axis's end, from a pair for each axis."""
+    require(amounts.type.admits([x.rank, 2]), f"{x.type} cannot be padded by {amounts.type}")
+    require(amounts.dtype.kind == "i", f"its amounts must be integers, not {amounts.type}")
+    require(amounts.known is None or (amounts.known >= 0).all(), "an amount is negative")
+    return call.sketch.reshape(call.sketch.transpose(amounts, (1, 0)), (2 * x.rank,))

@@ -1,0 +1,63 @@
+"""Comparisons, truth values and bits."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nnkit.formats.tflite.reader.context import Call, lowers
+from nnkit.formats.tflite.reader.copying import all_copied, stored
+from nnkit.ir import Value
+from nnkit.ops.base import require
+
+_COMPARISONS = {
+    "EQUAL": "Equal",
+    "NOT_EQUAL": "Equal",
+    "LESS": "Less",
+    "LESS_EQUAL": "LessOrEqual",
+    "GREATER": "Greater",
+    "GREATER_EQUAL": "GreaterOrEqual",
+}
+_BITWISE = {"LOGICAL_AND": "And", "LOGICAL_OR": "Or", "BITWISE_XOR": "BitwiseXor"}
+
+
+@lowers(*_COMPARISONS)
+def compare(call: Call, a: Value, b: Value) -> Value:
+    """Quantized tensors count in multiples of 1/256; int16 is ordered by its stored integers."""
+    op = _COMPARISONS[call.operator.name]
+    if not a.quant or a.dtype.itemsize > (2 if op == "Equal" else 1):
+        a, b = stored(call, a), stored(call, b)
+    y = call.op(op, a, b)
+    return call.op("Not", y) if call.operator.name == "NOT_EQUAL" else y
+
+
+@lowers(*_BITWISE)
+def bitwise(call: Call, a: Value, b: Value) -> Value:
+    return call.op(_BITWISE[call.operator.name], stored(call, a), stored(call, b))
+
+
+@lowers("LOGICAL_NOT")
+def logical_not(call: Call, x: Value) -> Value:
+    return call.op("Not", x)
+
+
+@lowers("RIGHT_SHIFT")
+def right_shift(call: Call, x: Value, places: Value) -> Value:
+    """Shifts by no less than 0 and by less than the dtype's width."""
+    bits = 8 * x.dtype.itemsize
+    require(x.dtype.kind in "iu" and bits <= 32, f"it cannot shift {x.dtype}")
+    places = call.op("Clip", call.op("Cast", stored(call, places), to=np.int64), 0, bits - 1)
+    # BitShift takes no signed integers. Widening fills the upper half with copies of the sign.
+    wide = (call.op("Cast", operand, to=np.uint64) for operand in (stored(call, x), places))
+    return call.op("Cast", call.op("BitShift", *wide, direction="RIGHT"), to=x.dtype)
+
+
+@lowers("SELECT", "SELECT_V2")
+def select(call: Call, condition: Value, a: Value, b: Value) -> Value:
+    """Picks the stored integers of quantized tensors, whatever their parameters."""
+    if call.operator.name == "SELECT" and condition.rank == 1 and a.rank > 1:
+        condition = call.op("Unsqueeze", condition, list(range(1, a.rank)))
+    y = call.op("Where", condition, *all_copied(call, (a, b)))
+    output = call.declared[0]
+    if y.type.size == output.size == 1:  # LiteRT then keeps the declared shape
+        return call.sketch.reshape(y, (1,) * len(output.shape))
+    return y

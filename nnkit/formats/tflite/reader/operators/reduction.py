@@ -1,0 +1,84 @@
+"""Reductions and normalizations."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nnkit.errors import UnsupportedError
+from nnkit.formats.tflite.reader.context import Call, fixed, lowers
+from nnkit.formats.tflite.reader.copying import stored
+from nnkit.formats.tflite.reader.operators.elementwise import computed, on_reals
+from nnkit.ir import Value
+from nnkit.ops.base import require
+from nnkit.ops.dims import axis_of, known_ints
+from nnkit.rewrite import Operand
+
+_REDUCTIONS = {
+    "MEAN": "ReduceMean",
+    "SUM": "ReduceSum",
+    "REDUCE_PROD": "ReduceProd",
+    "REDUCE_MAX": "ReduceMax",
+    "REDUCE_MIN": "ReduceMin",
+    "REDUCE_ANY": "ReduceMax",
+    "REDUCE_ALL": "ReduceMin",
+}
+_ON_BOOL = {"ReduceSum": "ReduceMax", "ReduceProd": "ReduceMin"}
+
+
+@lowers(*_REDUCTIONS)
+def reduce(call: Call, x: Value, axes: Value) -> Value:
+    """Axes that are computed at run time must be distinct, and their number known."""
+    op, listed = _REDUCTIONS[call.operator.name], known_ints(axes) if x.rank else ()
+    chosen: Operand
+    if listed is not None:
+        chosen = sorted({axis_of(axis, x.rank) for axis in listed})
+    elif (count := axes.type.size) is not None and count <= x.rank:
+        chosen = call.sketch.reshape(axes, [count])
+    else:
+        raise UnsupportedError("an unknown number of distinct axes")
+    call, [x] = on_reals(call, x)
+    return call.result(
+        _ON_BOOL.get(op, op) if x.dtype == bool else op,
+        x,
+        chosen,
+        keepdims=call.options("ReducerOptions").keep_dims,
+        noop_with_empty_axes=not listed,
+    )
+
+
+@lowers("ARG_MAX", "ARG_MIN")
+def arg_extreme(call: Call, x: Value, axis: Value) -> Value:
+    """The axis must be known without a run."""
+    require(axis.type.size in (1, None), f"the axis must be one number, not {axis.type}")
+    op = "ArgMax" if call.operator.name == "ARG_MAX" else "ArgMin"
+    ranked = call.op("Cast", x, to=np.uint8) if x.dtype == bool else stored(call, x)
+    y = call.op(op, ranked, axis=fixed(axis, "an axis")[0], keepdims=False)
+    wanted = call.declared[0].dtype
+    return y if wanted == np.int64 else call.op("Cast", y, to=np.int32)
+
+
+@lowers("CUMSUM")
+def cumsum(call: Call, x: Value, axis: Value) -> Value:
+    options = call.options("CumsumOptions")
+    call, [x] = on_reals(call, x)
+    scalar = call.sketch.reshape(axis, ())
+    return call.result("CumSum", x, scalar, exclusive=options.exclusive, reverse=options.reverse)
+
+
+@lowers("L2_NORMALIZATION")
+def l2_normalization(call: Call, x: Value) -> Value:
+    """A float norm counts as at least 1e-6."""
+    if x.quant:
+        y = computed(call, "LpNormalization", x)
+    else:
+        y = call.op("Div", x, call.op("Max", call.op("ReduceL2", x, [-1]), 1e-6))
+    return call.activated(y, call.options("L2NormOptions").fused_activation_function)
+
+
+@lowers("LOCAL_RESPONSE_NORMALIZATION")
+def local_response_normalization(call: Call, x: Value) -> Value:
+    """Follows LiteRT's default kernel and TensorFlow: the reference leaves out a channel."""
+    options = call.options("LocalResponseNormalizationOptions")
+    size = 2 * options.radius + 1
+    attrs = {"alpha": options.alpha * size, "beta": options.beta, "bias": options.bias}
+    return computed(call, "LRN", x, size=size, channels_last=True, **attrs)

@@ -1,0 +1,1 @@
+"""Arithmetic: elementwise functions, reductions, matrix products and transforms."""

@@ -1,0 +1,1 @@
+"""Network layers: convolutions, pools, normalizations, activations and resizing."""

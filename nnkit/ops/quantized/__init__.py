@@ -1,0 +1,1 @@
+"""Ops that quantize or take quantization parameters, and the exact integer kernels."""

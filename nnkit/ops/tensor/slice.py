@@ -1,0 +1,155 @@
+"""Ops that cut pieces out of a tensor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from nnkit.ir import UNKNOWN, Array, Dim, Ints, Shape, TensorType, Value, format_shape
+from nnkit.ops.base import Permuted, op, require
+from nnkit.ops.dims import axes_of, axis_of, known_ints, length_of, listed_dims
+from nnkit.ops.tensor.shape import Movement
+
+# A bound this far out means "to the end", whatever the size of the axis.
+FAR = 2**31 - 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Indexing(Movement):
+    strict: bool = False
+    """Refuses what ONNX forgives: a negative index or amount, a bound past the end, uneven
+    parts. It never changes a result."""
+
+
+class _Bounds(NamedTuple):
+    start: Dim
+    end: Dim
+    step: Dim
+
+
+@op
+class Slice(Indexing):
+    """As in Python, but going backward, a start before the first element is the first."""
+
+    control_ports = {1: "i", 2: "i", 3: "i", 4: "i"}
+
+    def infer(
+        self,
+        x: Value,
+        starts: Value,
+        ends: Value,
+        axes: Value | None = None,
+        steps: Value | None = None,
+    ) -> TensorType:
+        count = length_of(starts)
+        lengths = {length_of(vector) for vector in (ends, axes, steps) if vector}
+        require(lengths == {count}, "its starts, ends, axes and steps differ in number")
+        if (cut := _cut_axes(x, starts, axes)) is None:
+            return x.type.with_shape((UNKNOWN,) * x.rank)
+        strides = listed_dims(steps) if steps else (1,) * count
+        shape = list(x.shape)
+        for axis, *bounds in zip(cut, listed_dims(starts), listed_dims(ends), strides, strict=True):
+            shape[axis] = self._length(shape[axis], _Bounds(*bounds))
+        return x.type.with_shape(shape)
+
+    def _length(self, dim: Dim, bounds: _Bounds) -> Dim:
+        start, end, step = bounds
+        require(step != 0, "a step cannot be 0")
+        if isinstance(start, int) and isinstance(end, int) and isinstance(step, int):
+            if isinstance(dim, int):
+                return len(range(dim)[self._span(dim, start, end, step)])
+            backward = step == -1 and (start == -1 or start >= FAR) and end <= -FAR
+            if backward or ((start, step) == (0, 1) and end >= FAR):
+                return dim
+            if self.strict and step == 1 and 0 <= start <= end < FAR:
+                return end - start
+        elif (start, step) == (0, 1) and (end == dim or self.strict):
+            return end
+        return UNKNOWN
+
+    def _span(self, size: int, start: int, end: int, step: int) -> slice:
+        if self.strict:
+            inside = 0 <= start <= (size if end >= FAR else end) <= size
+            require(inside, f"the slice {start}:{end} leaves an axis of size {size}")
+        return slice(max(start, -size), end, step)
+
+    def run(
+        self,
+        x: Array,
+        starts: Array,
+        ends: Array,
+        axes: Array | None = None,
+        steps: Array | None = None,
+    ) -> Array:
+        spans = [slice(None)] * x.ndim
+        for index, axis in enumerate(range(len(starts)) if axes is None else axes.tolist()):
+            step = 1 if steps is None else int(steps[index])
+            spans[axis] = self._span(x.shape[axis], int(starts[index]), int(ends[index]), step)
+        return x[tuple(spans)] if spans else x
+
+    def permuted(
+        self,
+        perm: Ints,
+        x: Value,
+        starts: Value,
+        ends: Value,
+        axes: Value | None = None,
+        steps: Value | None = None,
+    ) -> Permuted | None:
+        if (cut := _cut_axes(x, starts, axes)) is None:
+            return None
+        moved = np.array([perm.index(axis) for axis in cut], np.int64)
+        return Permuted((0,), perm, operands={3: moved})
+
+
+def _cut_axes(x: Value, starts: Value, axes: Value | None) -> Ints | None:
+    listed = known_ints(axes) if axes else range(length_of(starts))
+    return None if listed is None else axes_of(listed, x.rank)
+
+
+@op
+class Split(Indexing):
+    """Into the listed sizes, or into `num_outputs` equal parts, of which the last may be short."""
+
+    control_ports = {1: "i"}
+
+    axis: int = 0
+    num_outputs: int = 0
+
+    def infer(self, x: Value, split: Value | None = None) -> list[TensorType]:
+        axis = axis_of(self.axis, x.rank)
+        is_counted = self.num_outputs > 0
+        require(is_counted != bool(split), "it needs either a list of sizes or num_outputs")
+        if split:
+            require(split.rank == 1 and split.shape != (0,), f"it cannot split by {split.type}")
+            sizes = known_ints(split) or listed_dims(split)
+            _check_sizes(x.shape[axis], sizes)
+        else:
+            sizes = self._equal_sizes(x.shape[axis])
+        return [x.type.with_shape((*x.shape[:axis], size, *x.shape[axis + 1 :])) for size in sizes]
+
+    def _equal_sizes(self, dim: Dim) -> Shape:
+        count = self.num_outputs
+        if isinstance(dim, str):
+            return (dim if count == 1 else UNKNOWN,) * count
+        size = -(-dim // count)
+        last = dim - size * (count - 1)
+        fits = last == size or (last > 0 and not self.strict)
+        require(fits, f"it cannot split {dim} into {count} equal parts")
+        return (size,) * (count - 1) + (last,)
+
+    def run(self, x: Array, split: Array | None = None) -> list[Array]:
+        sizes = np.asarray(self._equal_sizes(x.shape[self.axis]) if split is None else split)
+        return np.split(x, sizes.cumsum()[:-1], self.axis)
+
+    def permuted(self, perm: Ints, x: Value, split: Value | None = None) -> Permuted:
+        return Permuted((0,), perm, {"axis": perm.index(self.axis % len(perm))})
+
+
+def _check_sizes(dim: Dim, sizes: Shape) -> None:
+    numbers = [size for size in sizes if isinstance(size, int)]
+    adds_up = isinstance(dim, str) or len(numbers) < len(sizes) or sum(numbers) == dim
+    fits = adds_up and min(numbers, default=0) >= 0
+    require(fits, f"it cannot split {dim} into {format_shape(sizes)}")
