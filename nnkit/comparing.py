@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from nnkit.backends import BACKENDS, compile_graph
 from nnkit.backends.external.dumps import Dump, is_dump
-from nnkit.comparison.aggregate import Tally
+from nnkit.comparison.aggregate import Aggregate
 from nnkit.comparison.align.dumps import DumpBackend
 from nnkit.comparison.align.pairs import Overrides
 from nnkit.comparison.comparer import Comparer, SideRefused
@@ -77,42 +77,45 @@ def compare(
     if inputs is None and has_dump:
         inputs = comparer.dumped_inputs()
     if inputs is None:
-        tally = _on_noise(comparer, seed)
+        aggregate = _on_noise(comparer, seed)
     else:
-        tally = _on_inputs(comparer, labelled_feeds(first.graph, inputs, options), has_dump)
-    tally.note(*(Finding("equal", text) for text in comparer.unexercised(tally.count)))
+        aggregate = _on_inputs(comparer, labelled_feeds(first.graph, inputs, options), has_dump)
+    aggregate.note(*(Finding("equal", text) for text in comparer.unexercised(aggregate.count)))
     if signatures := [x.module.entry for x in (first, other) if len(x.signatures) > 1]:
-        tally.note(Finding("equal", f"only the signature {signatures[0]!r} was compared"))
-    if tally.result == "different" and not tally.culprits:
-        tally.blame(Substitution(comparer.graphs, tally.worst).causes())
-    worst = {v.name: tally.worst.feeds[0][v.name] for v in first.inputs if inputs is not None}
+        aggregate.note(Finding("equal", f"only the signature {signatures[0]!r} was compared"))
+    if aggregate.result == "different" and not aggregate.culprits:
+        aggregate.blame(Substitution(comparer.graphs, aggregate.worst).causes())
+    worst = {v.name: aggregate.worst.feeds[0][v.name] for v in first.inputs if inputs is not None}
     again = partial(compare, first, other, backends=backends, pairs=pairs, preprocess=preprocess)
-    replay = Replay(again, choices_of(first.graph, inputs, seed, tally, worst))
-    return Report(comparer, tally, tolerance, replay)
+    replay = Replay(again, choices_of(first.graph, inputs, seed, aggregate, worst))
+    return Report(comparer, aggregate, tolerance, replay)
 
 
-def _on_noise(comparer: Comparer, seed: int) -> Tally:
-    noise, tally = DefaultInputs(comparer, seed), Tally(comparer.layers.none(), is_noise=True)
+def _on_noise(comparer: Comparer, seed: int) -> Aggregate:
+    noise, aggregate = (
+        DefaultInputs(comparer, seed),
+        Aggregate(comparer.layers.none(), is_noise=True),
+    )
     for number, comparison in enumerate(noise.comparisons()):
-        tally.add(comparison, str(number))
-    tally.note(*noise.findings)
-    return tally
+        aggregate.add(comparison, str(number))
+    aggregate.note(*noise.findings)
+    return aggregate
 
 
 def _on_inputs(
     comparer: Comparer, inputs: Iterable[tuple[str, Mapping[str, Array]]], has_dump: bool
-) -> Tally:
-    tally = Tally(comparer.layers.none(), is_noise=False)
+) -> Aggregate:
+    aggregate = Aggregate(comparer.layers.none(), is_noise=False)
     for label, feeds in inputs:
-        if tally.count and has_dump:
+        if aggregate.count and has_dump:
             raise InputError("a dump is of one run, so it takes one input")
         try:
-            tally.add(comparer.compare(feeds), label)
+            aggregate.add(comparer.compare(feeds), label)
         except SideRefused as refused:
             raise refused.refusal from None
-    if not tally.count:
+    if not aggregate.count:
         raise InputError("inputs is empty; a generator can be used only once")
-    return tally
+    return aggregate
 
 
 def diff(first: Model, second: Model) -> pd.DataFrame:

@@ -14,7 +14,7 @@ import numpy as np
 from nnkit.comparing import compare
 from nnkit.comparison.align.inputs import first_feeds
 from nnkit.comparison.align.interface import Interface
-from nnkit.comparison.graph_index import Anatomy
+from nnkit.comparison.graph_index import GraphIndex
 from nnkit.data.datasets import Dataset, labelled_feeds
 from nnkit.data.images import Preprocessing
 from nnkit.errors import InputError, NNKitError
@@ -242,7 +242,7 @@ class _Verifier:
         if inner := _cut_at(before, after):
             runs = (feeds | before.run(feeds, keep=inner) for feeds in self._feeds)
             return [{value.name: run[value.name] for value in after.inputs} for run in runs]
-        interface = Interface(Anatomy(after.graph), Anatomy(before.graph))
+        interface = Interface(GraphIndex(after.graph), GraphIndex(before.graph))
         return [first_feeds(interface, feeds) for feeds in self._feeds]
 
 

@@ -7,7 +7,7 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nnkit.comparison.aggregate import Tally
+from nnkit.comparison.aggregate import Aggregate
 from nnkit.comparison.blame import LayerVerdict
 from nnkit.comparison.closeness import Result
 from nnkit.comparison.comparer import Comparer
@@ -45,20 +45,20 @@ class Report:
     """Two sides compared by outputs and layers. `nnkit.compare` makes it; a notebook shows it."""
 
     def __init__(
-        self, comparer: Comparer, tally: Tally, tolerance: Tolerance, replay: Replay[Report]
+        self, comparer: Comparer, aggregate: Aggregate, tolerance: Tolerance, replay: Replay[Report]
     ) -> None:
         first, second = comparer.sides
         self.graph = first.graph
         self.sides = (first.description, second.description)
         self.tolerance = tolerance
-        self._replay, self._tally, self._graphs = replay, tally, comparer.graphs
+        self._replay, self._aggregate, self._graphs = replay, aggregate, comparer.graphs
         self._suffixes = (first.suffix, second.suffix)
-        self._verdicts = {layer.verdict.name: layer.verdict for layer in tally.layers}
+        self._verdicts = {layer.verdict.name: layer.verdict for layer in aggregate.layers}
 
     @property
     def result(self) -> Result:
         """One of "equal", "different" and "inconclusive"; `verdict` says why."""
-        return self._tally.result
+        return self._aggregate.result
 
     @property
     def ok(self) -> bool:
@@ -71,7 +71,7 @@ class Report:
     @property
     def culprits(self) -> list[str]:
         """For each layer that itself goes wrong, its output's name in the first model."""
-        return self._tally.culprits
+        return self._aggregate.culprits
 
     @property
     def diagnosis(self) -> dict[str, str]:
@@ -81,22 +81,22 @@ class Report:
     @property
     def unmatched(self) -> Unmatched:
         """The `first` and the `second` model's layers that were no part of any comparison."""
-        return Unmatched(*map(list, self._tally.unmatched))
+        return Unmatched(*map(list, self._aggregate.unmatched))
 
     @property
     def input_count(self) -> int:
         """How many inputs were compared."""
-        return self._tally.count
+        return self._aggregate.count
 
     @property
     def worst_input(self) -> str:
         """The file, or the number, of the input on which the outputs differ most."""
-        return self._tally.worst_input
+        return self._aggregate.worst_input
 
     @property
     def top1_agreement(self) -> float | None:
         """The share of inputs for which both sides name the same class; None without classes."""
-        return self._tally.top1
+        return self._aggregate.top1
 
     @property
     def verdict(self) -> str:
@@ -105,14 +105,14 @@ class Report:
 
     @functools.cached_property
     def _verdict_parts(self) -> tuple[str, str]:
-        return verdict_parts(self._tally)
+        return verdict_parts(self._aggregate)
 
     @functools.cached_property
     def outputs(self) -> pd.DataFrame:
         """A row for each output: its counterpart, any rearrangement, its error and allowance."""
         from nnkit.comparison.export.tables import outputs_of
 
-        return outputs_of(self._tally)
+        return outputs_of(self._aggregate)
 
     @functools.cached_property
     def table(self) -> pd.DataFrame:
@@ -123,7 +123,7 @@ class Report:
         """
         from nnkit.comparison.export.tables import table_of
 
-        return table_of(self._tally)
+        return table_of(self._aggregate)
 
     @functools.cached_property
     def ranking(self) -> pd.DataFrame:
@@ -131,8 +131,8 @@ class Report:
 
         It takes a partial NumPy run for each layer that has an error, on `worst_input`.
         """
-        effects = Substitution(self._graphs, self._tally.worst).effects()
-        names = [verdict.name for verdict in self._tally.worst.layers.verdicts]
+        effects = Substitution(self._graphs, self._aggregate.worst).effects()
+        names = [verdict.name for verdict in self._aggregate.worst.layers.verdicts]
         table = self.table.assign(effect=[effects.get(name, math.nan) for name in names])
         columns = ["layer", "op", "effect", "mean_sqnr", "sqnr", "steps", "worst_input", "note"]
         ranked = table.dropna(subset="mean_sqnr").sort_values(

@@ -6,7 +6,7 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from nnkit.backends.external.runtime import Witness
+from nnkit.backends.external.runtime import ExternalRuntime
 from nnkit.cli.printing import say
 from nnkit.comparing import compare
 from nnkit.comparison.graph_index import is_random
@@ -89,7 +89,7 @@ def _runs_on(model: Model, feeds: Feeds, backend: str) -> str:
     name, _, kernels = backend.partition(":")
     runner = model.compile(name, **({"kernels": kernels} if kernels else {}))
     runner.run(feeds)
-    if isinstance(runner.backend, Witness) and (caveat := runner.backend.caveat(feeds)):
+    if isinstance(runner.backend, ExternalRuntime) and (caveat := runner.backend.caveat(feeds)):
         raise UnsupportedError(caveat.text)  # so it is no reference for what the source means
     return backend
 

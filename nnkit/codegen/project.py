@@ -17,7 +17,7 @@ from nnkit.files import replacing
 from nnkit.ir import Graph, format_shape
 from nnkit.ops import refuse_opaque
 from nnkit.ops.opaque import refuse_nodes
-from nnkit.plan import Plan, Stage, Tiling, make_plan
+from nnkit.plan import FusedGroup, Plan, Tiling, make_plan
 from nnkit.rewrite import with_input_shapes
 
 TARGETS = ("cpp", "opencl")
@@ -110,7 +110,7 @@ def _texts(graph: Graph, plan: Plan, interface: Interface, target: str) -> dict[
     }
 
 
-def _layers_in(stage: Stage) -> list[tuple[str, str]]:
+def _layers_in(stage: FusedGroup) -> list[tuple[str, str]]:
     """The name and op of each source layer that it computes."""
     layers = (
         (node.layer_name, node.op if node.made_by or not node.sources else node.sources[-1].op)

@@ -10,11 +10,11 @@ from nnkit.comparison.blame import LayerVerdict
 from nnkit.comparison.closeness import Result
 from nnkit.comparison.comparer import Comparison
 from nnkit.comparison.layerwise import NOTHING_LINES_UP, Layers, Unmatched
-from nnkit.comparison.verdict import Finding, OutputEnd, OutputTally, decide, severity
+from nnkit.comparison.verdict import Finding, OutputAggregate, OutputEnd, decide, severity
 
 
 @dataclass
-class LayerTally:
+class LayerAggregate:
     verdict: LayerVerdict
     """On the input that was worst for this layer."""
     worst_input: str
@@ -26,7 +26,7 @@ class LayerTally:
     """Of the isolated error's power over the tensor's."""
 
     def add(self, verdict: LayerVerdict, label: str) -> None:
-        if not self.worst_input or verdict.gravity > self.verdict.gravity:
+        if not self.worst_input or verdict.severity > self.verdict.severity:
             self.verdict, self.worst_input = verdict, label
         if verdict.isolated:
             self.count += 1
@@ -44,17 +44,17 @@ def _common(names: list[str], others: list[str]) -> list[str]:
     return list(filter(set(others).__contains__, names))
 
 
-class Tally:
+class Aggregate:
     def __init__(self, empty: Layers, is_noise: bool) -> None:
         """`empty` has compared nothing."""
-        self.layers = [LayerTally(verdict, "") for verdict in empty.verdicts]
-        self.outputs: dict[str, OutputTally] = {}
+        self.layers = [LayerAggregate(verdict, "") for verdict in empty.verdicts]
+        self.outputs: dict[str, OutputAggregate] = {}
         self.ends: dict[str, OutputEnd] = {}
         self.unmatched = empty.unmatched
         self.count, self.worst, self.worst_input = 0, Comparison(empty), "0"
         self.is_noise = is_noise
         self._findings: dict[Finding, None] = {}
-        self._is_telling = False
+        self._is_informative = False
         self._flat: dict[str, str] = {}
         self._tops = [0, 0]
 
@@ -64,14 +64,14 @@ class Tally:
             layer.add(verdict, label)
         for check in comparison.outputs:
             name = check.pair.first.name
-            self.outputs.setdefault(name, OutputTally(check, label)).add(check, label)
+            self.outputs.setdefault(name, OutputAggregate(check, label)).add(check, label)
         for name, end in comparison.ends.items():
             self.ends[name] = max(self.ends.get(name, end), end, key=lambda x: x.severity)
         self.unmatched = Unmatched(*map(_common, self.unmatched, comparison.layers.unmatched))
         self.note(*comparison.findings)
         flat = comparison.flat if self.count == 1 else self._flat
         self._flat = {name: what for name, what in flat.items() if name in comparison.flat}
-        self._is_telling |= comparison.is_telling
+        self._is_informative |= comparison.is_informative
         if self.count == 1 or _severity(comparison) > _severity(self.worst):
             self.worst, self.worst_input = comparison, label
         if scores := next((check for check in comparison.outputs if check.is_classifier), None):
@@ -97,9 +97,11 @@ class Tally:
 
     def finding_on(self, output: str) -> Finding:
         """What stands against comparing the output, or else how close it is."""
-        tally, end = self.outputs.get(output), self.ends[output]
+        aggregate, end = self.outputs.get(output), self.ends[output]
         found = (
-            [tally.finding(self.is_noise, self.has_layers and not self.culprits)] if tally else []
+            [aggregate.finding(self.is_noise, self.has_layers and not self.culprits)]
+            if aggregate
+            else []
         )
         if end.is_random and found and found[0].result != "equal":
             return Finding("inconclusive", f"the output {output!r} depends on random numbers")
@@ -113,10 +115,10 @@ class Tally:
         found = [x for x in map(self.finding_on, self.ends) if x.result != "equal"]
         # A blank image may give no layer anything to be known by.
         found += [x for x in self._findings if not (self.has_layers and x == NOTHING_LINES_UP)]
-        if not (self._is_telling and self.ends) and decide(found, ()) == "equal":
+        if not (self._is_informative and self.ends) and decide(found, ()) == "equal":
             what = " but zeros and NaNs, or constants" if self.ends else ""
             found.append(Finding("inconclusive", f"nothing was compared{what}"))
-        elif self._is_telling:
+        elif self._is_informative:
             found += [
                 Finding(
                     "inconclusive" if what == "NaN" else "equal",

@@ -12,13 +12,13 @@ import numpy as np
 from nnkit.comparison.align.interface import rearrangement
 from nnkit.comparison.align.pairs import Pair, Reading, stored_alike
 from nnkit.comparison.diagnose.branches import Branches
-from nnkit.comparison.diagnose.diagnosis import Doctor
+from nnkit.comparison.diagnose.diagnosis import Diagnosis
 from nnkit.comparison.diagnose.harmless import beyond_saturation, is_rounding
 from nnkit.comparison.diagnose.permuted import start_of_permutation
 from nnkit.comparison.isolation import Isolation, Run
 from nnkit.comparison.metrics import Difference, difference
 from nnkit.comparison.regions import Region
-from nnkit.comparison.tolerances import HALF_RTOL, Precision, Precisions, real_range, same_step
+from nnkit.comparison.tolerances import HALF_RTOL, Precision, Tolerances, real_range, same_step
 from nnkit.ir import Layer, format_shape
 from nnkit.ops import OPS
 
@@ -48,7 +48,7 @@ class LayerVerdict:
     evidence: Evidence | None = None
 
     @property
-    def gravity(self) -> tuple[int, float]:
+    def severity(self) -> tuple[int, float]:
         return _SEVERITY.index(self.status), self.isolated.relative if self.isolated else 0
 
 
@@ -61,18 +61,22 @@ def measure(reading: Reading) -> Difference:
     return difference(*reading.reals(), float(quant.scale.max()) if quant else None)
 
 
-class Judge:
+class Blame:
     def __init__(
         self,
-        doctor: Doctor,
+        diagnosis: Diagnosis,
         runs: tuple[Run, Run],
         inputs: Sequence[Pair],
         isolation: Isolation,
         branches: Branches,
         is_noise: bool,
     ) -> None:
-        self._doctor, self._runs, self._isolation = doctor, runs, isolation
-        self._first, self._second, self._tolerance = doctor.first, doctor.second, doctor.tolerance
+        self._diagnosis, self._runs, self._isolation = diagnosis, runs, isolation
+        self._first, self._second, self._tolerance = (
+            diagnosis.first,
+            diagnosis.second,
+            diagnosis.tolerance,
+        )
         self._inputs, self._branches, self._is_noise = inputs, branches, is_noise
         self._readings: dict[str, list[Reading]] = {}
         for reading in isolation.readings:
@@ -92,7 +96,7 @@ class Judge:
 
     def verdicts(self) -> list[LayerVerdict]:
         found = [
-            max((self._on_value(layer, v.name) for v in layer.outputs), key=lambda v: v.gravity)
+            max((self._on_value(layer, v.name) for v in layer.outputs), key=lambda v: v.severity)
             for layer in self._first.layers
         ]
         found = self._trace_permutations(found)
@@ -151,7 +155,7 @@ class Judge:
             judged.append(self._on_reading(verdict, reading))
             if name in self._spoiled:  # later readings start from what is spoiled
                 break
-        return max(judged, key=lambda v: v.gravity, default=verdict)
+        return max(judged, key=lambda v: v.severity, default=verdict)
 
     def _on_reading(self, verdict: LayerVerdict, reading: Reading) -> LayerVerdict:
         pair, name = reading.pair, reading.pair.first.name
@@ -166,7 +170,7 @@ class Judge:
             if excuse:
                 return replace(verdict, note=excuse)
             notes = [f"the other side's shape is {_shape_as_first(reading, ours, self._pairs)}"]
-            notes += self._doctor.structure(ours, theirs)
+            notes += self._diagnosis.structure(ours, theirs)
             evidence = Evidence(None, reading, (ours, theirs))
             return replace(verdict, status="culprit", note="; ".join(notes), evidence=evidence)
 
@@ -176,7 +180,7 @@ class Judge:
         )
         findings = self._wrong_grid(reading, ours, excuse)
         error, free = measure(reading), self._free(pair)
-        findings += self._doctor.latent_faults(
+        findings += self._diagnosis.latent_faults(
             reading, ours, theirs, precisions, same_start, error.peak
         )
         if excuse and not findings:
@@ -194,7 +198,7 @@ class Judge:
             findings += self._branches.differences(pair, ours, theirs, check)
         if is_wrong or findings:
             explained = (
-                self._doctor.explain(reading, ours, theirs, allowance, findings)
+                self._diagnosis.explain(reading, ours, theirs, allowance, findings)
                 if is_wrong and not excuse
                 else []
             )
@@ -223,20 +227,20 @@ class Judge:
 
     def _precisions(
         self, reading: Reading, ours: Region, theirs: Region, is_unspoiled: bool
-    ) -> Precisions:
+    ) -> Tolerances:
         inputs = (self._pairs[x] for x in ours.inputs if x in self._pairs)
         # A float that also stands for its rounded self may have been handed that.
         earlier = (x.pair for name in ours.inputs for x in self._readings.get(name, ()))
         is_rounded = not ours.computing and any(
             bool(a) != bool(b) for a, b in map(self._steps, earlier)
         )
-        return Precisions(
-            Precision.of(ours, reading.first, self._runs[0].side.stores_halves),
-            Precision.of(theirs, reading.second, self._runs[1].side.stores_halves),
+        return Tolerances(
+            Precision.of(ours, reading.first, self._runs[0].side.stores_float16),
+            Precision.of(theirs, reading.second, self._runs[1].side.stores_float16),
             is_unspoiled and not is_rounded and all(map(self._same_step, inputs)),
         )
 
-    def _is_wrong(self, precisions: Precisions, reading: Reading) -> bool:
+    def _is_wrong(self, precisions: Tolerances, reading: Reading) -> bool:
         error = measure(reading)
         return error.largest > precisions.allowance(self._tolerance, error, _is_whole(reading))
 

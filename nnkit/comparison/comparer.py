@@ -16,9 +16,9 @@ from nnkit.comparison.align.outputs import is_numeric, pair_by_numbers
 from nnkit.comparison.align.pairs import Overrides, Pair, Reading, checked_overrides
 from nnkit.comparison.blame import measure
 from nnkit.comparison.free_runs import Outputs, Stream, interface_remarks, runtime_remarks
-from nnkit.comparison.graph_index import Anatomy
+from nnkit.comparison.graph_index import GraphIndex
 from nnkit.comparison.isolation import Run, Side
-from nnkit.comparison.layerwise import Feeds, LayerComparer, Layers, is_telling
+from nnkit.comparison.layerwise import Feeds, LayerComparer, Layers, is_informative
 from nnkit.comparison.metrics import Tolerance
 from nnkit.comparison.output_checks import FreeRun, OutputCheck, OutputChecker
 from nnkit.comparison.tolerances import FLOAT_RTOL
@@ -40,7 +40,7 @@ class SideRefused(Exception):
 @dataclass(frozen=True)
 class Comparison:
     layers: Layers
-    is_telling: bool = False
+    is_informative: bool = False
     """Whether any compared tensor held more than one number."""
     findings: Sequence[Finding] = ()
     ends: Mapping[str, OutputEnd] = field(default_factory=dict)
@@ -66,8 +66,8 @@ class Comparer:
     ) -> None:
         self.sides = first, second
         self.is_one = second.graph is first.graph and not pairs
-        ours = Anatomy(first.graph)
-        self.graphs = ours, ours if self.is_one else Anatomy(second.graph)
+        ours = GraphIndex(first.graph)
+        self.graphs = ours, ours if self.is_one else GraphIndex(second.graph)
         overrides = checked_overrides(*self.graphs, pairs or {})
         self.interface = Interface(*self.graphs, overrides, (first.aliases, second.aliases))
         self.layers = LayerComparer(self.sides, self.interface, tolerance, is_noise)
@@ -149,7 +149,7 @@ class Comparer:
         self._has_culprit |= bool(layers.culprit_count)
 
         arrays = {name: our_outputs[name] for name in paired if name in our_outputs}
-        flat = {name: _flatness(x) for name, x in arrays.items() if not is_telling(x)}
+        flat = {name: _flatness(x) for name, x in arrays.items() if not is_informative(x)}
         if arrays and not flat:
             self._paired_inputs, self._paired_outputs = _key(alignment.inputs), dict(paired)
         findings = [
@@ -160,7 +160,7 @@ class Comparer:
             *runtime_remarks(self.sides[1], fed, their_outputs, theirs, checks, not self._is_noise),
         ]
         has_nans = any(is_numeric(x) and np.isnan(x).any() for x in arrays.values())
-        telling = layers.is_telling or len(flat) < len(arrays)
+        telling = layers.is_informative or len(flat) < len(arrays)
         return Comparison(
             layers, telling, findings, ends, checks, given, has_nans, flat, alignment.inputs
         )

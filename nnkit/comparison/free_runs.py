@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from nnkit.backends.external.runtime import Witness
+from nnkit.backends.external.runtime import ExternalRuntime
 from nnkit.comparison.align.inputs import as_given
 from nnkit.comparison.align.interface import Interface, rearrangement
 from nnkit.comparison.align.layouts import Layout, Profile, natural_layouts
@@ -127,7 +127,7 @@ class Outputs:
             if first.shape == second.shape:
                 text = f"the output {name!r} does not fit once it is transposed as pairs= says"
             return Finding("different", text + self._hint(name, other, first, second))
-        if Profile(first).is_telling:
+        if Profile(first).is_informative:
             self._turns[name, other] = layout.turns
         pair = as_given(self._first.value(name), self._second.value(other), layout)
         return Reading(pair, first, second)
@@ -158,7 +158,7 @@ class Outputs:
         if second.ndim > 1 and first.shape == (*second.shape[:-2], *second.shape[:-3:-1]):
             last = second.ndim - 1
             layouts += (Layout.transposing((*range(last - 1), last, last - 1)),)
-        if not (layouts and ours.is_telling):
+        if not (layouts and ours.is_informative):
             return ""
         theirs = Profile(second, self._second.grids.stored(other))
         distance, layout = ours.nearest(theirs, layouts)
@@ -218,7 +218,7 @@ def runtime_remarks(
 
     `is_deployed` is for the second side on real inputs, which must work without any setting.
     """
-    if not isinstance(side.backend, Witness):
+    if not isinstance(side.backend, ExternalRuntime):
         return
     if caveat := side.backend.caveat(feeds):
         yield Finding("equal", caveat.text)

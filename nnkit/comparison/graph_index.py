@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator
 from dataclasses import replace
 from typing import Literal
 
-from nnkit.comparison.quant_params import Grids
+from nnkit.comparison.quant_params import QuantParams
 from nnkit.ir import Graph, Ints, Layer, Node, Value, layers_of, subgraphs_of, tensor_names
 from nnkit.ops import OPS
 from nnkit.ops.axis_roles import ChannelPlace, Roles, axis_roles, channel_places
@@ -37,7 +37,7 @@ def is_random(node: Node) -> bool:
     return issubclass(OPS[node.op], Random) or any(map(is_random, inner))
 
 
-class Anatomy:
+class GraphIndex:
     """A graph, indexed for walking. A value is live if the inputs' elements decide it."""
 
     def __init__(self, graph: Graph) -> None:
@@ -52,7 +52,7 @@ class Anatomy:
         self._activated: set[str] = set()
         for node in graph.nodes:
             self._add(node)
-        self.grids = Grids(graph, self.live)
+        self.grids = QuantParams(graph, self.live)
         for node in (node for node in graph.nodes if node.op == "DequantizeLinear"):
             if self.grids.key(node.present_inputs[0]) != self.grids.key(node.outputs[0]):
                 self.roles[node.id] = "pointwise"  # it reads other numbers than were written
@@ -123,7 +123,7 @@ class Anatomy:
                 needed.update(() if node.op == "Shape" else node.present_inputs)
         return nodes
 
-    def turn_from(self, name: str, other: Anatomy, twin: str) -> Ints | None:
+    def turn_from(self, name: str, other: GraphIndex, twin: str) -> Ints | None:
         """The permutation from `twin` to this value that the graphs' spatial ops imply, if any."""
         ours, theirs = self.axes.get(name), other.axes.get(twin)
         if not ours or not theirs or set(ours) != set(theirs):

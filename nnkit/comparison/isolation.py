@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnkit.backends import Backend
-from nnkit.backends.external.runtime import Witness
+from nnkit.backends.external.runtime import ExternalRuntime
 from nnkit.comparison.align.alignment import Alignment
 from nnkit.comparison.align.pairs import Pair, Reading, cast
 from nnkit.comparison.metrics import gaps
@@ -42,9 +42,9 @@ class Side(NamedTuple):
         return not getattr(self.backend, "is_witness", False)
 
     @property
-    def stores_halves(self) -> bool:
+    def stores_float16(self) -> bool:
         """Whether its backend keeps float32 tensors as float16."""
-        return getattr(self.backend, "stores_halves", False)
+        return getattr(self.backend, "stores_float16", False)
 
     @property
     def is_numpy(self) -> bool:
@@ -53,7 +53,7 @@ class Side(NamedTuple):
     @property
     def is_outside(self) -> bool:
         """Whether it is another's runtime, which may quantize where the model does not."""
-        return isinstance(self.backend, Witness)
+        return isinstance(self.backend, ExternalRuntime)
 
     @property
     def is_unchanged_by_looking(self) -> bool:

@@ -18,9 +18,9 @@ from nnkit.comparison.align.lockstep import TooLarge
 from nnkit.comparison.align.outputs import is_numeric
 from nnkit.comparison.align.pairs import Pair
 from nnkit.comparison.align.positional import align_by_position
-from nnkit.comparison.blame import Judge, LayerVerdict
+from nnkit.comparison.blame import Blame, LayerVerdict
 from nnkit.comparison.diagnose.branches import Branches
-from nnkit.comparison.diagnose.diagnosis import Doctor
+from nnkit.comparison.diagnose.diagnosis import Diagnosis
 from nnkit.comparison.isolation import Run, Side, isolate
 from nnkit.comparison.metrics import Tolerance
 from nnkit.comparison.verdict import Finding
@@ -44,7 +44,7 @@ class Unmatched(NamedTuple):
 class Layers(NamedTuple):
     verdicts: list[LayerVerdict]
     unmatched: Unmatched
-    is_telling: bool = False
+    is_informative: bool = False
     """Whether any compared tensor held more than one number."""
     findings: Sequence[Finding] = ()
 
@@ -63,7 +63,7 @@ class LayerComparer:
     ) -> None:
         self._sides, self._interface, self._is_noise = sides, interface, is_noise
         self._first, self._second = interface.first, interface.second
-        self._doctor = Doctor(self._first, self._second, tolerance)
+        self._diagnosis = Diagnosis(self._first, self._second, tolerance)
         self._is_too_large = False
         self.branches = Branches(self._first)
         self._is_opaque = any(x.op == "Opaque" for side in sides for x in nested_nodes(side.graph))
@@ -130,8 +130,13 @@ class LayerComparer:
             isolation = isolate(ours, theirs, alignment)
         except NNKitError as refusal:
             return self.none(_only_outputs(str(refusal)))
-        judge = Judge(
-            self._doctor, (ours, theirs), alignment.inputs, isolation, self.branches, self._is_noise
+        judge = Blame(
+            self._diagnosis,
+            (ours, theirs),
+            alignment.inputs,
+            isolation,
+            self.branches,
+            self._is_noise,
         )
         on_host = {name for side in self._sides for name in side.backend.host_layers()}
         verdicts = [
@@ -150,7 +155,7 @@ class LayerComparer:
             ],
         )
         telling = any(
-            is_telling(reading.first)
+            is_informative(reading.first)
             for reading in isolation.readings
             if reading.pair.first.name in self._first.live or not ours.feeds
         )
@@ -203,7 +208,7 @@ def _only_outputs(reason: str) -> Finding:
     return Finding("equal", f"only the outputs were compared: {reason}")
 
 
-def is_telling(array: Array) -> bool:
+def is_informative(array: Array) -> bool:
     """A lone number counts too, unless it is zero."""
     if not is_numeric(array):
         return True

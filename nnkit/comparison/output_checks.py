@@ -11,7 +11,7 @@ import numpy as np
 
 from nnkit.comparison.align.pairs import Pair, Reading, real_numbers
 from nnkit.comparison.closeness import Bounds, Closeness, answers, by_element, by_noise
-from nnkit.comparison.graph_index import PASSING, Anatomy
+from nnkit.comparison.graph_index import PASSING, GraphIndex
 from nnkit.comparison.isolation import Side
 from nnkit.comparison.metrics import Tolerance, difference, finite_peak, gaps
 from nnkit.comparison.rounding import FLOAT_NOISE, HALF_NOISE, NOISE_RUNS, Noise
@@ -62,7 +62,7 @@ class FreeRun(NamedTuple):
 
 class OutputChecker:
     def __init__(
-        self, sides: tuple[Side, Side], graphs: tuple[Anatomy, Anatomy], tolerance: Tolerance
+        self, sides: tuple[Side, Side], graphs: tuple[GraphIndex, GraphIndex], tolerance: Tolerance
     ) -> None:
         self._sides, self._graphs, self._tolerance = sides, graphs, tolerance
         self._arithmetic = functools.cache(self._arithmetic_of)
@@ -105,7 +105,7 @@ class OutputChecker:
 
     def _arithmetic_of(self, name: str, other: str) -> tuple[Arithmetic, ...]:
         return tuple(
-            Arithmetic.of(graph, output, side.stores_halves, side.is_outside)
+            Arithmetic.of(graph, output, side.stores_float16, side.is_outside)
             for graph, output, side in zip(self._graphs, (name, other), self._sides, strict=True)
         )
 

@@ -17,7 +17,7 @@ _WRITES = {"QuantizeLinear": 1, "QLinearConv": 6, "QLinearMatMul": 6}
 _KEEP_GRID = {"MaxPool", "Dequantize"}
 
 
-class Grids:
+class QuantParams:
     """A quantized value lies on a grid of steps, and so does the float that it is turned into."""
 
     def __init__(self, graph: Graph, live: Container[str]) -> None:
@@ -42,7 +42,7 @@ class Grids:
             return None
         return f"{grid.scale.max():.6g}", int(grid.zero_point.max()) - grid.limits[0]
 
-    def are_like(self, other: Grids) -> bool:
+    def are_like(self, other: QuantParams) -> bool:
         """Whether most of the grids of either model's activations are the other's too."""
         ours, theirs = self.live_keys, other.live_keys
         return 2 * len(ours & theirs) > min(len(ours), len(theirs))

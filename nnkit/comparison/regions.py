@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnkit.comparison.graph_index import PASSING, Anatomy, is_random
+from nnkit.comparison.graph_index import PASSING, GraphIndex, is_random
 from nnkit.comparison.rounding import Noise
 from nnkit.errors import UnsupportedError
 from nnkit.ir import Array, Graph, Node, read_only
@@ -17,7 +17,7 @@ from nnkit.rewrite.retype import with_input_shapes
 
 
 class Region(NamedTuple):
-    side: Anatomy
+    side: GraphIndex
     output: str
     nodes: Sequence[Node]
     inputs: Mapping[str, Array]
@@ -28,7 +28,7 @@ class Region(NamedTuple):
     @classmethod
     def of(
         cls,
-        side: Anatomy,
+        side: GraphIndex,
         name: str,
         cuts: Container[str],
         given: Mapping[str, Array],

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from nnkit.comparison.aggregate import Tally
+from nnkit.comparison.aggregate import Aggregate
 from nnkit.comparison.metrics import Tolerance
 from nnkit.data.datasets import Dataset, label_of, several_inputs
 from nnkit.errors import InputError
@@ -39,23 +39,30 @@ class Replay(NamedTuple, Generic[Result]):
 
 
 def choices_of(
-    graph: Graph, inputs: Dataset | None, seed: int, tally: Tally, worst: Mapping[str, Array]
+    graph: Graph,
+    inputs: Dataset | None,
+    seed: int,
+    aggregate: Aggregate,
+    worst: Mapping[str, Array],
 ) -> list[Choice]:
     """`worst` is the input on which the outputs differed most."""
     if inputs is None:
         seeds = range(seed, seed + 1 + _OTHER_SEEDS)
         return [Choice(f"noise, seed {each}", {"seed": each}) for each in seeds]
-    if tally.count == 1:
-        label = "as given" if tally.worst_input == "0" else tally.worst_input
+    if aggregate.count == 1:
+        label = "as given" if aggregate.worst_input == "0" else aggregate.worst_input
         return [Choice(label, {"inputs": worst})]
-    everything = f"all {tally.count}"
+    everything = f"all {aggregate.count}"
     if not isinstance(items := several_inputs(graph, inputs), Sequence):
-        return [Choice(everything, None), Choice(f"{tally.worst_input} (worst)", {"inputs": worst})]
+        return [
+            Choice(everything, None),
+            Choice(f"{aggregate.worst_input} (worst)", {"inputs": worst}),
+        ]
     labels = [label_of(item, number) for number, item in enumerate(items)]
     return [
         Choice(everything, {"inputs": list(items)}),
         *(
-            Choice(label + " (worst)" * (label == tally.worst_input), {"inputs": item})
+            Choice(label + " (worst)" * (label == aggregate.worst_input), {"inputs": item})
             for label, item in zip(labels, items, strict=True)
         ),
     ]

@@ -6,7 +6,7 @@ import functools
 
 import numpy as np
 
-from nnkit.comparison.graph_index import Anatomy
+from nnkit.comparison.graph_index import GraphIndex
 from nnkit.comparison.metrics import masked
 from nnkit.ir import Array
 from nnkit.ops import OPS
@@ -25,7 +25,7 @@ _PATTERN_SIZE = 1 << 18
 class Noise:
     """A visitor for one run, which disturbs each float tensor that depends on the inputs."""
 
-    def __init__(self, side: Anatomy, size: float, seed: int) -> None:
+    def __init__(self, side: GraphIndex, size: float, seed: int) -> None:
         self._side, self._size, self._rng = side, size, np.random.default_rng(seed)
 
     def __call__(self, name: str, array: Array) -> Array:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from nnkit.comparison.diagnose.changes import changes, job_of
 from nnkit.comparison.diagnose.weights import weights_of
-from nnkit.comparison.graph_index import PASSING, TAIL, Anatomy
+from nnkit.comparison.graph_index import PASSING, TAIL, GraphIndex
 from nnkit.ir import Graph, Layer, Node
 
 _COLUMNS = ["change", "layer", "counterpart", "op", "detail"]
@@ -24,11 +24,13 @@ _Row = tuple[str, str | None, str | None, str, str]
 
 
 def structural_diff(first: Graph, second: Graph) -> pd.DataFrame:
-    return pd.DataFrame(list(_Matching(Anatomy(first), Anatomy(second)).rows()), columns=_COLUMNS)
+    return pd.DataFrame(
+        list(_Matching(GraphIndex(first), GraphIndex(second)).rows()), columns=_COLUMNS
+    )
 
 
 class _Matching:
-    def __init__(self, first: Anatomy, second: Anatomy) -> None:
+    def __init__(self, first: GraphIndex, second: GraphIndex) -> None:
         self._first, self._second = first, second
         self._nodes: dict[int, Node] = {}
         """By the first graph's nodes."""
@@ -134,7 +136,7 @@ class _Matching:
                 yield "added", None, value.name, "input", ""
 
 
-def _fingerprints(side: Anatomy) -> dict[object, list[Node]]:
+def _fingerprints(side: GraphIndex) -> dict[object, list[Node]]:
     """Weighted nodes by what no layout changes about their weights."""
     found: dict[object, list[Node]] = {}
     for node in side.graph.nodes:
@@ -145,10 +147,10 @@ def _fingerprints(side: Anatomy) -> dict[object, list[Node]]:
     return found
 
 
-def _live_layers(side: Anatomy) -> list[Layer]:
+def _live_layers(side: GraphIndex) -> list[Layer]:
     """Those that only prepare weights count as part of the layer that uses them."""
     return [layer for layer in side.layers if any(map(side.operands, layer.nodes))]
 
 
-def _computing(side: Anatomy, layer: Layer) -> list[Node]:
+def _computing(side: GraphIndex, layer: Layer) -> list[Node]:
     return [n for n in layer.nodes if side.operands(n) and side.roles[n.id] not in PASSING]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnkit.comparison.diagnose.weights import WEIGHT_PORTS
-from nnkit.comparison.graph_index import Anatomy
+from nnkit.comparison.graph_index import GraphIndex
 from nnkit.comparison.metrics import Difference, Tolerance
 from nnkit.comparison.regions import Region
 from nnkit.ir import Array, Node, Quantization, nested_nodes, subgraphs_of
@@ -41,7 +41,7 @@ class Precision(NamedTuple):
     """It rounds inside an op, where one step can grow into many."""
 
     @classmethod
-    def of(cls, region: Region, result: Array, stores_halves: bool) -> Precision:
+    def of(cls, region: Region, result: Array, stores_float16: bool) -> Precision:
         side, name, nodes = region.side, region.output, region.nodes
         grids = side.grids
         rounding = [node for node in nodes if _rounds(side, node)]
@@ -70,7 +70,7 @@ class Precision(NamedTuple):
             ),
             quantized_weights=any(map(grids.step, constants)),
             half_weights=any(map(grids.is_half, constants)) or any(map(_holds_halves, nodes)),
-            halves=stores_halves
+            halves=stores_float16
             or result.dtype == np.float16
             or any(grids.is_half(x) for n in nodes for x in (*side.operands(n), *n.outputs)),
             is_erratic=any(_is_erratic(side, node) for node in nodes),
@@ -90,7 +90,9 @@ class Arithmetic(NamedTuple):
     half_weights: bool
 
     @classmethod
-    def of(cls, side: Anatomy, output: str, stores_halves: bool, is_outside: bool) -> Arithmetic:
+    def of(
+        cls, side: GraphIndex, output: str, stores_float16: bool, is_outside: bool
+    ) -> Arithmetic:
         grids, nodes = side.grids, [x for x in side.ancestors(output) if side.operands(x)]
         rounding = [node for node in nodes if _rounds(side, node) and not OPS[node.op].moves_data]
         constants = [x for node in nodes for x in node.present_inputs if x not in side.live]
@@ -105,7 +107,7 @@ class Arithmetic(NamedTuple):
             has_16_bits=min(widths, default=0) > 1 and not is_erratic,
             steps=_rounded_steps(side, (node.outputs[0] for node in rounding)),
             weight_steps=_rounded_steps(side, constants),
-            halves=stores_halves or any(grids.is_half(x) for node in nodes for x in node.outputs),
+            halves=stores_float16 or any(grids.is_half(x) for node in nodes for x in node.outputs),
             half_weights=any(map(grids.is_half, constants)) or any(map(_holds_halves, nodes)),
         )
 
@@ -117,16 +119,16 @@ class Arithmetic(NamedTuple):
         )
 
 
-def _rounded_steps(side: Anatomy, names: Iterable[str]) -> frozenset[float]:
+def _rounded_steps(side: GraphIndex, names: Iterable[str]) -> frozenset[float]:
     return frozenset(float(f"{step:.4g}") for step in map(side.grids.step, names) if step)
 
 
-def _rounds(side: Anatomy, node: Node) -> bool:
+def _rounds(side: GraphIndex, node: Node) -> bool:
     is_exact = node.op in ("Dequantize", "DequantizeLinear") or side.roles[node.id] == "layout"
     return bool(side.grids.step(node.outputs[0])) and not is_exact
 
 
-def _is_erratic(side: Anatomy, node: Node) -> bool:
+def _is_erratic(side: GraphIndex, node: Node) -> bool:
     """It rounds inside, where one step can grow into many."""
     has_inside = OPS[node.op].family in ("recurrent", "control")
     return (
@@ -157,7 +159,7 @@ def real_range(grid: Quantization | None) -> tuple[float, float]:
     return grid.real_range if grid else (-math.inf, math.inf)
 
 
-class Precisions(NamedTuple):
+class Tolerances(NamedTuple):
     first: Precision
     second: Precision
     same_inputs: bool

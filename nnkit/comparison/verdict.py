@@ -45,7 +45,7 @@ def decide(findings: Iterable[Finding], culprits: Iterable[str]) -> Result:
 
 
 @dataclass
-class OutputTally:
+class OutputAggregate:
     """One output over all inputs."""
 
     worst: OutputCheck

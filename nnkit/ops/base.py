@@ -61,7 +61,7 @@ class Op:
     """The ports, if they are too many to be the parameters of `infer`. Any may be absent."""
     moves_data: ClassVar[bool] = False
     """Its outputs hold only elements of its data operands."""
-    widens_halves: ClassVar[bool] = False
+    widens_float16: ClassVar[bool] = False
     """It computes float16 in float32 and rounds once. NumPy is also far faster that way."""
     in_onnx: ClassVar[bool] = True
     folds: ClassVar[bool] = True

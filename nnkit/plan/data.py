@@ -67,7 +67,7 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Stage:
+class FusedGroup:
     """Nodes that are computed together; only the last one's outputs are stored."""
 
     nodes: tuple[Node, ...]
@@ -108,7 +108,7 @@ class Plan:
     kernels: str
     entry: str
     """A serial tiling's `run`."""
-    stages: tuple[Stage, ...]
+    stages: tuple[FusedGroup, ...]
     weights: tuple[tuple[int, Array], ...]
     """Offsets, and the arrays whose elements lie there in C order."""
     weights_size: int

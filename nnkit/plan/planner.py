@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nnkit.errors import UnsupportedError
 from nnkit.ir import Array, Graph, Shape, Value
 from nnkit.ops import op_of, refuse_opaque
-from nnkit.plan.data import ALIGNMENT, Check, Launch, Plan, Stage, Tiling, aligned
+from nnkit.plan.data import ALIGNMENT, Check, FusedGroup, Launch, Plan, Tiling, aligned
 from nnkit.plan.fusion import Group, fused
 from nnkit.plan.kernels import Dispatch, Job, Operand, Refusal, generate
 from nnkit.plan.memory import Memory
@@ -79,7 +79,7 @@ def make_plan(
             chain.end()
         launches = tuple(map(launch, dispatches or ()))
         traffic = _traffic(dispatches or (), memory)
-        stages.append(Stage(nodes, launches, dispatches is None, _macs(graph, nodes), traffic))
+        stages.append(FusedGroup(nodes, launches, dispatches is None, _macs(graph, nodes), traffic))
     # A vector that starts inside the last tensor may end beyond it.
     arena_size, weights_size = header + size + ALIGNMENT, weights.size + ALIGNMENT
     if max(arena_size, weights_size) > MAX_BYTES:

@@ -37,7 +37,7 @@ class Route(NamedTuple):
     """The middle of the label's left end; None if it would only pile up on an equal label."""
 
 
-class Layout(NamedTuple):
+class Placement(NamedTuple):
     """In points, from the top left; in the order of the diagram's boxes and arrows."""
 
     width: float
@@ -85,7 +85,7 @@ def _label(*lines: str) -> str:
     return label
 
 
-def lay_out(diagram: Diagram) -> Layout:
+def lay_out(diagram: Diagram) -> Placement:
     """Graphviz gets empty spaces in place of texts, so that the result depends on no font."""
     has_room = _checked_size(diagram) <= _MOST_NODES_WITH_ROOM
     source = _source(diagram, lambda _: "", lambda arrow: _room(arrow) if has_room else None)
@@ -113,7 +113,7 @@ def lay_out(diagram: Diagram) -> Layout:
         labelled.add((arrow.tail, arrow.label))
         routes.append(Route(curve, tip, None if is_repeat else (x + _LABEL_GAP, y)))
     centres = [point(placed.get_node(number).attr["pos"]) for number in range(len(diagram.boxes))]
-    return Layout(width, height, centres, routes)
+    return Placement(width, height, centres, routes)
 
 
 def _room(arrow: Arrow) -> str:

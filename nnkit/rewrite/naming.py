@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from nnkit.errors import InputError
 from nnkit.ir import Graph, SourceLayer, Step, Value
-from nnkit.rewrite.rebuild import Draft
+from nnkit.rewrite.rebuild import RebuildSketch
 from nnkit.rewrite.sketch import Sketch, with_names
 
 
@@ -45,7 +45,7 @@ def add_steps(graph: Graph, x: Value, steps: tuple[Step, ...], name: str, rule: 
     producer = graph.producer(x.name)
     users = graph.consumers(name) if name in graph else []
     sources = next((node.sources for node in (producer, *users) if node), ())
-    draft = Draft(
+    draft = RebuildSketch(
         graph, sources or (SourceLayer(name, "input"),), producer.position if producer else 0, rule
     )
     for kind, argument in steps:

@@ -13,7 +13,7 @@ from nnkit.ir import Edit, Graph, Node, Origin, Quantization, Value
 from nnkit.ops import op_of
 from nnkit.ops.base import require
 from nnkit.ops.inference import infer_types, is_shape_like
-from nnkit.rewrite.sketch import Operand, Sketch, as_heir, with_names
+from nnkit.rewrite.sketch import Operand, Sketch, taking_over, with_names
 
 # How many source tensors a value remembers, and how many layers a node. Without a bound, a long
 # chain that collapses into one would take quadratic time.
@@ -160,7 +160,7 @@ class Patch(Sketch):
         return spare
 
     def _as_heir(self, new: Value, old: Value) -> Value:
-        return as_heir(new, old)
+        return taking_over(new, old)
 
     def _check_types(self, old: Value, new: Value) -> None:
         if not (old.dtype == new.dtype and old.quant == new.quant and old.type.admits(new.shape)):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from nnkit.ir import Array, Edit, Graph, Node, Quantization, TensorType, Value
-from nnkit.rewrite.sketch import Operand, Sketch, as_heir, with_names
+from nnkit.rewrite.sketch import Operand, Sketch, taking_over, with_names
 
 
 class Rebuild:
@@ -51,14 +51,14 @@ class Rebuild:
     ) -> list[Value]:
         """Add a node in the place of `anchor`. Its outputs inherit the old values in `names`."""
         made_by = anchor.made_by if op == anchor.op else self._rule
-        draft = Draft(self.graph, anchor.sources, anchor.position, made_by, self.old)
+        draft = RebuildSketch(self.graph, anchor.sources, anchor.position, made_by, self.old)
         olds = [None if name is None else self.old.value(name) for name in names]
         self.graph.log.append(Edit(self._rule, anchor.layer_name))
         return draft.write(draft.ops(op, operands, attrs, quants), olds)
 
     def constant(self, name: str, data: Array, quant: Quantization | None = None) -> Value:
         """A constant named `name`, whatever had that name in the old graph, or else after it."""
-        draft = Draft(self.graph, (), 0, reserved=() if self._is_free(name) else self.old)
+        draft = RebuildSketch(self.graph, (), 0, reserved=() if self._is_free(name) else self.old)
         return draft.write([draft.constant(data, name=name, quant=quant)], ())[0]
 
     def _is_free(self, name: str) -> bool:
@@ -87,13 +87,13 @@ class Rebuild:
         return self.graph
 
 
-class Draft(Sketch):
+class RebuildSketch(Sketch):
     """A sketch whose outputs take over the names and origins of given values."""
 
     def write(self, values: Sequence[Value], olds: Sequence[Value | None]) -> list[Value]:
         heirs = {new.name: old for new, old in zip(values, olds, strict=False) if old}
         for name, old in heirs.items():
-            self._values[name] = as_heir(self._values[name], old)
+            self._values[name] = taking_over(self._values[name], old)
         self._rename({name: old.name for name, old in heirs.items()})
         names = [heirs.get(value.name, value).name for value in values]
         self._write(names)

@@ -231,7 +231,7 @@ def with_names(node: Node, names: Mapping[str, str]) -> Node:
     )
 
 
-def as_heir(new: Value, old: Value) -> Value:
+def taking_over(new: Value, old: Value) -> Value:
     """`new` with the origins of `old`, and with its dims where it knows no better."""
     shape = [n if isinstance(n, int) else o for n, o in zip(new.shape, old.shape, strict=True)]
     return replace(new, type=new.type.with_shape(shape), origins=old.origins)

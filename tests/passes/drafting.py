@@ -6,7 +6,7 @@ from tests.support.onnx_models import load, model, node, onnxruntime_layers, typ
 from tests.support.oracles import assert_all_close, assert_close, exported, run_onnxruntime
 
 
-class Draft:
+class RebuildSketch:
     """`d.Relu(x)` adds a node and gives its output's name. Other operands become constants."""
 
     def __init__(self, seed=0):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.backends.external.runtime import Witness, imported
+from nnkit.backends.external.runtime import ExternalRuntime, imported
 from nnkit.errors import InputError, UnsupportedError
 from nnkit.formats.tflite.reader import flatfile
 from nnkit.formats.tflite.reader.tensors import Tensors
@@ -46,7 +46,7 @@ def _made_from_constants(graph: Graph) -> set[str]:
     return fixed - set(graph.outputs)
 
 
-class LiteRTBackend(Witness):
+class LiteRTBackend(ExternalRuntime):
     suffix = ".tflite"
 
     def __init__(self, graph: Graph, *, kernels: str | None = None) -> None:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from nnkit.backends.external.runtime import Caveat, Witness, imported
+from nnkit.backends.external.runtime import Caveat, ExternalRuntime, imported
 from nnkit.errors import UnsupportedError
 from nnkit.ir import Array, Graph, TensorType
 
@@ -24,7 +24,7 @@ _EXACT_PRODUCTS = "session.x64quantprecision"
 _FATAL_ONLY = 4
 
 
-class OnnxRuntimeBackend(Witness):
+class OnnxRuntimeBackend(ExternalRuntime):
     suffix = ".onnx"
 
     def __init__(self, graph: Graph) -> None:

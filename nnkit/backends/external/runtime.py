@@ -33,7 +33,7 @@ class Caveat(NamedTuple):
     """What the runtime gives without the setting."""
 
 
-class Witness:
+class ExternalRuntime:
     """Runs the file that the model was loaded from, or else an export in its own format."""
 
     suffix: ClassVar[str]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nnkit.backends.opencl.device import context_for, refuse_after_fork, tiling_for
-from nnkit.backends.opencl.session import Session
+from nnkit.backends.opencl.session import DeviceSession
 from nnkit.errors import InputError
 from nnkit.ir import Array, Graph, Shape
 from nnkit.ops import Visitor, refuse_opaque
@@ -39,13 +39,13 @@ class OpenCLBackend:
             raise InputError(f"tiling must be 'cpu' or 'gpu', not {tiling!r}")
         if storage not in ("float32", "float16"):
             raise InputError(f"storage must be 'float32' or 'float16', not {storage!r}")
-        self._graph, self.stores_halves = graph, storage == "float16"
+        self._graph, self.stores_float16 = graph, storage == "float16"
         self._context = context_for(device)
         [chosen] = self._context.devices
-        how = ", float16 storage" * self.stores_halves
+        how = ", float16 storage" * self.stores_float16
         self.description = f"opencl ({chosen.name.strip()}{how})"
         self._tiling = tiling_for(chosen, tiling)
-        self._sessions: dict[object, Session] = {}
+        self._sessions: dict[object, DeviceSession] = {}
         self._lock = threading.Lock()  # a session has one arena
         self.plan: Plan | None = None
         """That of a plain run on the last inputs. With named dims there is none before one."""
@@ -90,7 +90,7 @@ class OpenCLBackend:
             seconds = np.median([session.seconds(feeds) for _ in range(runs)], axis=0)
         return profile_table(session.plan, seconds.tolist())
 
-    def _faithful_cuts(self, fused: Session, feeds: Mapping[str, Array]) -> set[str]:
+    def _faithful_cuts(self, fused: DeviceSession, feeds: Mapping[str, Array]) -> set[str]:
         """The layers inside fused kernels that can be shown without hiding anything.
 
         They can where separate kernels end in the very bits that the fused one stores.
@@ -121,10 +121,10 @@ class OpenCLBackend:
     def _shapes(self, feeds: Mapping[str, Array]) -> dict[str, Shape]:
         return {name: feeds[name].shape for name in self._graph.inputs}
 
-    def _session(self, shapes: Mapping[str, Shape], keep: Collection[str] = ()) -> Session:
+    def _session(self, shapes: Mapping[str, Shape], keep: Collection[str] = ()) -> DeviceSession:
         key = (*shapes.values(), frozenset(keep))
-        session = self._sessions.pop(key, None) or Session(
-            self._context, make_plan(self._graph, shapes, self._tiling, keep, self.stores_halves)
+        session = self._sessions.pop(key, None) or DeviceSession(
+            self._context, make_plan(self._graph, shapes, self._tiling, keep, self.stores_float16)
         )
         self._sessions[key] = session
         if len(self._sessions) > _MAX_SESSIONS:

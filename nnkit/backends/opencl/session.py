@@ -19,7 +19,7 @@ from nnkit.backends.opencl.waiting import progress
 from nnkit.errors import DeviceError, InputError
 from nnkit.ir import Array
 from nnkit.ops import Kernel, Visitor
-from nnkit.plan import Launch, Place, Plan, Stage
+from nnkit.plan import FusedGroup, Launch, Place, Plan
 
 
 class _Call(NamedTuple):
@@ -34,10 +34,10 @@ class _Step(NamedTuple):
     """Calls, and then what the host has to do about the stage that they end with."""
 
     calls: list[_Call]
-    stage: Stage
+    stage: FusedGroup
 
 
-class Session:
+class DeviceSession:
     def __init__(self, context: cl.Context, plan: Plan) -> None:
         self.plan = plan
         self._context = context
@@ -128,7 +128,7 @@ class Session:
             self._put(on_host, name, array)
         return on_host
 
-    def _on_host(self, on_host: dict[str, Array], stage: Stage) -> None:
+    def _on_host(self, on_host: dict[str, Array], stage: FusedGroup) -> None:
         if stage.on_host:
             [node] = stage.nodes
             arrays = [None if x is None else self._get(on_host, x) for x in node.inputs]

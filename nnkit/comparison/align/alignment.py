@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from nnkit.comparison.align.hypotheses import SIMILAR, Guesser
+from nnkit.comparison.align.hypotheses import SIMILAR, Hypotheses
 from nnkit.comparison.align.interface import Interface
 from nnkit.comparison.align.layouts import Layout
-from nnkit.comparison.align.lockstep import Walk
+from nnkit.comparison.align.lockstep import Lockstep
 from nnkit.comparison.align.outputs import pair_outputs
 from nnkit.comparison.align.pairs import Pair, hints
 from nnkit.comparison.align.tensor_index import TensorIndex
-from nnkit.comparison.graph_index import Anatomy
+from nnkit.comparison.graph_index import GraphIndex
 from nnkit.ir import Array
 
 # With no more weighted layers than this, being built alike is all that two models can show.
@@ -33,7 +33,7 @@ class Alignment:
     """How badly the graphs line up, for choosing among pairings of their inputs."""
 
     @classmethod
-    def of_one_graph(cls, side: Anatomy) -> Alignment:
+    def of_one_graph(cls, side: GraphIndex) -> Alignment:
         def itself(name: str) -> Pair:
             return Pair(side.value(name), side.value(name), Layout())
 
@@ -59,14 +59,14 @@ def align(
     overrides = [override for override in interface.overrides if override.first in first.layer_of]
     tensors = {x: tensors[x] for x in tensors if x in first.layer_of or x in first.graph.inputs}
     index = TensorIndex(first, tensors, barred={override.first for override in overrides})
-    walk = Walk(first, second, index, hints(first, second), overrides)
+    walk = Lockstep(first, second, index, hints(first, second), overrides)
     walk.start(feeds, inputs)
     for name in second.producer:
         while name not in walk.results:
             walk.advance(walk.least_waiting_cost())
         result = walk.results[name]
         if name in second.live and not result.match and result.computed.dtype.kind in "fiubc":
-            Guesser(walk, name).decide()
+            Hypotheses(walk, name).decide()
     is_related = bool(overrides) or _is_related(walk) or _share_constants(first, second)
     outputs = pair_outputs(walk, interface, outputs)
     matches = {name: result.match for name, result in walk.results.items() if result.match}
@@ -84,7 +84,7 @@ def align(
     return Alignment(inputs, pairs, outputs, isolated, disagreement)
 
 
-def _share_constants(first: Anatomy, second: Anatomy) -> bool:
+def _share_constants(first: GraphIndex, second: GraphIndex) -> bool:
     """Whether most of the weights of one are the other's, which holds however wrong a layer is."""
     ours, theirs = (
         {
@@ -100,7 +100,7 @@ def _share_constants(first: Anatomy, second: Anatomy) -> bool:
     return 2 * len(ours & theirs) > min(len(ours), len(theirs))
 
 
-def _is_related(walk: Walk) -> bool:
+def _is_related(walk: Lockstep) -> bool:
     """Any two networks may start with a convolution of one size. That makes them no pair."""
     first = walk.first
     counts = [list(side.roles.values()).count("weighted") for side in (first, walk.second)]
@@ -108,7 +108,7 @@ def _is_related(walk: Walk) -> bool:
     for name, result in walk.results.items():
         if result.match and result.trail.depth:
             pair, distance = result.match.pairs[-1], result.match.distance
-            if distance < SIMILAR and walk.index.profiles[pair.first.name].is_telling:
+            if distance < SIMILAR and walk.index.profiles[pair.first.name].is_informative:
                 if distance <= max(_AGREES, walk.near / 2):
                     return True
                 similar.add(walk.second.root[name])

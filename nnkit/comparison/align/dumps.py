@@ -10,7 +10,7 @@ import numpy as np
 from nnkit.backends.external.dumps import Dump, by_tensor, read_dump
 from nnkit.comparison.align.layouts import Layout, Profile, natural_layouts, squeezed
 from nnkit.comparison.align.tensor_index import EQUAL
-from nnkit.comparison.graph_index import Anatomy
+from nnkit.comparison.graph_index import GraphIndex
 from nnkit.errors import InputError
 from nnkit.ir import Array, Graph, Value
 from nnkit.ops import Interpreter, Visitor
@@ -27,9 +27,9 @@ class DumpBackend:
         self.description = (
             "a dump" if isinstance(source, Mapping) else f"the dump {Path(source).name}"
         )
-        self._side, self._entries = Anatomy(graph), read_dump(source)
+        self._side, self._entries = GraphIndex(graph), read_dump(source)
         arrays = (entry for entry in self._entries.values() if not isinstance(entry, bytes))
-        self.stores_halves = any(array.dtype == np.float16 for array in arrays)
+        self.stores_float16 = any(array.dtype == np.float16 for array in arrays)
         public = {self._side.public_names[x]: x for x in (*graph.inputs, *self._side.layer_of)}
         self._keys = {public[name]: key for name, key in by_tensor(self._entries, public).items()}
 

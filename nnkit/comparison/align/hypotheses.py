@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from nnkit.comparison.align.layouts import Layout, Profile, natural_layouts
-from nnkit.comparison.align.lockstep import HORIZON, Match, Walk
+from nnkit.comparison.align.lockstep import HORIZON, Lockstep, Match
 from nnkit.comparison.align.tensor_index import EQUAL
 from nnkit.comparison.graph_index import PASSING, TAIL
 from nnkit.ir import Step
@@ -34,10 +34,10 @@ class Candidate(NamedTuple):
     layout: Layout | None
 
 
-class Guesser:
+class Hypotheses:
     """Decides on one value that the walk has not found."""
 
-    def __init__(self, walk: Walk, name: str) -> None:
+    def __init__(self, walk: Lockstep, name: str) -> None:
         self._walk, self._name = walk, name
         self._first, self._second = walk.first, walk.second
         self._result = walk.results[name]
@@ -190,7 +190,7 @@ class Guesser:
                 profile = self._walk.index.profiles.get(reached)
                 is_onward = self._first.order[reached] > self._first.order[guess]
                 outcomes.add(
-                    "confirmed" if is_onward and profile and profile.is_telling else "open"
+                    "confirmed" if is_onward and profile and profile.is_informative else "open"
                 )
         if "premature" in outcomes and self._is_end_of_both(name, guess):
             outcomes.remove("premature")
@@ -233,7 +233,7 @@ class Guesser:
                 if outcome == "confirmed" or (outcome == "open" and is_evident):
                     walk.settle(operand, match)
                     if walk.results[self._name].match is None:
-                        Guesser(walk, self._name).decide()
+                        Hypotheses(walk, self._name).decide()
                     return True
         return False
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from nnkit.comparison.align.interface import Interface, second_shape
 from nnkit.comparison.align.layouts import Layout, channel_moves, natural_layouts
 from nnkit.comparison.align.pairs import Pair, are_akin
-from nnkit.comparison.graph_index import Anatomy
+from nnkit.comparison.graph_index import GraphIndex
 from nnkit.errors import InputError
 from nnkit.ir import Array, Graph, Ints, Value, format_shape
 
@@ -70,7 +70,7 @@ def input_pairings(interface: Interface, shapes: Mapping[str, Ints]) -> Pairings
     )
 
 
-def inner_inputs(first: Anatomy, second: Anatomy) -> list[Pair]:
+def inner_inputs(first: GraphIndex, second: GraphIndex) -> list[Pair]:
     """If the second graph was cut out of the first, the tensors at which it starts."""
     names = {first.public_names[name]: name for name in (*first.graph.inputs, *first.layer_of)}
     theirs = [second.value(value.name) for value in second.graph.own_inputs]

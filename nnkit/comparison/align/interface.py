@@ -10,7 +10,7 @@ from typing import Literal
 
 from nnkit.comparison.align.layouts import Layout, squeezed
 from nnkit.comparison.align.pairs import Override, are_akin
-from nnkit.comparison.graph_index import Anatomy
+from nnkit.comparison.graph_index import GraphIndex
 from nnkit.ir import Aliases, Ints, Shape, Step, format_shape, inverse
 
 End = Literal["inputs", "outputs"]
@@ -19,8 +19,8 @@ End = Literal["inputs", "outputs"]
 class Interface:
     def __init__(
         self,
-        first: Anatomy,
-        second: Anatomy,
+        first: GraphIndex,
+        second: GraphIndex,
         overrides: Sequence[Override] = (),
         aliases: tuple[Aliases | None, Aliases | None] = (None, None),
     ) -> None:
@@ -130,7 +130,7 @@ class Interface:
         return bool(ours) and ours == theirs
 
 
-def _ends(side: Anatomy, end: End) -> list[str]:
+def _ends(side: GraphIndex, end: End) -> list[str]:
     values = side.graph.own_inputs if end == "inputs" else side.graph.own_outputs
     return [value.name for value in values]
 

@@ -175,7 +175,7 @@ class Profile:
         return float(np.abs(self.outline).max())
 
     @property
-    def is_telling(self) -> bool:
+    def is_informative(self) -> bool:
         """Whether it varies enough that another tensor would not equal it by chance."""
         return bool(self.outline[1] - self.outline[0] > 0.01 * self.peak)
 

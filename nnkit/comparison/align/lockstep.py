@@ -16,7 +16,7 @@ from typing import NamedTuple
 from nnkit.comparison.align.layouts import Layout, Profile, all_layouts
 from nnkit.comparison.align.pairs import Hint, Override, Pair
 from nnkit.comparison.align.tensor_index import EQUAL, TensorIndex
-from nnkit.comparison.graph_index import PASSING, TAIL, Anatomy
+from nnkit.comparison.graph_index import PASSING, TAIL, GraphIndex
 from nnkit.errors import NNKitError, UnsupportedError
 from nnkit.ir import Array, Ints, Node
 from nnkit.ops import Kernel, refuse_opaque
@@ -70,11 +70,11 @@ class Result(NamedTuple):
         return Trail(frozenset([names]), turns=layout.turns if layout else self.trail.turns)
 
 
-class Walk:
+class Lockstep:
     def __init__(
         self,
-        first: Anatomy,
-        second: Anatomy,
+        first: GraphIndex,
+        second: GraphIndex,
         index: TensorIndex,
         hints: Mapping[str, Sequence[Hint]],
         overrides: Sequence[Override],
@@ -290,7 +290,7 @@ class Walk:
         names = [x for x in names if (x in self.first.live) == (trail is not None)]
         names = [x for x in names if self.may_pair(x, name)]
         hinted = {hint.name for hint in self.hints.get(name, ())}
-        if names and trail and not profile.is_telling:
+        if names and trail and not profile.is_informative:
             near = {x for x, depth in self.nearby(trail).items() if depth == trail.depth}
             near.update(hinted, self._repeated(name, trail))
             names = [x for x in names if x in near]
@@ -348,7 +348,7 @@ def _hand_on_alike(a: Result, b: Result) -> bool:
 class _Queue:
     """Gives nodes in running order, each once, while more are added."""
 
-    def __init__(self, side: Anatomy, nodes: Iterable[Node]) -> None:
+    def __init__(self, side: GraphIndex, nodes: Iterable[Node]) -> None:
         self._order = side.order
         self._heap: list[tuple[int, Node]] = []
         self._seen: set[int] = set()

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 
 from nnkit.comparison.align.interface import Interface
 from nnkit.comparison.align.layouts import Layout, Profile
-from nnkit.comparison.align.lockstep import Match, Walk
+from nnkit.comparison.align.lockstep import Lockstep, Match
 from nnkit.ir import Array
 
 
-def pair_outputs(walk: Walk, interface: Interface, known: Mapping[str, str]) -> dict[str, str]:
+def pair_outputs(walk: Lockstep, interface: Interface, known: Mapping[str, str]) -> dict[str, str]:
     """The counterparts of the first graph's outputs. Those that are not `known` were renamed."""
     ours, theirs = _left_over(interface, known)
     paired: dict[str, str] = {}
@@ -81,15 +81,15 @@ def _left_over(interface: Interface, known: Mapping[str, str]) -> tuple[list[str
     )
 
 
-def _are_traced(walk: Walk, name: str, other: str) -> bool:
+def _are_traced(walk: Lockstep, name: str, other: str) -> bool:
     return any(hint.name == name and hint.is_provenance for hint in walk.hints.get(other, ()))
 
 
-def _are_paired(walk: Walk, name: str, other: str) -> bool:
+def _are_paired(walk: Lockstep, name: str, other: str) -> bool:
     return other in walk.owners.get(name, ())
 
 
-def _are_paired_behind(walk: Walk, name: str, other: str) -> bool:
+def _are_paired_behind(walk: Lockstep, name: str, other: str) -> bool:
     """Only a change of layout or of storage lies between each output and a pair."""
     theirs = set(walk.second.lineage(other))
     for source in list(theirs):  # or an activation that is fused into the last layer
@@ -98,20 +98,20 @@ def _are_paired_behind(walk: Walk, name: str, other: str) -> bool:
     return any(theirs & walk.owners.get(x, set()) for x in walk.first.lineage(name))
 
 
-def _are_left(walk: Walk, name: str, other: str) -> bool:
+def _are_left(walk: Lockstep, name: str, other: str) -> bool:
     """Neither is a tensor that the other model goes on from."""
     goes_on = any(x in walk.owners for x in walk.first.lineage(name))
     return not goes_on and not any(walk.results[x].match for x in walk.second.lineage(other))
 
 
-def _distance(walk: Walk, name: str, other: str) -> float:
+def _distance(walk: Lockstep, name: str, other: str) -> float:
     profile, array = walk.index.profiles.get(name), walk.results[other].computed
     if profile is None or profile.size != array.size or not is_numeric(array):
         return math.inf
     return profile.nearest(walk.profile(other, array), walk.layouts(name, other, array.shape))[0]
 
 
-def _pair_plainly(walk: Walk, interface: Interface, name: str, other: str) -> None:
+def _pair_plainly(walk: Lockstep, interface: Interface, name: str, other: str) -> None:
     """Pair two outputs in a layout that the interface allows, whatever the walk has found."""
     result, tensor = walk.results[other], walk.index.tensors.get(name)
     if tensor is None or name not in walk.first.layer_of or other in walk.second.graph.inputs:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnkit.comparison.align.layouts import Layout
-from nnkit.comparison.graph_index import Anatomy
+from nnkit.comparison.graph_index import GraphIndex
 from nnkit.errors import InputError
 from nnkit.ir import Array, Ints, Origin, Quantization, Step, Value
 
@@ -95,14 +95,14 @@ class Hint(NamedTuple):
         return layout if layout.fits(first, second) else None
 
 
-def are_akin(first: Anatomy, second: Anatomy) -> bool:
+def are_akin(first: GraphIndex, second: GraphIndex) -> bool:
     """Whether both seem to come from one file."""
     ours, theirs = ({x for n in side.graph.nodes for x in n.sources} for side in (first, second))
     share = len(ours & theirs) / max(1, min(len(ours), len(theirs)))
     return first.graph.name == second.graph.name and share > 0.5
 
 
-def hints(first: Anatomy, second: Anatomy) -> dict[str, list[Hint]]:
+def hints(first: GraphIndex, second: GraphIndex) -> dict[str, list[Hint]]:
     """By the second graph's values."""
     holders: dict[str, list[tuple[str, Origin]]] = {}
     for name in first.layer_of:
@@ -132,7 +132,7 @@ class Override(NamedTuple):
         return layout if layout.fits(first, second) else None
 
 
-def checked_overrides(first: Anatomy, second: Anatomy, given: Overrides) -> list[Override]:
+def checked_overrides(first: GraphIndex, second: GraphIndex, given: Overrides) -> list[Override]:
     if not isinstance(given, Mapping):
         raise InputError("pairs must be a dict from the first model's tensors to the second's")
     overrides = []
@@ -150,7 +150,7 @@ def checked_overrides(first: Anatomy, second: Anatomy, given: Overrides) -> list
     return overrides
 
 
-def _own_name(side: Anatomy, name: object) -> str:
+def _own_name(side: GraphIndex, name: object) -> str:
     for own in (*side.graph.inputs, *side.layer_of):
         if name in (own, side.public_names[own]):
             return own

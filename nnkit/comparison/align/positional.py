@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from nnkit.comparison.align.alignment import Alignment
 from nnkit.comparison.align.layouts import Layout
 from nnkit.comparison.align.pairs import Pair
-from nnkit.comparison.graph_index import Anatomy
+from nnkit.comparison.graph_index import GraphIndex
 from nnkit.ir import Layer
 from nnkit.ops import op_of
 from nnkit.ops.nn.window import Spatial
@@ -22,7 +22,7 @@ _MAX_DIFFED = 500  # difflib's time is quadratic
 
 
 def align_by_position(
-    first: Anatomy, second: Anatomy, inputs: Sequence[Pair], outputs: Sequence[Pair]
+    first: GraphIndex, second: GraphIndex, inputs: Sequence[Pair], outputs: Sequence[Pair]
 ) -> Alignment | None:
     """None unless most layers of both have the same op in the same place, and the same layout."""
     ours, theirs = (list(map(_signature, side.layers)) for side in (first, second))

@@ -7,7 +7,7 @@ from collections.abc import Container, Mapping
 import numpy as np
 
 from nnkit.comparison.align.layouts import Profile
-from nnkit.comparison.graph_index import Anatomy
+from nnkit.comparison.graph_index import GraphIndex
 from nnkit.ir import Array
 
 EQUAL = 1e-4
@@ -15,7 +15,9 @@ EQUAL = 1e-4
 
 
 class TensorIndex:
-    def __init__(self, side: Anatomy, tensors: Mapping[str, Array], barred: Container[str]) -> None:
+    def __init__(
+        self, side: GraphIndex, tensors: Mapping[str, Array], barred: Container[str]
+    ) -> None:
         self.tensors = tensors
         self.profiles = {
             name: Profile(array, side.grids.stored(name))

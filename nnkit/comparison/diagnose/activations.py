@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnkit.comparison.graph_index import PASSING, Anatomy
+from nnkit.comparison.graph_index import PASSING, GraphIndex
 from nnkit.ir import Array, Node, Quantization
 from nnkit.ops import OPS, op_of
 from nnkit.ops.evaluation import evaluate
@@ -28,7 +28,7 @@ Interval = tuple[float, float]
 class Activations:
     """One model's activations, as functions on the numbers that can reach them."""
 
-    def __init__(self, side: Anatomy) -> None:
+    def __init__(self, side: GraphIndex) -> None:
         self._side = side
 
     def difference(self, ours: str, other: Activations, theirs: str) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from nnkit.comparison.align.layouts import Layout
 from nnkit.comparison.align.pairs import Pair, Reading
-from nnkit.comparison.graph_index import Anatomy
+from nnkit.comparison.graph_index import GraphIndex
 from nnkit.comparison.regions import Region
 from nnkit.data.feeds import seeded_feeds
 from nnkit.errors import NNKitError
@@ -20,7 +20,7 @@ _BRANCHES = {True: "then_branch", False: "else_branch"}
 class Branches:
     """Follows the first model's Ifs whose conditions depend on the inputs' elements."""
 
-    def __init__(self, side: Anatomy) -> None:
+    def __init__(self, side: GraphIndex) -> None:
         self._side = side
         self._ifs = [node for node in side.graph.nodes if _is_live_if(side, node)]
         self.conditions = [node.present_inputs[0] for node in self._ifs]
@@ -64,7 +64,7 @@ class Branches:
                 yield f"a branch inside {name!r} may never have been taken"
 
 
-def _is_live_if(side: Anatomy, node: Node) -> bool:
+def _is_live_if(side: GraphIndex, node: Node) -> bool:
     return node.op == "If" and node.present_inputs[0] in side.live
 
 

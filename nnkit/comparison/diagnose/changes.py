@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.comparison.diagnose.weights import Constant, constant_of, differences, weights_of
-from nnkit.comparison.graph_index import Anatomy
+from nnkit.comparison.graph_index import GraphIndex
 from nnkit.comparison.tolerances import FLOAT_RTOL, HALF_RTOL
 from nnkit.ir import Graph, Node
 from nnkit.ops import op_of
@@ -27,7 +27,11 @@ def job_of(node: Node) -> str:
 
 
 def changes(
-    first: Anatomy, second: Anatomy, ours: Sequence[Node], theirs: Sequence[Node], turned: bool
+    first: GraphIndex,
+    second: GraphIndex,
+    ours: Sequence[Node],
+    theirs: Sequence[Node],
+    turned: bool,
 ) -> Iterator[str]:
     """`turned` says that the two lie in different layouts, so that their axes may differ."""
     edits = difflib.SequenceMatcher(
@@ -60,7 +64,7 @@ def changes(
 
 
 def _attributes(
-    first: Anatomy, second: Anatomy, a: Node, b: Node, turned: bool, padded: bool
+    first: GraphIndex, second: GraphIndex, a: Node, b: Node, turned: bool, padded: bool
 ) -> Iterator[str]:
     ours, theirs = _settings(first, a), _settings(second, b)
     for key, value in ours.items():
@@ -73,7 +77,7 @@ def _attributes(
             yield f"{a.op}'s {key} is {_text(value)} here, but {_text(theirs[key])} there"
 
 
-def _settings(side: Anatomy, node: Node) -> dict[str, Any]:
+def _settings(side: GraphIndex, node: Node) -> dict[str, Any]:
     """The attributes, with SAME padding and defaults spelled out."""
     op = op_of(node)
     settings = {key: value for key, value in attributes(op).items() if key not in _STORAGE}
@@ -96,7 +100,7 @@ def _settings(side: Anatomy, node: Node) -> dict[str, Any]:
 
 def _equal(a: Any, b: Any) -> bool:
     if isinstance(a, Graph) and isinstance(b, Graph):
-        sides = Anatomy(a), Anatomy(b)
+        sides = GraphIndex(a), GraphIndex(b)
         return a is b or not any(changes(*sides, a.nodes, b.nodes, turned=False))
     if isinstance(a, float) and isinstance(b, float):
         return bool(np.float32(a) == np.float32(b))
@@ -109,7 +113,9 @@ def _text(value: Any) -> str:
     return str(list(value)) if isinstance(value, tuple) else str(value)
 
 
-def _constants(first: Anatomy, second: Anatomy, a: Node, b: Node, turned: bool) -> Iterator[str]:
+def _constants(
+    first: GraphIndex, second: GraphIndex, a: Node, b: Node, turned: bool
+) -> Iterator[str]:
     ours, theirs = weights_of(first, a), weights_of(second, b)
     is_weighted = bool(ours and theirs)
     if not is_weighted and a.op == b.op:
@@ -141,5 +147,5 @@ def _pads_differ(x: Constant, y: Constant) -> bool:
     return bool(ours != theirs)
 
 
-def _operands(side: Anatomy, node: Node) -> list[Constant | None]:
+def _operands(side: GraphIndex, node: Node) -> list[Constant | None]:
     return [constant_of(side, name) for name in node.inputs]

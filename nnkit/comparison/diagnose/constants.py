@@ -8,7 +8,7 @@ import numpy as np
 
 from nnkit.comparison.diagnose.activations import PARTLY_LINEAR
 from nnkit.comparison.diagnose.weights import WEIGHT_PORTS, Constant, constant_of, differences
-from nnkit.comparison.graph_index import Anatomy
+from nnkit.comparison.graph_index import GraphIndex
 from nnkit.comparison.metrics import Tolerance
 from nnkit.comparison.regions import Region
 from nnkit.comparison.tolerances import FLOAT_RTOL
@@ -116,7 +116,7 @@ def _table(region: Region) -> Constant | None:
     return table if table and (table.numbers.dtype.kind == "f" or table.numbers.size > 8) else None
 
 
-def _operands(side: Anatomy, node: Node) -> list[Constant]:
+def _operands(side: GraphIndex, node: Node) -> list[Constant]:
     ports = OPS[node.op].control_ports
     found = (constant_of(side, x) for port, x in enumerate(node.inputs) if port not in ports)
     return [

@@ -14,10 +14,10 @@ from nnkit.comparison.diagnose.constants import is_ambiguous, wrong_constants
 from nnkit.comparison.diagnose.linear import linear_layer
 from nnkit.comparison.diagnose.patterns import pattern_of
 from nnkit.comparison.diagnose.weights import Constant, ConstantFinding, differences
-from nnkit.comparison.graph_index import Anatomy
+from nnkit.comparison.graph_index import GraphIndex
 from nnkit.comparison.metrics import Tolerance, gaps, without_masks
 from nnkit.comparison.regions import Region
-from nnkit.comparison.tolerances import FLOAT_RTOL, HALF_RTOL, Precisions
+from nnkit.comparison.tolerances import FLOAT_RTOL, HALF_RTOL, Tolerances
 from nnkit.errors import NNKitError
 
 _SELECT_BOXES = ("NonMaxSuppression", "PaddedNonMaxSuppression", "Detection")
@@ -30,10 +30,10 @@ _Weights = tuple[list[str], Constant | None, Constant | None]
 """What is wrong with a layer's weights, and its two biases."""
 
 
-class Doctor:
+class Diagnosis:
     """Remembers what it has found in the weights, which no input changes."""
 
-    def __init__(self, first: Anatomy, second: Anatomy, tolerance: Tolerance) -> None:
+    def __init__(self, first: GraphIndex, second: GraphIndex, tolerance: Tolerance) -> None:
         self.first, self.second, self.tolerance = first, second, tolerance
         self._activations = Activations(first), Activations(second)
         self._weights: dict[object, _Weights] = {}
@@ -43,7 +43,7 @@ class Doctor:
         reading: Reading,
         ours: Region,
         theirs: Region,
-        precisions: Precisions,
+        precisions: Tolerances,
         same_start: bool,
         peak: float,
     ) -> list[str]:

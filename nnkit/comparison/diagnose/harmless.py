@@ -11,7 +11,7 @@ from nnkit.comparison.align.pairs import Reading
 from nnkit.comparison.metrics import gaps
 from nnkit.comparison.regions import Region
 from nnkit.comparison.rounding import FLOAT_NOISE, HALF_NOISE, NOISE_MARGIN, NOISE_RUNS, Noise
-from nnkit.comparison.tolerances import Precisions, real_range
+from nnkit.comparison.tolerances import Tolerances, real_range
 from nnkit.errors import NNKitError
 
 MAX_CLIPPED = 0.5
@@ -43,7 +43,7 @@ def is_rounding(
 
 
 def beyond_saturation(
-    reading: Reading, precisions: Precisions, allowance: float, is_noise: bool
+    reading: Reading, precisions: Tolerances, allowance: float, is_noise: bool
 ) -> tuple[bool, str]:
     """A range that was calibrated on other inputs cuts off some of these, and any part of noise."""
     ranges = real_range(precisions.first.grid), real_range(precisions.second.grid)

@@ -9,7 +9,7 @@ import numpy as np
 
 from nnkit.comparison.diagnose.changes import job_of
 from nnkit.comparison.diagnose.weights import SCALED, Constant, weights_of
-from nnkit.comparison.graph_index import PASSING, Anatomy
+from nnkit.comparison.graph_index import PASSING, GraphIndex
 from nnkit.ir import Array, Node
 from nnkit.ops import op_of
 from nnkit.ops.evaluation import evaluate
@@ -22,7 +22,7 @@ class Linear(NamedTuple):
     """None if it is not known."""
 
 
-def linear_layer(side: Anatomy, nodes: Sequence[Node]) -> Linear | None:
+def linear_layer(side: GraphIndex, nodes: Sequence[Node]) -> Linear | None:
     """Of the one weighted node, unless another node could have been folded in unseen."""
     heads = [node for node in nodes if side.roles[node.id] == "weighted"]
     if len(heads) != 1 or not (stored := weights_of(side, heads[0])) or not stored[0]:
@@ -69,7 +69,7 @@ def _times(constant: Constant, factor: Array) -> Constant:
 
 
 def _factor_and_offset(
-    side: Anatomy, head: Node, chain: Sequence[Node], filters: int
+    side: GraphIndex, head: Node, chain: Sequence[Node], filters: int
 ) -> tuple[Array, Array] | None:
     """For each filter, what a chain of affine nodes does to its sums."""
     result = side.graph.value(head.outputs[0])

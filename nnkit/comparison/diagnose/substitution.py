@@ -11,7 +11,7 @@ import numpy as np
 from nnkit.comparison.align.pairs import cast, real_numbers
 from nnkit.comparison.blame import LayerVerdict
 from nnkit.comparison.comparer import Comparison
-from nnkit.comparison.graph_index import Anatomy
+from nnkit.comparison.graph_index import GraphIndex
 from nnkit.comparison.isolation import shifted
 from nnkit.comparison.output_checks import OutputCheck
 from nnkit.errors import NNKitError
@@ -33,7 +33,7 @@ class _Error(NamedTuple):
 class Substitution:
     """The host is the first model, unless only the second is fine enough to hold the errors."""
 
-    def __init__(self, graphs: Sequence[Anatomy], comparison: Comparison) -> None:
+    def __init__(self, graphs: Sequence[GraphIndex], comparison: Comparison) -> None:
         self._number = int(graphs[0].grids.any_quantized and not graphs[1].grids.any_quantized)
         graph = self._graph = graphs[self._number].graph
         self._comparison = comparison

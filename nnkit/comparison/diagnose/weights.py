@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnkit.comparison.graph_index import Anatomy
+from nnkit.comparison.graph_index import GraphIndex
 from nnkit.comparison.metrics import are_masks, gaps
 from nnkit.ir import Array, Ints, Node, Quantization, format_shape
 from nnkit.ops import op_of
@@ -52,7 +52,7 @@ class ConstantFinding(str):
         return finding
 
 
-def constant_of(side: Anatomy, name: str | None, perm: tuple[int, ...] = ()) -> Constant | None:
+def constant_of(side: GraphIndex, name: str | None, perm: tuple[int, ...] = ()) -> Constant | None:
     if name is None or (stored := side.grids.constant(name)) is None or stored.dtype == object:
         return None
     quant, grid = side.grids.stored(name), side.grids.of(name)
@@ -68,7 +68,7 @@ def constant_of(side: Anatomy, name: str | None, perm: tuple[int, ...] = ()) -> 
     return Constant(source, numbers.transpose(perm), step, grid, tuple(np.argsort(perm).tolist()))
 
 
-def weights_of(side: Anatomy, node: Node) -> list[Constant | None]:
+def weights_of(side: GraphIndex, node: Node) -> list[Constant | None]:
     """A convolution's or a dense layer's weights and bias, in a layout that all formats share."""
     names = [node.inputs[port] for port in WEIGHT_PORTS.get(node.op, ()) if port < len(node.inputs)]
     if not names or names[0] is None:

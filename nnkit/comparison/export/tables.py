@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from nnkit.comparison.aggregate import LayerTally, Tally
+from nnkit.comparison.aggregate import Aggregate, LayerAggregate
 from nnkit.ir import format_shape
 
 JSON_VERSION = 1
@@ -35,14 +35,14 @@ _OUTPUT_COLUMNS = {
 }
 
 
-def table_of(tally: Tally) -> pd.DataFrame:
-    return _frame([_row(layer) for layer in tally.layers], _COLUMNS)
+def table_of(aggregate: Aggregate) -> pd.DataFrame:
+    return _frame([_row(layer) for layer in aggregate.layers], _COLUMNS)
 
 
-def outputs_of(tally: Tally) -> pd.DataFrame:
+def outputs_of(aggregate: Aggregate) -> pd.DataFrame:
     rows = []
-    for name, end in tally.ends.items():
-        finding = tally.finding_on(name)
+    for name, end in aggregate.ends.items():
+        finding = aggregate.finding_on(name)
         row: dict[str, object] = {
             "output": name,
             "counterpart": end.counterpart,
@@ -50,7 +50,7 @@ def outputs_of(tally: Tally) -> pd.DataFrame:
             "result": finding.result,
             "note": "" if finding.result == "equal" else finding.text,
         }
-        if output := tally.outputs.get(name):
+        if output := aggregate.outputs.get(name):
             row |= {
                 "measure": output.worst.measure,
                 "error": output.error,
@@ -71,7 +71,7 @@ def _frame(rows: Sequence[Mapping[str, object]], columns: Mapping[str, str]) -> 
     )
 
 
-def _row(layer: LayerTally) -> dict[str, object]:
+def _row(layer: LayerAggregate) -> dict[str, object]:
     verdict = layer.verdict
     shape = (
         verdict.evidence.isolated.first.shape

@@ -20,7 +20,7 @@ NEAR_ZERO = Spread(0, 0.05)
 NEAR_ONE = Spread(1, 0.1)
 
 
-class Call:
+class CaffeCall:
     """One layer of the file, and the sketch that receives its nodes."""
 
     def __init__(
@@ -82,7 +82,7 @@ class Call:
 
 
 Lowering = Callable[..., Value | Sequence[Value]]
-"""Takes a Call, the layer's parameters if it has any, and its bottoms. Returns its tops."""
+"""Takes a CaffeCall, the layer's parameters if it has any, and its bottoms. Returns its tops."""
 
 _Lowering = TypeVar("_Lowering", bound=Lowering)
 
@@ -103,7 +103,7 @@ def lowers(*types: str, params: str | None = None) -> Callable[[_Lowering], _Low
     return register
 
 
-def lower(call: Call, bottoms: Sequence[Value]) -> list[Value]:
+def lower(call: CaffeCall, bottoms: Sequence[Value]) -> list[Value]:
     """The layer's tops, or an UnsupportedError with the reason why it must stay opaque."""
     layer = call.layer
     if converter := CONVERTERS.get(("caffe", layer.type)):
@@ -119,7 +119,7 @@ def lower(call: Call, bottoms: Sequence[Value]) -> list[Value]:
     return tops
 
 
-def _by_lowering(call: Call, bottoms: Sequence[Value]) -> list[Value]:
+def _by_lowering(call: CaffeCall, bottoms: Sequence[Value]) -> list[Value]:
     layer = call.layer
     require(layer.type, "it has no type")
     if layer.type not in LOWERINGS:
@@ -136,7 +136,7 @@ def _by_lowering(call: Call, bottoms: Sequence[Value]) -> list[Value]:
     return [result] if isinstance(result, Value) else list(result)
 
 
-def _refuse_unknown_fields(call: Call, message: str | None) -> None:
+def _refuse_unknown_fields(call: CaffeCall, message: str | None) -> None:
     fields = call.layer.fields
     others = {name for name in fields if name in MESSAGES and name != message}
     # Caffe ignores other layers' parameters. In binary, they may be a fork's number for its own.

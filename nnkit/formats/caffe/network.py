@@ -8,7 +8,7 @@ import numpy as np
 
 import nnkit.formats.caffe.layers  # noqa: F401
 from nnkit.errors import FileError, GraphError, UnsupportedError
-from nnkit.formats.caffe.context import Call, fixed, lower
+from nnkit.formats.caffe.context import CaffeCall, fixed, lower
 from nnkit.formats.caffe.deployment import Deployment
 from nnkit.formats.caffe.inputs import declared_shape, for_top, input_shape, is_source
 from nnkit.formats.caffe.records import Layer
@@ -74,7 +74,7 @@ class NetworkReader:
         bottoms = list(map(self._builder.graph.value, layer.bottoms))
         is_guessed = not self._guessed.isdisjoint(layer.bottoms)
         sketch = self._builder.layer(layer.tops[0], layer.type)
-        call = Call(layer, sketch, self._weights, self._is_binary)
+        call = CaffeCall(layer, sketch, self._weights, self._is_binary)
         try:
             tops = lower(call, bottoms)
         except (UnsupportedError, GraphError) as error:

@@ -23,7 +23,7 @@ _TRANSFORMS: dict[tuple[bool, bool], Callable[..., Array]] = {
 
 class Transform(Op):
     family = "arithmetic"
-    widens_halves = True
+    widens_float16 = True
 
 
 def _check_parts(x: Value, allowed: tuple[int, ...]) -> None:

@@ -20,7 +20,7 @@ DYNAMIC_RANGES = ("none", "symmetric", "asymmetric")
 class Product(Op):
     """Sums of inputs times weights. ONNX lacks these attributes; float nodes leave them alone."""
 
-    widens_halves = True
+    widens_float16 = True
 
     rounding: str = "once"
     """How integer sums become the output. "once": times a float factor. "twice": times a 32-bit
@@ -97,7 +97,7 @@ _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 class Einsum(Op):
     family = "dense"
     kinds = NUMBERS
-    widens_halves = True
+    widens_float16 = True
 
     equation: str
 
@@ -146,7 +146,7 @@ class Einsum(Op):
 @op
 class Det(Op):
     family = "reduction"
-    widens_halves = True
+    widens_float16 = True
 
     def infer(self, x: Value) -> TensorType:
         require(x.rank >= 2, f"it needs matrices, not {x.type}")

@@ -87,7 +87,7 @@ class ReduceMean(Reduce):
 
 @op
 class ReduceProd(Reduce):
-    widens_halves = True
+    widens_float16 = True
 
     def reduce(self, x: Array, axes: Ints) -> Any:
         return x.prod(axes, keepdims=True)
@@ -111,7 +111,7 @@ class ReduceL1(Reduce):
 
 @op
 class ReduceSumSquare(Reduce):
-    widens_halves = True
+    widens_float16 = True
 
     def reduce(self, x: Array, axes: Ints) -> Any:
         return _sum(np.square(x), axes)
@@ -200,7 +200,7 @@ class Cumulative(Op):
     family = "reduction"
     kinds = NUMBERS
     control_ports = {1: "i"}
-    widens_halves = True
+    widens_float16 = True
     combine: ClassVar[np.ufunc]
 
     exclusive: bool = False

@@ -19,7 +19,7 @@ from nnkit.ops.math.elementwise import Broadcasting, Unary, define
 
 class Activation(Unary):
     family = "activation"
-    widens_halves = True
+    widens_float16 = True
 
 
 def sigmoid(x: Array) -> Any:
@@ -156,7 +156,7 @@ def log_sum_of_powers(shifted: Array, axes: int | Ints) -> Array:
 
 @op
 class LogSoftmax(AlongAxis):
-    widens_halves = True
+    widens_float16 = True
 
     def run(self, x: Array) -> Array:
         shifted = _below_peak(x, self.axis)

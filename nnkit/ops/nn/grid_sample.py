@@ -25,7 +25,7 @@ class GridSample(Op):
 
     family = "shape"
     control_ports = {1: "f"}
-    widens_halves = True
+    widens_float16 = True
 
     mode: str = "linear"
     padding_mode: str = "zeros"
@@ -85,7 +85,7 @@ class RoiAlign(Op):
 
     family = "pooling"
     control_ports = {2: "i"}
-    widens_halves = True
+    widens_float16 = True
 
     coordinate_transformation_mode: str = "half_pixel"
     mode: str = "avg"

@@ -23,7 +23,7 @@ class Col2Im(Op):
     family = "shape"
     kinds = NUMBERS
     control_ports = {1: "i", 2: "i"}
-    widens_halves = True
+    widens_float16 = True
 
     strides: Ints = ()
     dilations: Ints = ()
@@ -63,7 +63,7 @@ class DeformConv(Op):
     """A convolution whose taps are each moved by `offsets` and weighed by `mask`."""
 
     family = "convolution"
-    widens_halves = True
+    widens_float16 = True
 
     strides: Ints = ()
     dilations: Ints = ()

@@ -24,7 +24,7 @@ def _standardized(x: Array, axes: Ints, epsilon: float) -> Array:
 @dataclass(frozen=True, kw_only=True)
 class ByChannel(Spatial):
     family = "reduction"
-    widens_halves = True
+    widens_float16 = True
 
     epsilon: float = 1e-5
 
@@ -79,7 +79,7 @@ class LayerNormalization(Op):
     """Over all axes from `axis` on."""
 
     family = "reduction"
-    widens_halves = True
+    widens_float16 = True
 
     axis: int = -1
     epsilon: float = 1e-5

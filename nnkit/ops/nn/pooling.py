@@ -56,7 +56,7 @@ class MaxPool(Pool):
 
 @op
 class AveragePool(Pool):
-    widens_halves = True
+    widens_float16 = True
 
     count_include_pad: bool = False
 
@@ -78,7 +78,7 @@ class AveragePool(Pool):
 
 @op
 class LpPool(Pool):
-    widens_halves = True
+    widens_float16 = True
 
     p: int = 2
 

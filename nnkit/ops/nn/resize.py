@@ -114,7 +114,7 @@ class Resize(Op):
     family = "shape"
     kinds = NUMBERS
     control_ports = {1: "f", 2: "f", 3: "i"}
-    widens_halves = True
+    widens_float16 = True
 
     mode: str = "nearest"
     coordinate_transformation_mode: str = "half_pixel"

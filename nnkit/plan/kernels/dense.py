@@ -11,7 +11,7 @@ import numpy as np
 from nnkit.ir import Array
 from nnkit.plan.data import Tiling
 from nnkit.plan.kernels.base import MAX_ELEMENTS, Dispatch, Job, ceil_div, need
-from nnkit.plan.kernels.formula import DTYPES, Formula, Operand, Walk
+from nnkit.plan.kernels.formula import DTYPES, Formula, IndexMap, Operand
 from nnkit.plan.kernels.storing import Store
 from nnkit.plan.kernels.walking import walk
 from nnkit.plan.kernels.windows import Windows
@@ -29,7 +29,7 @@ _CHUNK = 256
 class Filters(NamedTuple):
     """Weights as [group, filter, term]: an array, or a walk over computed ones."""
 
-    source: Array | Walk
+    source: Array | IndexMap
     shape: tuple[int, int, int]
     zero: Operand | None = None
     """What is still to be subtracted from computed integers."""
@@ -195,16 +195,16 @@ def _packed(job: Job, product: Product, slots: Array, width: int, kind: str) -> 
     """The filters as [group, panel, term, `width` slots], where each slot names its filter."""
     source, (groups, per_group, terms), zero = product.filters
     need(groups * len(slots) * terms <= MAX_ELEMENTS)
-    if isinstance(source, Walk):
+    if isinstance(source, IndexMap):
         formula, (group, step, term) = Formula(), source.axes
-        filters = Walk(source.source, (group, term, (slots * step).astype(np.int32)))
+        filters = IndexMap(source.source, (group, term, (slots * step).astype(np.int32)))
         weight = formula.read(filters, kind)
         if zero is not None:
             weight = formula.let(kind, f"{weight} - {formula.read(zero, kind)}")
         y = job.scratch((groups, len(slots), terms), DTYPES[kind])
         panel, slot = np.divmod(np.arange(len(slots)), width)
         places = (panel * terms * width + slot).astype(np.int32)
-        target = Walk(y, (len(slots) * terms, width, places))
+        target = IndexMap(y, (len(slots) * terms, width, places))
         walk(job, formula, weight, target, (groups, terms, len(slots)))
         return y
     dtype: Any = job.weight_dtype

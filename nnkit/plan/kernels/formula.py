@@ -52,7 +52,7 @@ def strides_of(shape: Sequence[int], pitch: int | None = None) -> Ints:
     return tuple(math.prod(spans[axis + 1 :]) if size > 1 else 0 for axis, size in enumerate(shape))
 
 
-class Walk(NamedTuple):
+class IndexMap(NamedTuple):
     """Which element of `source` belongs to each index of a result."""
 
     source: Operand
@@ -82,17 +82,17 @@ class Refusal:
 
 @dataclass
 class Formula:
-    reads: dict[str, tuple[Operand | Walk, str]] = field(default_factory=dict)
+    reads: dict[str, tuple[Operand | IndexMap, str]] = field(default_factory=dict)
     """By the name of its pointer, each operand and the type that it is read as. One that is not
-    a Walk broadcasts against the result."""
+    a IndexMap broadcasts against the result."""
     pointers: dict[str, Operand | Refusal] = field(default_factory=dict)
     """Further ones, which the statements index themselves."""
     statements: list[str] = field(default_factory=list)
     is_scalar: bool = False
     """The statements are not fit for vectors."""
 
-    def read(self, source: Operand | Walk, kind: str | None = None) -> Term:
-        own = kind_of((source.source if isinstance(source, Walk) else source).dtype)
+    def read(self, source: Operand | IndexMap, kind: str | None = None) -> Term:
+        own = kind_of((source.source if isinstance(source, IndexMap) else source).dtype)
         name = f"in{len(self.reads)}"
         self.reads[name] = source, kind or own
         return Term(f"{name}_value", kind or own)

@@ -9,13 +9,16 @@ import numpy as np
 
 from nnkit.ir import Ints, Value
 from nnkit.plan.kernels.base import Job, generates, sizes
-from nnkit.plan.kernels.formula import Formula, Operand, Walk, strides_of
+from nnkit.plan.kernels.formula import Formula, IndexMap, Operand, strides_of
 from nnkit.plan.kernels.movement import require_same_integers
 from nnkit.plan.kernels.walking import computed, copy
 
 
 def _offsets(
-    job: Job, shape: Ints, coordinates: Sequence[tuple[Walk, int, int]], base: Walk | None = None
+    job: Job,
+    shape: Ints,
+    coordinates: Sequence[tuple[IndexMap, int, int]],
+    base: IndexMap | None = None,
 ) -> Value:
     """The sum of `base` and of each coordinate, with its axis's size, times its stride."""
     formula = Formula()
@@ -29,17 +32,17 @@ def _offsets(
     return computed(job, formula, formula.let("int", " + ".join(terms)), shape, np.int32)
 
 
-def _positions(shape: Ints, strides: Ints) -> Walk:
+def _positions(shape: Ints, strides: Ints) -> IndexMap:
     """A walk whose value is its own offset."""
     grids = np.ix_(*(np.arange(n) * stride for n, stride in zip(shape, strides, strict=True)))
     offsets = np.asarray(sum(grids), np.int32)
-    return Walk(offsets, strides_of(offsets.shape))
+    return IndexMap(offsets, strides_of(offsets.shape))
 
 
 def _take(job: Job, x: Value, offsets: Operand, outer: int, inner: int) -> None:
     shape = (outer, math.prod(sizes(offsets)), inner)
-    source = Walk(x, (math.prod(sizes(x)) // outer, offsets, 1))
-    copy(job, source, Walk(job.y, strides_of(shape)), shape)
+    source = IndexMap(x, (math.prod(sizes(x)) // outer, offsets, 1))
+    copy(job, source, IndexMap(job.y, strides_of(shape)), shape)
 
 
 @generates("Gather", integers=True)
@@ -52,7 +55,7 @@ def gather(job: Job, x: Value, indices: Value) -> None:
         offsets = (given.ravel().astype(np.int64) % size * inner).astype(np.int32)
     else:
         count = math.prod(sizes(indices))
-        offsets = _offsets(job, (count,), [(Walk(indices, (1,)), size, inner)])
+        offsets = _offsets(job, (count,), [(IndexMap(indices, (1,)), size, inner)])
     _take(job, x, offsets, math.prod(shape[:axis]), inner)
 
 
@@ -62,7 +65,7 @@ def gather_nd(job: Job, x: Value, indices: Value) -> None:
     shape, shared, (*counts, depth) = sizes(x), job.op.batch_dims, sizes(indices)
     batch, count = math.prod(counts[:shared]), math.prod(counts[shared:])
     coordinates = [
-        (Walk(indices, (count * depth, depth), at), shape[axis], strides_of(shape)[axis])
+        (IndexMap(indices, (count * depth, depth), at), shape[axis], strides_of(shape)[axis])
         for at, axis in enumerate(range(shared, shared + depth))
     ]
     base = _positions((batch, 1), (math.prod(shape[shared:]), 0))
@@ -75,5 +78,5 @@ def gather_elements(job: Job, x: Value, indices: Value) -> None:
     require_same_integers(job, x, indices)
     shape, axis, strides = sizes(indices), job.op.axis % x.rank, strides_of(sizes(x))
     base = _positions((*shape[:axis], 1, *shape[axis + 1 :]), strides)
-    coordinate = Walk(indices, strides_of(shape)), sizes(x)[axis], strides[axis]
+    coordinate = IndexMap(indices, strides_of(shape)), sizes(x)[axis], strides[axis]
     _take(job, x, _offsets(job, shape, [coordinate], base), 1, 1)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from nnkit.ir import Value
 from nnkit.plan.kernels.base import Dispatch, Job, ceil_div, sizes
-from nnkit.plan.kernels.formula import Formula, Operand, Term, Walk, kind_of, strides_of
+from nnkit.plan.kernels.formula import Formula, IndexMap, Operand, Term, kind_of, strides_of
 from nnkit.plan.kernels.walking import computed
 
 
@@ -56,7 +56,7 @@ def along(
         order = [axis for axis in range(stop) if axis not in reduced] + reduced
         order += range(stop, x.rank)
         formula = Formula()
-        moved = formula.read(Walk(x, tuple(strides_of(shape)[axis] for axis in order)))
+        moved = formula.read(IndexMap(x, tuple(strides_of(shape)[axis] for axis in order)))
         x = computed(job, formula, moved, tuple(shape[axis] for axis in order), x.dtype)
     tiling, kind = job.tiling, kind_of(x.dtype)
     lanes, is_across = 1, False

@@ -11,7 +11,7 @@ from nnkit.ir import Array, Value
 from nnkit.ops.inference import inherited_quantization
 from nnkit.ops.quantized.kernels import INTEGER_KERNELS, Stored
 from nnkit.plan.kernels.base import InFloats, Job, generates, known, need, sizes
-from nnkit.plan.kernels.formula import Formula, Term, Walk, strides_of
+from nnkit.plan.kernels.formula import Formula, IndexMap, Term, strides_of
 from nnkit.plan.kernels.walking import broadcast, copy, into, walk
 
 
@@ -23,13 +23,13 @@ def require_same_integers(job: Job, *operands: Value | None) -> None:
             raise InFloats
 
 
-def picking(x: Value, chosen: Mapping[int, Array], fill: str | None = None) -> Walk:
+def picking(x: Value, chosen: Mapping[int, Array], fill: str | None = None) -> IndexMap:
     """The walk that takes the `chosen` indices along some axes; -1 takes `fill`."""
     axes: list[int | Array] = list(strides_of(sizes(x)))
     for axis, indices in chosen.items():
         if not np.array_equal(indices, np.arange(len(indices))):
             axes[axis] = np.where(indices < 0, -1, indices * axes[axis]).astype(np.int32)
-    return Walk(x, tuple(axes), fill=fill)
+    return IndexMap(x, tuple(axes), fill=fill)
 
 
 @generates("Transpose", "Slice", "Split", "Expand", pitch=True, integers=True)
@@ -40,14 +40,14 @@ def view(job: Job, x: Value, *others: Value | None) -> None:
     views = job.op.run(stand_in, *map(known, others))
     for seen, y in zip(views if isinstance(views, list) else [views], job.outputs, strict=True):
         start = seen.ctypes.data - stand_in.ctypes.data
-        copy(job, Walk(x, seen.strides, start), y)
+        copy(job, IndexMap(x, seen.strides, start), y)
 
 
 @generates("Reshape", "Squeeze", "Unsqueeze", "Identity", integers=True)
 def regroup(job: Job, x: Value, *others: Value | None) -> None:
     """Most are aliases and never come here."""
     require_same_integers(job, x, *others)
-    copy(job, Walk(x, strides_of(sizes(job.y))), job.y)
+    copy(job, IndexMap(x, strides_of(sizes(job.y))), job.y)
 
 
 @generates("SpaceToDepth", "DepthToSpace", integers=True)
@@ -61,7 +61,10 @@ def rearrange(job: Job, x: Value) -> None:
     is_crd = not to_depth and job.op.mode == "CRD"
     down, right, channel = (size, 1, size**2) if is_crd else (size * depth, depth, 1)
     shape = (batch, rows, size, columns, size, depth)
-    walks = Walk(wide, strides_of(shape)), Walk(deep, (image, row, down, column, right, channel))
+    walks = (
+        IndexMap(wide, strides_of(shape)),
+        IndexMap(deep, (image, row, down, column, right, channel)),
+    )
     copy(job, *(walks if to_depth else walks[::-1]), shape)
 
 
@@ -115,6 +118,6 @@ def _filling(formula: Formula, y: Value, fill: Value | None) -> Term:
     if fill is None:
         return formula.number(y.quant.zero_point if y.quant else 0, y.dtype)
     if fill.quant == y.quant:
-        return formula.read(Walk(fill, (0,) * y.rank))
+        return formula.read(IndexMap(fill, (0,) * y.rank))
     real = Stored(np.asarray(known(fill)), fill.quant).real.reshape(())
     return formula.read(y.quant.quantize(real) if y.quant else real)

@@ -11,7 +11,7 @@ from nnkit.ops.nn.window import Sweep
 from nnkit.plan.kernels.arithmetic import Arithmetic, Factor, arithmetic_of
 from nnkit.plan.kernels.base import MAX_ELEMENTS, Job, generates, need, sizes
 from nnkit.plan.kernels.dense import EXACT_IN_FLOATS, Filters, Product, multiply
-from nnkit.plan.kernels.formula import DTYPES, Formula, Operand, Term, Walk, strides_of
+from nnkit.plan.kernels.formula import DTYPES, Formula, IndexMap, Operand, Term, strides_of
 from nnkit.plan.kernels.storing import Store, storing
 from nnkit.plan.kernels.walking import broadcast, computed, finish
 from nnkit.plan.kernels.windows import Accumulation, Windows, slide, still
@@ -24,7 +24,7 @@ def convolution(job: Job, *operands: Value | None) -> None:
     (batch, *spatial, _), (count, *kernel, depth) = sizes(how.x.value), sizes(how.weights.value)
     windows, groups = Windows(batch, job.op.sweeps(spatial, tuple(kernel))), job.op.group
     shape, data = (groups, count // groups, windows.taps * depth), how.weights.value.data
-    source = Walk(how.weights.value, strides_of(shape)) if data is None else data.reshape(shape)
+    source = IndexMap(how.weights.value, strides_of(shape)) if data is None else data.reshape(shape)
     product = _product(how, windows, Filters(source, shape, how.weights.zero))
     is_exact = product.reach is None or product.reach[1] <= EXACT_IN_FLOATS
     if data is None or depth > 1 or count > groups or groups == 1 or not is_exact:
@@ -74,7 +74,7 @@ def transposed_convolution(job: Job, *operands: Value | None) -> None:
         tables.append(position * steps[axis + 1] + phase * phase_steps[axis])
     tables.append(np.add.outer(np.arange(groups) * shape[1], np.arange(depth)).ravel())
     formula = Formula()
-    term = formula.read(Walk(sums, (steps[0], *(table.astype(np.int32) for table in tables))))
+    term = formula.read(IndexMap(sums, (steps[0], *(table.astype(np.int32) for table in tables))))
     finish(job, formula, how.finish(formula, term))
 
 
@@ -95,11 +95,13 @@ def gemm(job: Job, a: Value, b: Value, c: Value | None = None) -> None:
     how = arithmetic_of(job, (a, b, c), int(not op.transB), (int(not op.transA),))
     if op.transA:
         need(op.dynamic_range == "none")
-        how.x = _copied(job, how.x, Walk(how.x.value, strides_of(sizes(a))[::-1]), sizes(a)[::-1])
+        how.x = _copied(
+            job, how.x, IndexMap(how.x.value, strides_of(sizes(a))[::-1]), sizes(a)[::-1]
+        )
     b, shape = how.weights.value, (1, columns, sizes(b)[op.transB])
     step = 1 if op.transB else -1
     source = (
-        Walk(b, (0, *strides_of(sizes(b))[::step]))
+        IndexMap(b, (0, *strides_of(sizes(b))[::step]))
         if b.data is None
         else (b.data if op.transB else b.data.T)[None]
     )
@@ -123,7 +125,9 @@ def matmul(job: Job, *operands: Value | None) -> None:
     if math.prod(stack) > 1:
         step = rows * depth * (math.prod(outer) > 1)
     matrices = np.broadcast_to(np.arange(math.prod(stack)).reshape(stack), batch).ravel()
-    source: Array | Walk = Walk(b, ((matrices * depth * columns).astype(np.int32), 1, columns))
+    source: Array | IndexMap = IndexMap(
+        b, ((matrices * depth * columns).astype(np.int32), 1, columns)
+    )
     if b.data is not None:
         source = b.data.reshape(-1, depth, columns).swapaxes(1, 2)
         source = source if len(source) == len(matrices) else source[matrices]
@@ -131,7 +135,7 @@ def matmul(job: Job, *operands: Value | None) -> None:
     _finished(job, how, _product(how, Windows(1, [still(rows)]), filters, step), columns)
 
 
-def _copied(job: Job, x: Factor, walk: Walk, shape: tuple[int, ...]) -> Factor:
+def _copied(job: Job, x: Factor, walk: IndexMap, shape: tuple[int, ...]) -> Factor:
     formula, data = Formula(), x.value.data
     dtype = x.value.dtype if data is None else data.dtype
     return x._replace(value=computed(job, formula, formula.read(walk), shape, dtype))
@@ -143,7 +147,7 @@ def _product(
     x, reach = how.x, None
     if x.reach is not None and how.weights.reach is not None:
         total = how.weights.reach * filters.shape[2]
-        if not isinstance(filters.source, Walk):
+        if not isinstance(filters.source, IndexMap):
             total = int(np.abs(filters.source, dtype=np.int32).sum(-1, np.int64).max())
         reach = x.reach * how.weights.reach, x.reach * total
     return Product(x.value, windows, filters, x.zero, reach, step)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from nnkit.ir import Ints, Value
 from nnkit.plan.kernels.base import Job, sizes
 from nnkit.plan.kernels.expressions import with_followers
-from nnkit.plan.kernels.formula import DTYPES, Formula, Operand, Refusal, Term, Walk
+from nnkit.plan.kernels.formula import DTYPES, Formula, IndexMap, Operand, Refusal, Term
 from nnkit.plan.kernels.walking import walk
 
 
@@ -30,7 +30,9 @@ class Store(NamedTuple):
 
     @property
     def operands(self) -> dict[str, Operand | Refusal]:
-        reads = {name: x for name, (x, _) in self.formula.reads.items() if not isinstance(x, Walk)}
+        reads = {
+            name: x for name, (x, _) in self.formula.reads.items() if not isinstance(x, IndexMap)
+        }
         return {"y": self.y, **reads, **self.formula.pointers}
 
 
@@ -51,9 +53,9 @@ def storing(job: Job, kind: str, formula: Formula, result: Term, channels: int) 
     walk(job, formula, result, job.y)
 
 
-def _index(x: Operand | Walk, shape: Ints) -> tuple[str, bool] | None:
+def _index(x: Operand | IndexMap, shape: Ints) -> tuple[str, bool] | None:
     """None unless `x` varies along one run of axes."""
-    if isinstance(x, Walk):
+    if isinstance(x, IndexMap):
         return None
     own = (1,) * (len(shape) - len(x.shape)) + sizes(x)
     varying = [axis for axis, size in enumerate(own) if size > 1]

@@ -11,7 +11,7 @@ import numpy as np
 from nnkit.ir import Ints, Value
 from nnkit.plan.kernels.base import Dispatch, Job, ceil_div, sizes
 from nnkit.plan.kernels.expressions import with_followers
-from nnkit.plan.kernels.formula import Formula, Operand, Refusal, Term, Walk, strides_of
+from nnkit.plan.kernels.formula import Formula, IndexMap, Operand, Refusal, Term, strides_of
 
 # Elements for one item on a processor: enough to hide its start-up.
 _RUN = 2048
@@ -21,13 +21,13 @@ _SHORT = 8
 Steps = tuple[int | Operand, ...]
 
 
-def broadcast(x: Operand, rank: int) -> Walk:
-    return Walk(x, ((0,) * rank + strides_of(sizes(x)))[len(x.shape) :])
+def broadcast(x: Operand, rank: int) -> IndexMap:
+    return IndexMap(x, ((0,) * rank + strides_of(sizes(x)))[len(x.shape) :])
 
 
-def into(job: Job, y: Value) -> Walk:
+def into(job: Job, y: Value) -> IndexMap:
     """The walk over all of `y`, whose lines may lie apart."""
-    return Walk(y, strides_of(sizes(y), job.storage.pitch(y)))
+    return IndexMap(y, strides_of(sizes(y), job.storage.pitch(y)))
 
 
 def finish(job: Job, formula: Formula, result: Term) -> None:
@@ -41,19 +41,19 @@ def computed(job: Job, formula: Formula, result: Term, shape: Ints, dtype: Any) 
     return y
 
 
-def copy(job: Job, x: Operand | Walk, y: Value | Walk, shape: Ints | None = None) -> None:
+def copy(job: Job, x: Operand | IndexMap, y: Value | IndexMap, shape: Ints | None = None) -> None:
     formula = Formula()
     walk(job, formula, formula.read(x), y, shape)
 
 
 def walk(
-    job: Job, formula: Formula, result: Term, y: Value | Walk, shape: Ints | None = None
+    job: Job, formula: Formula, result: Term, y: Value | IndexMap, shape: Ints | None = None
 ) -> None:
     """Store `result` at each index of `shape`, which by default is that of `y`."""
-    target = y if isinstance(y, Walk) else into(job, y)
+    target = y if isinstance(y, IndexMap) else into(job, y)
     shape = sizes(target.source) if shape is None else shape
     walks = {"y": target} | {
-        name: source if isinstance(source, Walk) else broadcast(source, len(shape))
+        name: source if isinstance(source, IndexMap) else broadcast(source, len(shape))
         for name, (source, _) in formula.reads.items()
     }
     axes = _merged(shape, list(walks.values()))
@@ -93,7 +93,7 @@ def walk(
     )
 
 
-def _merged(shape: Ints, walks: Sequence[Walk]) -> list[tuple[int, Steps]]:
+def _merged(shape: Ints, walks: Sequence[IndexMap]) -> list[tuple[int, Steps]]:
     """Each axis's size and steps, with axes joined where every walk runs on across them."""
     axes: list[tuple[int, Steps]] = []
     for axis, size in enumerate(shape):
@@ -108,7 +108,7 @@ def _merged(shape: Ints, walks: Sequence[Walk]) -> list[tuple[int, Steps]]:
     return axes or [(1, (0,) * len(walks))]
 
 
-def _lanes(job: Job, axes: list[tuple[int, Steps]], walks: Sequence[Walk]) -> int:
+def _lanes(job: Job, axes: list[tuple[int, Steps]], walks: Sequence[IndexMap]) -> int:
     """The widest vector that each walk reads in one piece, or fills with one element."""
     length, inner = axes[-1]
     offsets = []

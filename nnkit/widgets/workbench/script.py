@@ -9,12 +9,12 @@ from nnkit.edits import EditPass
 from nnkit.passes.base import Pass
 from nnkit.render.text import shortened, visible
 from nnkit.widgets.workbench.fields import literal
-from nnkit.widgets.workbench.steps import Step
+from nnkit.widgets.workbench.steps import WorkbenchStep
 
 _RESERVED = ("model", "changed", "edits", "passes", "partial", "float")
 
 
-def arguments_of(step: Step) -> str:
+def arguments_of(step: WorkbenchStep) -> str:
     """As they stand in the step's code."""
     return Script(()).arguments(step)
 
@@ -22,7 +22,7 @@ def arguments_of(step: Step) -> str:
 class Script:
     """Code that makes `changed` of `model`."""
 
-    def __init__(self, steps: Sequence[Step]) -> None:
+    def __init__(self, steps: Sequence[WorkbenchStep]) -> None:
         self.needs: dict[str, object] = {}
         """What it cannot spell out, by the name that it uses: a user's own passes, and arrays."""
         self._modules: set[str] = set()
@@ -42,7 +42,7 @@ class Script:
         statement = f"changed = model.apply(\n{calls})" if calls else "changed = model"
         return "\n\n".join([*imports, "".join(strangers) + statement]) + "\n"
 
-    def _call(self, step: Step) -> str:
+    def _call(self, step: WorkbenchStep) -> str:
         if step.is_edit:
             self._modules.add("edits")
             return f"edits.{step.name}({self.arguments(step)})"
@@ -56,7 +56,7 @@ class Script:
         self._is_partial = True
         return f"partial({name}, {self.arguments(step)})"
 
-    def arguments(self, step: Step) -> str:
+    def arguments(self, step: WorkbenchStep) -> str:
         edit = step.function
         args, kwargs = (edit.args, edit.kwargs) if isinstance(edit, EditPass) else ((), step.given)
         words = [literal(value) or self._named(value, "data") for value in args]

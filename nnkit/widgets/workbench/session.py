@@ -12,14 +12,14 @@ from nnkit.data.feeds import Inputs, checked_feeds
 from nnkit.errors import GraphError, InputError, NNKitError
 from nnkit.model import Model
 from nnkit.pipeline import Stage
-from nnkit.widgets.workbench.steps import BUILT_IN, Step
+from nnkit.widgets.workbench.steps import BUILT_IN, WorkbenchStep
 
 MAX_CHECKED_BYTES = 1_000_000_000
 """A check starts unasked and holds several runs, so a mistyped shape could end the kernel."""
 
 
 class Entry(NamedTuple):
-    step: Step
+    step: WorkbenchStep
     is_ticked: bool = True
 
 
@@ -32,14 +32,16 @@ class Check(NamedTuple):
 
 
 Entries = tuple[Entry, ...]
-Lineage = tuple[Step, ...]
+Lineage = tuple[WorkbenchStep, ...]
 """The ticked steps that lead to a stage, which identify it."""
 
 
 class Session:
     """Every change runs the new list first, so one that is refused leaves everything as it was."""
 
-    def __init__(self, source: Model, steps: Iterable[Step] = (), inputs: Inputs | None = None):
+    def __init__(
+        self, source: Model, steps: Iterable[WorkbenchStep] = (), inputs: Inputs | None = None
+    ):
         self.source = source
         self.entries: Entries = ()
         self._feeds = None
@@ -49,7 +51,7 @@ class Session:
         self._future: list[Entries] = []
         self._stages: dict[Lineage, Stage] = {}
         self._checks: dict[Lineage, Check] = {}
-        self._own: list[Step] = []
+        self._own: list[WorkbenchStep] = []
         self._become(tuple(map(Entry, steps)))
 
     @property
@@ -61,10 +63,10 @@ class Session:
         return self.model_at(len(self.entries) - 1)
 
     @property
-    def spare(self) -> list[Step]:
+    def spare(self) -> list[WorkbenchStep]:
         """The passes that are not in the list: a user's own first."""
         listed = [entry.step.function for entry in self.entries]
-        known = [*self._own, *map(Step, BUILT_IN.values())]
+        known = [*self._own, *map(WorkbenchStep, BUILT_IN.values())]
         return [step for step in known if not any(step.function is each for each in listed)]
 
     @property
@@ -85,7 +87,7 @@ class Session:
         is_ticked = self.entries[number].is_ticked
         return self._stages[_lineage(self.entries[: number + 1])] if is_ticked else None
 
-    def insert(self, number: int, steps: Sequence[Step]) -> None:
+    def insert(self, number: int, steps: Sequence[WorkbenchStep]) -> None:
         self._change((*self.entries[:number], *map(Entry, steps), *self.entries[number:]))
 
     def remove(self, number: int) -> None:
@@ -174,7 +176,7 @@ def _tensor_bytes(model: Model) -> int:
     )
 
 
-def _run(step: Step, model: Model) -> Stage:
+def _run(step: WorkbenchStep, model: Model) -> Stage:
     start = time.perf_counter()
     try:
         result = model.apply(step.transform)

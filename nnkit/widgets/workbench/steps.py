@@ -22,13 +22,13 @@ BUILT_IN: dict[str, Pass] = {name: getattr(passes, name) for name in passes.__al
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class WorkbenchStep:
     function: Callable[..., Graph]
     given: Mapping[str, Any] = field(default_factory=dict)
     """The options that were set on top of `function`."""
 
     @classmethod
-    def of(cls, transform: Transform) -> Step:
+    def of(cls, transform: Transform) -> WorkbenchStep:
         """Options that `transform` was given already are taken off it, so that they can change."""
         if not callable(transform):
             raise InputError(f"{transform!r} is not a pass; write [passes.simplify, ...]")
@@ -83,14 +83,14 @@ class Step:
             return self.function(**self.given)
         return functools.partial(self.function, **self.given)
 
-    def configured(self, options: Mapping[str, Any]) -> Step:
+    def configured(self, options: Mapping[str, Any]) -> WorkbenchStep:
         """The same function with `options`, in place of those that it was given."""
         given = {
             key: value
             for key, value in options.items()
             if key not in self.defaults or not _is_same(value, self.defaults[key])
         }
-        return Step(self.function, given)
+        return WorkbenchStep(self.function, given)
 
 
 def _is_same(a: object, b: object) -> bool:

@@ -26,7 +26,7 @@ from nnkit.widgets.workbench.fields import changed_values, fields_of
 from nnkit.widgets.workbench.marks import Marks, marks_of, summary_of
 from nnkit.widgets.workbench.script import Script, arguments_of
 from nnkit.widgets.workbench.session import Entry, Session
-from nnkit.widgets.workbench.steps import Step, Transform
+from nnkit.widgets.workbench.steps import Transform, WorkbenchStep
 
 _SOURCE = -1
 """The number of the stage before any step."""
@@ -56,7 +56,7 @@ class Workbench(anywidget.AnyWidget):
             raise InputError(
                 "write explore(model, [passes.simplify, ...]), with a Model and a list"
             )
-        self._session = Session(model, [Step.of(each) for each in passes], inputs)
+        self._session = Session(model, [WorkbenchStep.of(each) for each in passes], inputs)
         super().__init__(verify=bool(verify))
         self._revisions = itertools.count()
         self._content_of = functools.lru_cache(4)(self._numbered_content)
@@ -76,7 +76,7 @@ class Workbench(anywidget.AnyWidget):
 
     def apply(self, *passes: Transform) -> None:
         """Add passes or edits at the end of the list. One undo takes them all back."""
-        self._insert(len(self._session.entries), [Step.of(each) for each in passes])
+        self._insert(len(self._session.entries), [WorkbenchStep.of(each) for each in passes])
 
     def undo(self) -> None:
         """Take the last change to the list back."""
@@ -93,7 +93,7 @@ class Workbench(anywidget.AnyWidget):
         alike = len([*itertools.takewhile(lambda p: p[0] == p[1], zip(old, new, strict=False))])
         self._show(alike - (len(new) < len(old)))
 
-    def _insert(self, number: int, steps: list[Step]) -> None:
+    def _insert(self, number: int, steps: list[WorkbenchStep]) -> None:
         self._session.insert(number, steps)
         self._show(number + len(steps) - 1)
 
@@ -142,7 +142,7 @@ class Workbench(anywidget.AnyWidget):
     def _edit(self, request: Request) -> None:
         if self._selected is None:
             raise InputError("select a layer first")
-        step = Step.of(Editor(self._models[-1].graph, self._selected).edit(request))
+        step = WorkbenchStep.of(Editor(self._models[-1].graph, self._selected).edit(request))
         self._insert(self._shown + 1, [step])
 
     def _export(self, text: str, replace: bool) -> dict[str, Any]:
@@ -246,7 +246,7 @@ class Workbench(anywidget.AnyWidget):
         return visible(f"<Workbench of {len(self._session.steps)} steps: {self.model!r}>")
 
 
-def _described(step: Step) -> dict[str, Any]:
+def _described(step: WorkbenchStep) -> dict[str, Any]:
     return {
         "name": visible(step.name),
         "arguments": visible(arguments_of(step)),
@@ -261,6 +261,6 @@ def _caption(model: Model, marks: dict[str, str]) -> str:
     return " · ".join([f"{len(layers_of(model.graph))} layers", *counts])
 
 
-def _configured(step: Step, typed: dict[str, Any]) -> Step:
+def _configured(step: WorkbenchStep, typed: dict[str, Any]) -> WorkbenchStep:
     changed = changed_values(typed, step.options)
     return step.configured({**step.given, **changed}) if changed else step

@@ -67,8 +67,8 @@ def test_an_interrupt_right_after_a_launch(opencl, monkeypatch):
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
         patched.setattr(cl, "enqueue_nd_range_kernel", interrupted)
         runner.run(noise(512, 512, seed=1))
-    put, x = session.Session._put, noise(512, 512, seed=2)
-    monkeypatch.setattr(session.Session, "_put", write)
+    put, x = session.DeviceSession._put, noise(512, 512, seed=2)
+    monkeypatch.setattr(session.DeviceSession, "_put", write)
     assert_all_close(runner.run(x), {"y": x @ weights + x})
 
 

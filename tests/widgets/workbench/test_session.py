@@ -14,7 +14,7 @@ from nnkit.widgets.workbench.fields import changed_values, fields_of, literal, p
 from nnkit.widgets.workbench.marks import marks_of, summary_of
 from nnkit.widgets.workbench.script import Script
 from nnkit.widgets.workbench.session import Entry, Session
-from nnkit.widgets.workbench.steps import Step
+from nnkit.widgets.workbench.steps import WorkbenchStep
 from tests.render.names import AWKWARD_NAMES, chain_named
 from tests.support.oracles import assert_all_close, exported, run_onnxruntime
 from tests.widgets.planted import network
@@ -23,7 +23,7 @@ X = np.arange(240, dtype="f4").reshape(1, 6, 8, 5) - 100
 
 
 def session_of(*transforms, model=None, **options):
-    return Session(model or network(), map(Step.of, transforms), **options)
+    return Session(model or network(), map(WorkbenchStep.of, transforms), **options)
 
 
 def layers(model):
@@ -87,7 +87,7 @@ def test_any_changes_leave_what_the_ticked_steps_make(moves):
         try:
             match verb:
                 case "insert":
-                    session.insert(at, [Step.of(POOL[b])])
+                    session.insert(at, [WorkbenchStep.of(POOL[b])])
                 case "tick":
                     session.put(at, Entry(entries[at].step, not entries[at].is_ticked))
                 case "move":
@@ -117,7 +117,7 @@ def test_a_change_that_a_later_step_cannot_follow_is_refused():
 def test_a_users_pass_that_fails_is_refused_and_one_that_is_removed_can_be_ticked_again():
     session = session_of(drop_mul)
     with pytest.raises(nnkit.NNKitError, match="raised ZeroDivisionError"):
-        session.insert(0, [Step.of(lambda graph: 1 / 0)])
+        session.insert(0, [WorkbenchStep.of(lambda graph: 1 / 0)])
     session.remove(0)
     assert [step.name for step in session.spare] == ["drop_mul", *passes.__all__]
 

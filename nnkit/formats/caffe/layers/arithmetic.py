@@ -6,7 +6,7 @@ import functools
 
 import numpy as np
 
-from nnkit.formats.caffe.context import NEAR_ONE, NEAR_ZERO, Call, fixed, lowers
+from nnkit.formats.caffe.context import NEAR_ONE, NEAR_ZERO, CaffeCall, fixed, lowers
 from nnkit.formats.caffe.records import Params
 from nnkit.formats.caffe.weights import FLOAT32
 from nnkit.ir import Shape, Value
@@ -16,12 +16,12 @@ from nnkit.ops.dims import axis_of
 _ELTWISE = {"PROD": "Mul", "SUM": "Add", "MAX": "Max"}
 
 
-def scaled(call: Call, x: Value, scale: float, shift: float = 0) -> Value:
+def scaled(call: CaffeCall, x: Value, scale: float, shift: float = 0) -> Value:
     x = x if scale == 1 else call.op("Mul", x, scale)
     return x if shift == 0 else call.op("Add", x, shift)
 
 
-def aligned(call: Call, operand: Value, x: Value, axis: int) -> Value:
+def aligned(call: CaffeCall, operand: Value, x: Value, axis: int) -> Value:
     """`operand` made to broadcast against the axes of `x` from `axis` on."""
     if not operand.rank:
         return operand
@@ -44,7 +44,7 @@ def _learned_shape(p: Params, x: Value) -> Shape:
 
 
 @lowers("Scale", params="scale_param")
-def scale(call: Call, p: Params, x: Value, factor: Value | None = None) -> Value:
+def scale(call: CaffeCall, p: Params, x: Value, factor: Value | None = None) -> Value:
     factor = factor or call.blob("scale", _learned_shape(p, x), NEAR_ONE)
     y = call.op("Mul", x, aligned(call, factor, x, p.axis))
     if not p.bias_term:
@@ -53,13 +53,13 @@ def scale(call: Call, p: Params, x: Value, factor: Value | None = None) -> Value
 
 
 @lowers("Bias", params="bias_param")
-def bias(call: Call, p: Params, x: Value, term: Value | None = None) -> Value:
+def bias(call: CaffeCall, p: Params, x: Value, term: Value | None = None) -> Value:
     term = term or call.blob("bias", _learned_shape(p, x), NEAR_ZERO)
     return call.op("Add", x, aligned(call, term, x, p.axis))
 
 
 @lowers("Eltwise", params="eltwise_param")
-def eltwise(call: Call, p: Params, first: Value, *others: Value) -> Value:
+def eltwise(call: CaffeCall, p: Params, first: Value, *others: Value) -> Value:
     require(others, "it needs two bottoms or more")
     for other in others:
         require(first.type.admits(other.shape), f"{first.type} and {other.type} differ in shape")
@@ -73,7 +73,7 @@ def eltwise(call: Call, p: Params, first: Value, *others: Value) -> Value:
 
 
 @lowers("Axpy")
-def axpy(call: Call, gains: Value, x: Value, y: Value) -> Value:
+def axpy(call: CaffeCall, gains: Value, x: Value, y: Value) -> Value:
     require(x.type.admits(y.shape), f"{x.type} and {y.type} differ in shape")
     fits = gains.type.admits([*x.shape[:2], *[1] * (gains.rank - 2)]) and gains.rank <= x.rank
     require(fits, f"{gains.type} is not one number for each channel of {x.type}")
@@ -83,7 +83,7 @@ def axpy(call: Call, gains: Value, x: Value, y: Value) -> Value:
 
 
 @lowers("Reduction", params="reduction_param")
-def reduction(call: Call, p: Params, x: Value) -> Value:
+def reduction(call: CaffeCall, p: Params, x: Value) -> Value:
     axes = list(range(axis_of(p.axis, x.rank), x.rank))
     if p.operation == "ASUM":
         x = call.op("Abs", x)
@@ -94,7 +94,7 @@ def reduction(call: Call, p: Params, x: Value) -> Value:
 
 
 @lowers("ArgMax", params="argmax_param")
-def argmax(call: Call, p: Params, x: Value) -> Value:
+def argmax(call: CaffeCall, p: Params, x: Value) -> Value:
     require(p.top_k, "top_k must be positive")
     if "axis" in p:
         values, indices = _largest(call, x, axis_of(p.axis, x.rank), p.top_k)
@@ -104,7 +104,7 @@ def argmax(call: Call, p: Params, x: Value) -> Value:
     return call.op("Reshape", rows, [0, 1 + p.out_max_val, p.top_k, *[1] * (x.rank - 3)])
 
 
-def _largest(call: Call, x: Value, axis: int, count: int) -> tuple[Value, Value]:
+def _largest(call: CaffeCall, x: Value, axis: int, count: int) -> tuple[Value, Value]:
     """The values and their indices as floats. Among equals, Caffe takes the last first."""
     if count == 1:
         values = call.op("ReduceMax", x, [axis])

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.caffe.context import Call, fixed, image_size, lowers, per_side
+from nnkit.formats.caffe.context import CaffeCall, fixed, image_size, lowers, per_side
 from nnkit.formats.caffe.records import Params
 from nnkit.formats.caffe.weights import FLOAT32
 from nnkit.ir import UNKNOWN, Value
@@ -20,7 +20,7 @@ _FRACTIONS = (
 
 
 @lowers("PriorBox", params="prior_box_param")
-def prior_boxes(call: Call, p: Params, features: Value, image: Value | None = None) -> Value:
+def prior_boxes(call: CaffeCall, p: Params, features: Value, image: Value | None = None) -> Value:
     """A row of boxes, as left, top, right and bottom in [0, 1], and a row of their variances."""
     call.likely_shape = (1, 2, UNKNOWN)
     grid = fixed(image_size(features))
@@ -68,7 +68,12 @@ def _box_sizes(p: Params) -> list[tuple[float, float]]:
 
 @lowers("DetectionOutput", params="detection_output_param")
 def detections(
-    call: Call, p: Params, offsets: Value, scores: Value, priors: Value, image: Value | None = None
+    call: CaffeCall,
+    p: Params,
+    offsets: Value,
+    scores: Value,
+    priors: Value,
+    image: Value | None = None,
 ) -> Value:
     """The image is there only for SSD to draw on."""
     if image and not p.visualize:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkit.formats.caffe.context import NEAR_ONE, NEAR_ZERO, Call, image_size, lowers
+from nnkit.formats.caffe.context import NEAR_ONE, NEAR_ZERO, CaffeCall, image_size, lowers
 from nnkit.formats.caffe.layers.arithmetic import aligned, scaled
 from nnkit.formats.caffe.records import Params
 from nnkit.formats.caffe.weights import Spread
@@ -13,7 +13,7 @@ from nnkit.ops.base import require
 
 
 @lowers("BatchNorm", params="batch_norm_param")
-def batch_norm(call: Call, p: Params, x: Value) -> Value:
+def batch_norm(call: CaffeCall, p: Params, x: Value) -> Value:
     channels = x.shape[1:2]
     sums = call.array("mean", channels, NEAR_ZERO)
     squares = call.array("variance", sums.shape, NEAR_ONE)
@@ -29,14 +29,14 @@ def batch_norm(call: Call, p: Params, x: Value) -> Value:
     return call.op("Div", centered, aligned(call, deviation, x, 1))
 
 
-def _moments(call: Call, x: Value, axes: list[int]) -> tuple[Value, Value]:
+def _moments(call: CaffeCall, x: Value, axes: list[int]) -> tuple[Value, Value]:
     """`x` less its mean, and its variance."""
     centered = call.op("Sub", x, call.op("ReduceMean", x, axes))
     return centered, call.op("ReduceMean", call.op("Mul", centered, centered), axes)
 
 
 @lowers("MVN", params="mvn_param")
-def mean_variance(call: Call, p: Params, x: Value) -> Value:
+def mean_variance(call: CaffeCall, p: Params, x: Value) -> Value:
     """Unlike in BatchNorm, eps is added after the root. The top always has four axes."""
     require(x.rank <= 4, f"it needs at most four axes, not {x.type}")
     if x.rank < 4:
@@ -48,7 +48,7 @@ def mean_variance(call: Call, p: Params, x: Value) -> Value:
 
 
 @lowers("LRN", params="lrn_param")
-def local_response(call: Call, p: Params, x: Value) -> Value:
+def local_response(call: CaffeCall, p: Params, x: Value) -> Value:
     """Within a channel, Caffe ignores k."""
     image_size(x)
     size = p.local_size
@@ -63,7 +63,7 @@ def local_response(call: Call, p: Params, x: Value) -> Value:
 
 
 @lowers("Normalize", params="norm_param")
-def normalize(call: Call, p: Params, x: Value) -> Value:
+def normalize(call: CaffeCall, p: Params, x: Value) -> Value:
     require(x.rank > 1, f"{x.type} has no channels")
     scale = call.blob("scale", () if p.channel_shared else x.shape[1:2], NEAR_ONE)
     axes = list(range(1, x.rank if p.across_spatial else 2))

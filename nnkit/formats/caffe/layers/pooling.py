@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.caffe.context import Call, fixed, image_size, lowers, per_side
+from nnkit.formats.caffe.context import CaffeCall, fixed, image_size, lowers, per_side
 from nnkit.formats.caffe.records import Params
 from nnkit.formats.caffe.weights import FLOAT32
 from nnkit.ir import UNKNOWN, Ints, Value
@@ -16,7 +16,7 @@ from nnkit.ops.base import require
 
 
 @lowers("Pooling", params="pooling_param")
-def pooling(call: Call, p: Params, x: Value) -> list[Value]:
+def pooling(call: CaffeCall, p: Params, x: Value) -> list[Value]:
     """A second top tells where in its plane each maximum lies."""
     sizes = image_size(x)
     call.likely_shape = (*x.shape[:2], UNKNOWN, UNKNOWN)
@@ -46,7 +46,7 @@ def _window(x: Value, kernel: Ints, strides: Ints, pads: Ints, rounds_up: bool) 
     return {"kernel_shape": kernel, "strides": strides, "pads": pads * 2, "ceil_mode": rounds_up}
 
 
-def _pooled(call: Call, x: Value, method: str, window: Mapping[str, Any]) -> Value:
+def _pooled(call: CaffeCall, x: Value, method: str, window: Mapping[str, Any]) -> Value:
     if method == "MAX":
         return call.op("MaxPool", x, **window)
     means = call.op("AveragePool", x, count_include_pad=True, **window)
@@ -58,14 +58,14 @@ def _pooled(call: Call, x: Value, method: str, window: Mapping[str, Any]) -> Val
     return call.op("Div", squares, call.op("Add", means, np.finfo(FLOAT32).tiny))
 
 
-def _mask(call: Call, x: Value, window: Mapping[str, Any]) -> Value:
+def _mask(call: CaffeCall, x: Value, window: Mapping[str, Any]) -> Value:
     area = call.op("ReduceProd", call.op("Shape", x, start=2))
     places = call.op("Mod", call.op("MaxPoolIndices", x, **window), area)
     return call.op("Cast", places, to=FLOAT32)
 
 
 @lowers("SPP", params="spp_param")
-def pyramid(call: Call, p: Params, x: Value) -> Value:
+def pyramid(call: CaffeCall, p: Params, x: Value) -> Value:
     sizes = fixed(image_size(x))
     require(0 < p.pyramid_height < 32, "pyramid_height must be from 1 to 31")
     levels = []

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.caffe.context import NEAR_ZERO, Call, fixed, lowers, per_side, product
+from nnkit.formats.caffe.context import NEAR_ZERO, CaffeCall, fixed, lowers, per_side, product
 from nnkit.formats.caffe.records import Params
 from nnkit.formats.caffe.weights import FLOAT32, Spread
 from nnkit.ir import UNKNOWN, Ints, Value
@@ -21,7 +21,7 @@ _MAX_IM2COL_WEIGHTS = 1 << 26
 
 @lowers("Convolution", "Deconvolution", params="convolution_param")
 @lowers("ConvolutionDepthwise", "DepthwiseConvolution", params="convolution_param")
-def convolution(call: Call, p: Params, x: Value, *others: Value) -> list[Value]:
+def convolution(call: CaffeCall, p: Params, x: Value, *others: Value) -> list[Value]:
     """Each bottom gives a top, all with the same weights."""
     axis, kernel, attrs = _window(p, x)
     channels, filters, group = x.shape[axis], p.num_output, p.group
@@ -52,7 +52,7 @@ def convolution(call: Call, p: Params, x: Value, *others: Value) -> list[Value]:
 
 
 @lowers("Im2col", params="convolution_param")
-def image_to_columns(call: Call, p: Params, x: Value) -> Value:
+def image_to_columns(call: CaffeCall, p: Params, x: Value) -> Value:
     """A convolution with a filter for each channel and tap."""
     axis, kernel, attrs = _window(p, x)
     [channels], taps = fixed([x.shape[axis]]), math.prod(kernel)
@@ -81,7 +81,7 @@ def _window(p: Params, x: Value) -> tuple[int, Ints, dict[str, Any]]:
     return axis, kernel, {"strides": strides, "pads": pads, "dilations": per_axis("dilation", 1)}
 
 
-def _batched(call: Call, x: Value, axis: int, function: Callable[[Value], Value]) -> Value:
+def _batched(call: CaffeCall, x: Value, axis: int, function: Callable[[Value], Value]) -> Value:
     """`function` of `x` with all axes before `axis` as one batch."""
     if axis == 1:
         return function(x)
@@ -90,7 +90,7 @@ def _batched(call: Call, x: Value, axis: int, function: Callable[[Value], Value]
 
 
 @lowers("InnerProduct", params="inner_product_param")
-def inner_product(call: Call, p: Params, x: Value) -> Value:
+def inner_product(call: CaffeCall, p: Params, x: Value) -> Value:
     axis = axis_of(p.axis, x.rank)
     require(p.num_output, "num_output must be positive")
     call.likely_shape = (*x.shape[:axis], p.num_output)
@@ -102,7 +102,7 @@ def inner_product(call: Call, p: Params, x: Value) -> Value:
 
 
 def dense(
-    call: Call, x: Value, weights: Value, bias: Value | None = None, transposed: bool = False
+    call: CaffeCall, x: Value, weights: Value, bias: Value | None = None, transposed: bool = False
 ) -> Value:
     """The product along the last axis. The weights have a row for each output, or a column."""
     if x.rank == 2:
@@ -112,7 +112,7 @@ def dense(
 
 
 @lowers("Embed", params="embed_param")
-def embed(call: Call, p: Params, x: Value) -> Value:
+def embed(call: CaffeCall, p: Params, x: Value) -> Value:
     require(p.num_output and p.input_dim, "num_output and input_dim must be positive")
     table = call.blob("weights", [p.input_dim, p.num_output], Spread(0, 1))
     y = call.op("Gather", table, call.op("Cast", x, to=np.int64), strict=True)
@@ -120,6 +120,6 @@ def embed(call: Call, p: Params, x: Value) -> Value:
 
 
 @lowers("Parameter", params="parameter_param")
-def parameter(call: Call, p: Params) -> Value:
+def parameter(call: CaffeCall, p: Params) -> Value:
     require(min(p.shape.dim, default=1) > 0, "its sizes must be positive")
     return call.op("Identity", call.blob("weights", p.shape.dim, Spread(0, 1)))

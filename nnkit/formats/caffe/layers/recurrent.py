@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.caffe.context import NEAR_ZERO, Call, fixed, lowers, product
+from nnkit.formats.caffe.context import NEAR_ZERO, CaffeCall, fixed, lowers, product
 from nnkit.formats.caffe.layers.products import dense
 from nnkit.formats.caffe.records import Params
 from nnkit.formats.caffe.weights import FLOAT32
@@ -14,7 +14,9 @@ MAX_STEPS = 256
 
 
 @lowers("LSTM", "RNN", params="recurrent_param")
-def recurrent(call: Call, p: Params, x: Value, continues: Value, *others: Value) -> list[Value]:
+def recurrent(
+    call: CaffeCall, p: Params, x: Value, continues: Value, *others: Value
+) -> list[Value]:
     """After `continues` may come an input for all steps and, with expose_hidden, the state."""
     is_lstm, units = call.layer.type == "LSTM", p.num_output
     exposed = (1 + is_lstm) * p.expose_hidden
@@ -55,18 +57,20 @@ def recurrent(call: Call, p: Params, x: Value, continues: Value, *others: Value)
     return [y, *state[:exposed]]
 
 
-def _projected(call: Call, what: str, x: Value, axis: int, width: int, has_bias: bool) -> Value:
+def _projected(
+    call: CaffeCall, what: str, x: Value, axis: int, width: int, has_bias: bool
+) -> Value:
     depth = product(x.shape[axis:])
     weights = call.blob(f"{what} weights", [width, depth], call.spread_for(x, [depth]))
     bias = call.blob(f"{what} bias", [width], NEAR_ZERO) if has_bias else None
     return dense(call, call.flattened(x, axis), weights, bias)
 
 
-def _in_steps(call: Call, x: Value, steps: int) -> list[Value]:
+def _in_steps(call: CaffeCall, x: Value, steps: int) -> list[Value]:
     return call.sketch.ops("Split", [x, [1] * steps], {"axis": 0})
 
 
-def _lstm_step(call: Call, gates: Value, flag: Value, cell: Value) -> list[Value]:
+def _lstm_step(call: CaffeCall, gates: Value, flag: Value, cell: Value) -> list[Value]:
     """The output and the next cell."""
     admit, forget, emit, new = call.sketch.ops("Split", [gates], {"axis": 2, "num_outputs": 4})
     kept = call.op("Mul", call.op("Mul", flag, call.op("Sigmoid", forget)), cell)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.caffe.context import Call, fixed, image_size, lowers, per_side
+from nnkit.formats.caffe.context import CaffeCall, fixed, image_size, lowers, per_side
 from nnkit.formats.caffe.records import Params
 from nnkit.ir import Value
 from nnkit.ops.base import require
 
 
 @lowers("Upsample", params="upsample_param")
-def upsample(call: Call, p: Params, x: Value, mask: Value | None = None) -> Value:
+def upsample(call: CaffeCall, p: Params, x: Value, mask: Value | None = None) -> Value:
     """Two forks have this name: one repeats pixels, and SegNet's undoes a pool by its mask."""
     image_size(x)
     if "scale" in p and not (p.scale >= 1 and float(p.scale).is_integer()):
@@ -24,7 +24,7 @@ def upsample(call: Call, p: Params, x: Value, mask: Value | None = None) -> Valu
     return call.op("Resize", x, None, [1, 1, p.scale, p.scale], mode="nearest")
 
 
-def _unpooled(call: Call, p: Params, x: Value, mask: Value) -> Value:
+def _unpooled(call: CaffeCall, p: Params, x: Value, mask: Value) -> Value:
     require(x.type.admits(mask.shape), f"{x.type} and its mask {mask.type} differ in shape")
     batch, channels, height, width = fixed(x.shape)
     scales = per_side(p, "scale", "scale") or (int(p.scale or 2),) * 2
@@ -43,7 +43,7 @@ def _unpooled(call: Call, p: Params, x: Value, mask: Value) -> Value:
 
 
 @lowers("Interp", params="interp_param")
-def interpolate(call: Call, p: Params, x: Value, like: Value | None = None) -> Value:
+def interpolate(call: CaffeCall, p: Params, x: Value, like: Value | None = None) -> Value:
     """Bilinear with aligned corners, after the crop that negative pads ask for."""
     require(p.pad_beg <= 0 and p.pad_end <= 0, "its pads can only crop")
     if p.pad_beg or p.pad_end:
@@ -55,7 +55,7 @@ def interpolate(call: Call, p: Params, x: Value, like: Value | None = None) -> V
     return call.sketch.ops("Resize", [x, None, None, sizes], how)[0]
 
 
-def _sizes(call: Call, p: Params, x: Value, like: Value | None) -> Value | list[int]:
+def _sizes(call: CaffeCall, p: Params, x: Value, like: Value | None) -> Value | list[int]:
     has_factor = "zoom_factor" in p or "shrink_factor" in p
     has_size = "height" in p and "width" in p
     require(like or has_factor or has_size, "it needs a factor, or height and width")

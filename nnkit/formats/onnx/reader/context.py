@@ -52,7 +52,7 @@ _ATTRIBUTE_TYPES = {
 }
 
 
-class Call:
+class OnnxCall:
     """One operator of the file, and the sketch that receives its nodes."""
 
     def __init__(self, operator: Operator, sketch: Sketch, scope: Scope) -> None:
@@ -136,7 +136,7 @@ class Call:
 
 
 Lowering = Callable[..., Value | Sequence[Value | None]]
-"""Takes a Call, the operator's inputs, and its attributes as keywords; returns its outputs.
+"""Takes a OnnxCall, the operator's inputs, and its attributes as keywords; returns its outputs.
 
 An attribute that it has no keyword for makes the operator opaque, unless that has its default,
 and so does a wanted output that it does not return.
@@ -161,7 +161,7 @@ def lowers(
     return register
 
 
-def lower(call: Call, operands: Sequence[Value | None]) -> dict[str, Value]:
+def lower(call: OnnxCall, operands: Sequence[Value | None]) -> dict[str, Value]:
     """The outputs by name, or an UnsupportedError with the reason why it must stay opaque."""
     operands = list(operands)
     while operands and operands[-1] is None:
@@ -178,7 +178,7 @@ def lower(call: Call, operands: Sequence[Value | None]) -> dict[str, Value]:
     return outputs
 
 
-def _results(call: Call, operands: list[Value | None]) -> Value | Sequence[Value | None]:
+def _results(call: OnnxCall, operands: list[Value | None]) -> Value | Sequence[Value | None]:
     operator, schema = call.operator, call.schema
     op, domain = operator.op, operator.domain
     if converter := CONVERTERS.get(("onnx", operator.qualified_op), CONVERTERS.get(("onnx", op))):
@@ -204,7 +204,7 @@ def _results(call: Call, operands: list[Value | None]) -> Value | Sequence[Value
     return call.expanded(*operands)
 
 
-def _one_to_one(call: Call, operands: Sequence[Value | None]) -> Sequence[Value | None]:
+def _one_to_one(call: OnnxCall, operands: Sequence[Value | None]) -> Sequence[Value | None]:
     """nnkit's op of the same name, or ONNX's function where that lacks an attribute or output."""
     name = call.operator.op
     ours = schemas.schema_of(name, "", OPSET)
@@ -224,7 +224,7 @@ def _parameters(lowering: Lowering) -> list[inspect.Parameter]:
 
 
 def _apply(
-    lowering: Lowering, call: Call, operands: Sequence[Value | None]
+    lowering: Lowering, call: OnnxCall, operands: Sequence[Value | None]
 ) -> Value | Sequence[Value | None]:
     parameters = _parameters(lowering)
     kinds = {parameter.kind: parameter for parameter in parameters}

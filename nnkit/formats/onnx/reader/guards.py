@@ -12,7 +12,7 @@ from collections.abc import Container, Sequence
 
 import numpy as np
 
-from nnkit.formats.onnx.reader.context import Call, lower
+from nnkit.formats.onnx.reader.context import OnnxCall, lower
 from nnkit.ir import Value
 
 READ_ONLY_TYPES = (
@@ -32,7 +32,7 @@ class Guards:
         self._reads: dict[str, set[str]] = defaultdict(set)
         """Those of them without whose elements it cannot be computed."""
 
-    def lower(self, call: Call, operands: Sequence[Value | None]) -> dict[str, Value]:
+    def lower(self, call: OnnxCall, operands: Sequence[Value | None]) -> dict[str, Value]:
         operator, file = call.operator, call.scope.file
         used = operator.inputs + operator.captures
         rests_on = set[str]().union(*(self._rests_on[name] for name in used))
@@ -56,7 +56,7 @@ class Guards:
         return outputs
 
 
-def _after(call: Call, x: Value, source: Value) -> Value:
+def _after(call: OnnxCall, x: Value, source: Value) -> Value:
     """`x`, chosen by a condition that always holds, but that only a run can compute."""
     ones = call.op("Cast", call.op("Cast", source, to=np.bool_), to=np.float32)
     holds = call.op("GreaterOrEqual", call.op("ReduceSum", ones, keepdims=False), 0)

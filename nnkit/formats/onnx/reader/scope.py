@@ -10,7 +10,7 @@ import numpy as np
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto
 
 from nnkit.errors import FileError, UnsupportedError
-from nnkit.formats.onnx.reader.context import Call
+from nnkit.formats.onnx.reader.context import OnnxCall
 from nnkit.formats.onnx.reader.guards import Guards
 from nnkit.formats.onnx.reader.sequences import without_sequences
 from nnkit.formats.onnx.records import Operator, functions_of, initializers_of, operators_of
@@ -123,7 +123,7 @@ class Scope:
         for operator in reversed(operators):
             try:
                 operands = list(map(self.value, operator.inputs))
-                results = guards.lower(Call(operator, sketch, self), operands)
+                results = guards.lower(OnnxCall(operator, sketch, self), operands)
             except UnsupportedError as error:
                 if str(error).startswith("it needs "):
                     raise

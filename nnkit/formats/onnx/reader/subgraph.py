@@ -10,7 +10,7 @@ from onnx import GraphProto, TypeProto
 from nnkit.errors import GraphError, UnsupportedError
 from nnkit.formats.onnx import schemas
 from nnkit.formats.onnx.originals import Entry, Follower, Original
-from nnkit.formats.onnx.reader.context import Call
+from nnkit.formats.onnx.reader.context import OnnxCall
 from nnkit.formats.onnx.reader.guards import READ_ONLY_TYPES, Guards
 from nnkit.formats.onnx.reader.scope import Scope
 from nnkit.formats.onnx.records import Operator, initializers_of
@@ -83,7 +83,7 @@ class SubgraphReader:
         used = list(filter(None, operands + list(map(self.scope.value, operator.captures))))
         is_guessed = any(value.name in self._guessed for value in used)
         layer = self.builder.layer(operator.label, operator.op)
-        call, opaque_count = Call(operator, layer, self.scope), self.scope.file.opaque_count
+        call, opaque_count = OnnxCall(operator, layer, self.scope), self.scope.file.opaque_count
         try:
             if is_guessed and operator.op in READ_ONLY_TYPES:
                 raise UnsupportedError(_FOLLOWS_OPAQUE)

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _ACTIVATIONS = enum_names(tflite.ActivationFunctionType)
 
 
-class Call:
+class TfliteCall:
     """One operator of the file, and the sketch that receives its nodes.
 
     A lowering must give its outputs the declared dtypes. One that does not provide for
@@ -91,7 +91,7 @@ Result = Value | str
 """A tensor, or a handle, which is the name of a variable."""
 
 Lowering = Callable[..., Result | Sequence[Result]]
-"""Takes a Call and then the operator's inputs, and returns its outputs."""
+"""Takes a TfliteCall and then the operator's inputs, and returns its outputs."""
 
 _Lowering = TypeVar("_Lowering", bound=Lowering)
 
@@ -111,7 +111,7 @@ def lowers(*names: str, takes_handles: bool = False) -> Callable[[_Lowering], _L
     return register
 
 
-def lower(call: Call, operands: Sequence[Result | None]) -> list[Result]:
+def lower(call: TfliteCall, operands: Sequence[Result | None]) -> list[Result]:
     """The operator's outputs, or an UnsupportedError with the reason why it must stay opaque."""
     operator, tensors = call.operator, call.reader.tensors
     lowering: Lowering | None = LOWERINGS.get(operator.name)
@@ -138,7 +138,7 @@ def lower(call: Call, operands: Sequence[Result | None]) -> list[Result]:
     return list(map(functools.partial(_as_declared, call), outputs, call.declared))
 
 
-def _by_converter(call: Call, *operands: Any | None) -> list[Value]:
+def _by_converter(call: TfliteCall, *operands: Any | None) -> list[Value]:
     operator = call.operator
     attrs = {**vars(operator.options), "custom_options": operator.custom_options}
     with suppress(*OUT_OF_BOUNDS, KeyError, RecursionError):  # the bytes need not be a flexbuffer
@@ -147,7 +147,7 @@ def _by_converter(call: Call, *operands: Any | None) -> list[Value]:
     return convert(CONVERTERS["tflite", operator.name], layer)
 
 
-def _as_declared(call: Call, output: Result, declared: TensorType) -> Result:
+def _as_declared(call: TfliteCall, output: Result, declared: TensorType) -> Result:
     if declared.dtype != (object if isinstance(output, str) else output.dtype):
         raise UnsupportedError(f"giving {declared.dtype}")
     # Kernels that only move integers do so whatever the output's parameters say.
@@ -189,7 +189,7 @@ def window_attrs(options: SimpleNamespace) -> dict[str, Any]:
     }
 
 
-def for_each_axis(call: Call, vector: Value, rank: int | None = None) -> Value:
+def for_each_axis(call: TfliteCall, vector: Value, rank: int | None = None) -> Value:
     """`vector` with a fixed length: `rank`, or the declared output's. A run checks that."""
     if vector.rank != 1 or isinstance(vector.shape[0], int):
         return vector

@@ -11,7 +11,7 @@ import numpy as np
 import nnkit.formats.tflite.reader.operators  # noqa: F401
 from nnkit.errors import FileError, GraphError, UnsupportedError
 from nnkit.formats.tflite.originals import Original, OriginalLayer
-from nnkit.formats.tflite.reader.context import Call, lower
+from nnkit.formats.tflite.reader.context import TfliteCall, lower
 from nnkit.formats.tflite.records import Operator
 from nnkit.ir import TensorType, Value
 from nnkit.ops.base import require
@@ -102,7 +102,7 @@ class SubgraphReader:
         graph, source = self.builder.graph, OriginalLayer(label, operator.name, original)
         first_id = graph.next_id
         layer = LayerSketch(graph, (source,), first_id, reserved=self._reserved)
-        call = Call(operator, layer, self)
+        call = TfliteCall(operator, layer, self)
         try:
             require(len(set(names)) == len(names), "it lists one output twice")
             if is_guessed and operator.name in _READ_ONLY_SHAPES:
@@ -127,7 +127,7 @@ class SubgraphReader:
         self._guessed.update(names if is_guessed else ())
         original.remember(graph, range(first_id, graph.next_id))
 
-    def _changes(self, call: Call) -> dict[str, Value]:
+    def _changes(self, call: TfliteCall) -> dict[str, Value]:
         """The variables that the operator has changed, with their new values."""
         changes = dict(call.changed_variables)
         for port, value in call.assigned.items():

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.onnx.reader.context import Call, lowers
+from nnkit.formats.onnx.reader.context import OnnxCall, lowers
 from nnkit.formats.onnx.reader.operators.shaping import flatten, reshaped_like, scalar, vector
 from nnkit.ir import Ints, Value
 from nnkit.ops import OPS
@@ -17,30 +17,32 @@ from nnkit.ops.math.reduction import Reduce
 
 
 @lowers("Clip", since=6, before=11)
-def clip_by_attributes(call: Call, x: Value, **bounds: float) -> Value:
+def clip_by_attributes(call: OnnxCall, x: Value, **bounds: float) -> Value:
     require(x.dtype.kind == "f", f"before opset 11 it takes only floats, not {x.dtype}")
     with np.errstate(over="ignore"):  # the defaults are infinite in float16
         return call.op("Clip", x, *(np.array(bounds[key], x.dtype) for key in ("min", "max")))
 
 
 @lowers("Clip", since=11)
-def clip(call: Call, x: Value, low: Value | None, high: Value | None) -> Value:
+def clip(call: OnnxCall, x: Value, low: Value | None, high: Value | None) -> Value:
     return call.op("Clip", x, *(bound and scalar(call, bound) for bound in (low, high)))
 
 
 @lowers("Cast", since=6)
-def cast(call: Call, x: Value, *, to: int, saturate: int = 1, round_mode: str = "") -> list[Value]:
+def cast(
+    call: OnnxCall, x: Value, *, to: int, saturate: int = 1, round_mode: str = ""
+) -> list[Value]:
     """Its other attributes concern only float8, which is refused."""
     return call.as_op("Cast", x, to=to)
 
 
 @lowers("Mean", since=6)
-def mean(call: Call, *terms: Value) -> Value:
+def mean(call: OnnxCall, *terms: Value) -> Value:
     return call.op("Div", call.op("Sum", *terms), len(terms))
 
 
 @lowers("Mod", since=28)
-def mod(call: Call, a: Value, b: Value, *, fmod: int) -> Value:
+def mod(call: OnnxCall, a: Value, b: Value, *, fmod: int) -> Value:
     add = call.op
     if fmod or a.dtype.kind != "f":
         return add("Mod", a, b, fmod=fmod)
@@ -50,7 +52,7 @@ def mod(call: Call, a: Value, b: Value, *, fmod: int) -> Value:
 
 
 @lowers("BitShift", since=28)
-def bit_shift(call: Call, x: Value, amount: Value, *, direction: str) -> Value:
+def bit_shift(call: OnnxCall, x: Value, amount: Value, *, direction: str) -> Value:
     """Signed integers are shifted as unsigned ones; rightward, a negative one as its complement."""
     add, bits = call.op, 8 * x.dtype.itemsize
     require(x.dtype.kind in "iu" and x.dtype == amount.dtype, "it needs integers of one type")
@@ -69,7 +71,7 @@ def bit_shift(call: Call, x: Value, amount: Value, *, direction: str) -> Value:
 
 
 @lowers("Log", since=6)
-def log(call: Call, x: Value) -> Value:
+def log(call: OnnxCall, x: Value) -> Value:
     """In a spelled-out LogSoftmax it is a ReduceLogSumExp, which keeps logarithms near 0 exact."""
     graph, chain, name = call.sketch.graph, [], x.name
     for expected, port in (("ReduceSum", 0), ("Exp", 0), ("Sub", 1), ("ReduceMax", 0)):
@@ -86,13 +88,13 @@ def log(call: Call, x: Value) -> Value:
 
 
 @lowers("Log1p", "Expm1", "BitCast", "CumProd")
-def newer_op(call: Call, *operands: Value, **attrs: Any) -> list[Value]:
+def newer_op(call: OnnxCall, *operands: Value, **attrs: Any) -> list[Value]:
     """Opset 22 lacks it, so it is an op of nnkit's own."""
     return call.as_op(call.operator.op, *operands, **attrs)
 
 
 @lowers("Softmax", "LogSoftmax", "Hardmax", before=13)
-def over_trailing_axes(call: Call, x: Value, *, axis: int) -> Value:
+def over_trailing_axes(call: OnnxCall, x: Value, *, axis: int) -> Value:
     """Works on all axes from `axis` on together."""
     axis = axis_of(axis, x.rank)
     longer = [index for index in range(axis, x.rank) if x.shape[index] != 1] or [axis]
@@ -103,7 +105,7 @@ def over_trailing_axes(call: Call, x: Value, *, axis: int) -> Value:
 
 @lowers(*(name for name, op in OPS.items() if issubclass(op, Reduce)))
 def reduce(
-    call: Call, x: Value, listed: Value | None, *, axes: Ints = (), **attrs: Any
+    call: OnnxCall, x: Value, listed: Value | None, *, axes: Ints = (), **attrs: Any
 ) -> list[Value]:
     """The axes are an attribute before opset 18; for ReduceSum, before 13."""
     return call.as_op(

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnkit.errors import GraphError, UnsupportedError
-from nnkit.formats.onnx.reader.context import Call
+from nnkit.formats.onnx.reader.context import OnnxCall
 from nnkit.formats.onnx.reader.operators.microsoft import lowers_contrib, matmul_to_float
 from nnkit.formats.onnx.reader.operators.shaping import positions
 from nnkit.ir import Ints, Value
@@ -16,7 +16,7 @@ from nnkit.ops.base import require
 
 @lowers_contrib("EmbedLayerNormalization")
 def embedding(
-    call: Call, ids: Value, segment_ids: Value | None,
+    call: OnnxCall, ids: Value, segment_ids: Value | None,
     words: Value, places: Value, segments: Value | None, gamma: Value, beta: Value,
     mask: Value | None, place_ids: Value | None,
     *, epsilon: float = 1e-12, mask_index_type: int = 1,
@@ -39,7 +39,11 @@ def embedding(
 
 @lowers_contrib("QEmbedLayerNormalization")
 def quantized_embedding(
-    call: Call, ids: Value, segment_ids: Value | None, *others: Value | None, epsilon: float = 1e-12
+    call: OnnxCall,
+    ids: Value,
+    segment_ids: Value | None,
+    *others: Value | None,
+    epsilon: float = 1e-12,
 ) -> list[Value | None]:
     require(len(others) == 16, f"it has {len(others) + 2} inputs")
     stored, mask, scales, zeros = others[:5], others[5], others[6:11], others[11:]
@@ -55,7 +59,7 @@ def quantized_embedding(
 
 @lowers_contrib("Attention")
 def attention(
-    call: Call, x: Value, weights: Value, bias: Value | None, mask: Value | None,
+    call: OnnxCall, x: Value, weights: Value, bias: Value | None, mask: Value | None,
     past: Value | None, offsets: Value | None, *, num_heads: int, scale: float = 0.0,
     mask_filter_value: float = -1e4, qkv_hidden_sizes: Ints = (), unidirectional: int = 0,
 ) -> Value:  # fmt: skip
@@ -68,7 +72,7 @@ def attention(
 
 @lowers_contrib("QAttention")
 def quantized_attention(
-    call: Call, x: Value, weights: Value, bias: Value, x_scale: Value, weight_scale: Value,
+    call: OnnxCall, x: Value, weights: Value, bias: Value, x_scale: Value, weight_scale: Value,
     mask: Value | None, x_zero: Value | None, weight_zero: Value | None, past: Value | None, *,
     num_heads: int, scale: float = 0.0, mask_filter_value: float = -1e4, unidirectional: int = 0,
 ) -> Value:  # fmt: skip
@@ -83,7 +87,7 @@ def _refuse_decoding(past: Value | None, unidirectional: int) -> None:
         raise UnsupportedError("a past, or a causal mask")
 
 
-def _heads(call: Call, joined: Value, count: int, sizes: Ints = ()) -> list[Value]:
+def _heads(call: OnnxCall, joined: Value, count: int, sizes: Ints = ()) -> list[Value]:
     """Queries, keys and values, each as [batch, heads, tokens, features]."""
     require(joined.rank == 3, f"it needs a rank of 3, not {joined.rank}")
     parts = call.as_op("Split", joined, sizes or None, axis=2, num_outputs=0 if sizes else 3)
@@ -97,7 +101,7 @@ def _heads(call: Call, joined: Value, count: int, sizes: Ints = ()) -> list[Valu
 
 
 def _attended(
-    call: Call, heads: Sequence[Value], scale: float, mask: Value | None, penalty: float,
+    call: OnnxCall, heads: Sequence[Value], scale: float, mask: Value | None, penalty: float,
     offsets: Value | None = None,
 ) -> Value:  # fmt: skip
     add, transpose, (queries, keys, values) = call.op, call.sketch.transpose, heads
@@ -112,7 +116,7 @@ def _attended(
     return add("Reshape", mixed, [0, 0, -1])
 
 
-def _visible(call: Call, mask: Value, scores: Value) -> Value:
+def _visible(call: OnnxCall, mask: Value, scores: Value) -> Value:
     add, batch = call.op, scores.shape[0]
     if mask.rank in (2, 3):
         return add("Unsqueeze", add("Greater", mask, 0), [1] if mask.rank == 3 else [1, 2])

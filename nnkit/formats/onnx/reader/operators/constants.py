@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.onnx.reader.context import Call, lowers
+from nnkit.formats.onnx.reader.context import OnnxCall, lowers
 from nnkit.ir import Value
 from nnkit.ops.base import require
 
@@ -20,7 +20,7 @@ _LITERALS = {
 
 
 @lowers("Constant")
-def constant(call: Call, **attrs: Any) -> Value:
+def constant(call: OnnxCall, **attrs: Any) -> Value:
     """Is a constant, and no layer."""
     require(len(attrs) == 1, f"it must have one value, not {len(attrs)}")
     [(key, value)] = attrs.items()
@@ -31,7 +31,7 @@ def constant(call: Call, **attrs: Any) -> Value:
 
 @lowers("CastLike")
 def cast_like(
-    call: Call, x: Value, like: Value, *, saturate: int = 1, round_mode: str = ""
+    call: OnnxCall, x: Value, like: Value, *, saturate: int = 1, round_mode: str = ""
 ) -> Value:
     """Its attributes concern only float8, which is refused."""
     if x.dtype == like.dtype:
@@ -43,19 +43,19 @@ def cast_like(
 
 
 @lowers("Size")
-def size(call: Call, x: Value) -> Value:
+def size(call: OnnxCall, x: Value) -> Value:
     if x.type.size is not None:
         return call.sketch.constant(x.type.size, np.int64)
     return call.op("ReduceProd", call.op("Shape", x), keepdims=False)
 
 
 @lowers("OptionalHasElement")
-def has_element(call: Call, x: Value | None) -> Value:
+def has_element(call: OnnxCall, x: Value | None) -> Value:
     """Only of a tensor or an absent input."""
     return call.sketch.constant(x is not None)
 
 
 @lowers("OptionalGetElement")
-def get_element(call: Call, x: Value) -> Value:
+def get_element(call: OnnxCall, x: Value) -> Value:
     """Only of a tensor."""
     return x

@@ -10,7 +10,7 @@ import numpy as np
 from onnx import GraphProto
 
 from nnkit.errors import GraphError, UnsupportedError
-from nnkit.formats.onnx.reader.context import Call, lowers
+from nnkit.formats.onnx.reader.context import OnnxCall, lowers
 from nnkit.formats.onnx.reader.subgraph import SubgraphReader
 from nnkit.formats.onnx.tensors import text
 from nnkit.ir import UNKNOWN, Graph, Ints, TensorType, Value
@@ -24,7 +24,7 @@ _INT64 = np.iinfo(np.int64)
 class Body(SubgraphReader):
     """Reads a subgraph of `call`."""
 
-    def __init__(self, call: Call, proto: GraphProto, role: str) -> None:
+    def __init__(self, call: OnnxCall, proto: GraphProto, role: str) -> None:
         super().__init__(proto, f"{call.operator.label}/{role}", call.scope.nested())
         self.input_names = [text(entry.name) for entry in proto.input]
         self._captures = {name: call.scope.value(name) for name in call.operator.captures}
@@ -54,7 +54,7 @@ class Body(SubgraphReader):
             self.scope.values.setdefault(name, value)
 
 
-def _captured(call: Call) -> list[Value]:
+def _captured(call: OnnxCall) -> list[Value]:
     """The operands for `Body.add_captures`."""
     values = map(call.scope.value, call.operator.captures)
     return [value for value in values if value and value.known is None]
@@ -62,7 +62,7 @@ def _captured(call: Call) -> list[Value]:
 
 @lowers("If")
 def if_(
-    call: Call, condition: Value, *, then_branch: GraphProto, else_branch: GraphProto
+    call: OnnxCall, condition: Value, *, then_branch: GraphProto, else_branch: GraphProto
 ) -> Sequence[Value | None]:
     """A condition that shapes decide is resolved on loading. Otherwise a branch that does not fit
     the types refuses when it is taken, and so does one of two that give different ranks."""
@@ -102,7 +102,7 @@ def _refusing(name: str, like: Graph, reason: str) -> Graph:
 
 
 def _looped(
-    call: Call,
+    call: OnnxCall,
     proto: GraphProto,
     control: Sequence[Operand],
     carried: Sequence[Value],
@@ -137,7 +137,7 @@ def _widened(type_: TensorType, old: Value, new: Value) -> TensorType:
 
 @lowers("Loop")
 def loop(
-    call: Call, limit: Value | None, condition: Value | None, *carried: Value, body: GraphProto
+    call: OnnxCall, limit: Value | None, condition: Value | None, *carried: Value, body: GraphProto
 ) -> list[Value]:
     """A carried value may change its size but not its rank. As in onnxruntime, the body can end
     the loop even if that was given no condition."""
@@ -159,7 +159,7 @@ def loop(
 
 @lowers("Scan", since=9)
 def scan(
-    call: Call, *operands: Value, body: GraphProto, num_scan_inputs: int,
+    call: OnnxCall, *operands: Value, body: GraphProto, num_scan_inputs: int,
     scan_input_axes: Ints = (), scan_input_directions: Ints = (),
     scan_output_axes: Ints = (), scan_output_directions: Ints = (),
 ) -> list[Value]:  # fmt: skip
@@ -195,7 +195,7 @@ def scan(
 
 @lowers("Scan", before=9)
 def batched_scan(
-    call: Call, lengths: Value | None, *operands: Value,
+    call: OnnxCall, lengths: Value | None, *operands: Value,
     body: GraphProto, num_scan_inputs: int, directions: Ints = (),
 ) -> list[Value]:  # fmt: skip
     """Is a Loop for each sample, so the batch must be fixed. It takes no lengths."""
@@ -224,11 +224,11 @@ def _each(values: Sequence[Value], axes: Ints, directions: Ints) -> list[tuple[V
     return list(zip(values, axes or zeros, directions or zeros, strict=True))
 
 
-def _moved(call: Call, x: Value, source: int, target: int) -> Value:
+def _moved(call: OnnxCall, x: Value, source: int, target: int) -> Value:
     perm = list(range(x.rank))
     perm.insert(axis_of(target, x.rank), perm.pop(axis_of(source, x.rank)))
     return x if perm == sorted(perm) else call.sketch.transpose(x, perm)
 
 
-def _directed(call: Call, x: Value, is_reversed: int) -> Value:
+def _directed(call: OnnxCall, x: Value, is_reversed: int) -> Value:
     return call.op("Slice", x, [-1], [_INT64.min], [0], [-1]) if is_reversed else x

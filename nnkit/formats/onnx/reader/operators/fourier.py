@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from nnkit.formats.onnx.reader.context import Call, lowers
+from nnkit.formats.onnx.reader.context import OnnxCall, lowers
 from nnkit.ir import Value
 
 
 @lowers("DFT", before=20)
 def dft_by_attribute(
-    call: Call, x: Value, length: Value | None, *, axis: int, **attrs: Any
+    call: OnnxCall, x: Value, length: Value | None, *, axis: int, **attrs: Any
 ) -> list[Value]:
     return call.as_op("DFT", x, length, axis, **attrs)
 
 
 @lowers("STFT")
-def stft(call: Call, x: Value, *others: Value | None, onesided: int) -> Value:
+def stft(call: OnnxCall, x: Value, *others: Value | None, onesided: int) -> Value:
     """PyTorch writes real signals without their last axis, and onnxruntime takes them."""
     signal = call.op("Unsqueeze", x, [2]) if x.rank == 2 else x
     return call.op("STFT", signal, *others, onesided=onesided)

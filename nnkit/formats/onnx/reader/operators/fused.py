@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.onnx.reader.context import Call
+from nnkit.formats.onnx.reader.context import OnnxCall
 from nnkit.formats.onnx.reader.operators.layers import conv
 from nnkit.formats.onnx.reader.operators.microsoft import lowers_contrib
 from nnkit.ir import Ints, Value
@@ -19,11 +19,11 @@ _ACTIVATIONS = {
 }
 
 
-def _plus(call: Call, x: Value, term: Value | None) -> Value:
+def _plus(call: OnnxCall, x: Value, term: Value | None) -> Value:
     return call.op("Add", x, term) if term else x
 
 
-def _activated(call: Call, x: Value, name: str, numbers: tuple[float, ...]) -> Value:
+def _activated(call: OnnxCall, x: Value, name: str, numbers: tuple[float, ...]) -> Value:
     if name == "Clip":
         require(len(numbers) == 2, "its Clip needs two bounds")
         return call.op("Clip", x, *numbers)
@@ -35,19 +35,19 @@ def _activated(call: Call, x: Value, name: str, numbers: tuple[float, ...]) -> V
 
 
 @lowers_contrib("Gelu", "BiasGelu", "FastGelu")
-def gelu(call: Call, x: Value, bias: Value | None) -> Value:
+def gelu(call: OnnxCall, x: Value, bias: Value | None) -> Value:
     approximate = "tanh" if call.operator.op == "FastGelu" else "none"
     return call.op("Gelu", _plus(call, x, bias), approximate=approximate)
 
 
 @lowers_contrib("QuickGelu")
-def quick_gelu(call: Call, x: Value, *, alpha: float = 1.702) -> Value:
+def quick_gelu(call: OnnxCall, x: Value, *, alpha: float = 1.702) -> Value:
     return call.op("Mul", x, call.op("Sigmoid", call.op("Mul", x, alpha)))
 
 
 @lowers_contrib("FusedConv")
 def fused_conv(
-    call: Call, x: Value, weights: Value, bias: Value | None, term: Value | None, *,
+    call: OnnxCall, x: Value, weights: Value, bias: Value | None, term: Value | None, *,
     activation: str = "", activation_params: tuple[float, ...] = (),
     auto_pad: str = "NOTSET", kernel_shape: Ints = (), group: int = 1,
     pads: Ints = (), strides: Ints = (), dilations: Ints = (),
@@ -62,7 +62,7 @@ def fused_conv(
 
 @lowers_contrib("FusedGemm")
 def fused_gemm(
-    call: Call, a: Value, b: Value, c: Value | None, *, activation: str, **attrs: Any
+    call: OnnxCall, a: Value, b: Value, c: Value | None, *, activation: str, **attrs: Any
 ) -> Value:
     keys = ("activation_alpha", "activation_beta")
     numbers = tuple(attrs.pop(key) for key in keys if key in attrs)
@@ -71,7 +71,7 @@ def fused_gemm(
 
 @lowers_contrib("FusedMatMul")
 def fused_matmul(
-    call: Call, a: Value, b: Value, *, alpha: float = 1.0,
+    call: OnnxCall, a: Value, b: Value, *, alpha: float = 1.0,
     transA: int = 0, transB: int = 0, transBatchA: int = 0, transBatchB: int = 0,
 ) -> Value:  # fmt: skip
     def factor(x: Value, swaps: int, has_rows_first: int) -> Value:
@@ -89,7 +89,7 @@ def fused_matmul(
 
 @lowers_contrib("SkipLayerNormalization")
 def skip_layer_normalization(
-    call: Call, x: Value, skip: Value, gamma: Value, beta: Value | None, bias: Value | None,
+    call: OnnxCall, x: Value, skip: Value, gamma: Value, beta: Value | None, bias: Value | None,
     *, epsilon: float = 1e-12,
 ) -> list[Value | None]:  # fmt: skip
     """Without the outputs for training."""

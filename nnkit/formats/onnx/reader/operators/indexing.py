@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.onnx.reader.context import Call, lowers
+from nnkit.formats.onnx.reader.context import OnnxCall, lowers
 from nnkit.formats.onnx.reader.operators.shaping import positions, scalar
 from nnkit.ir import Value
 from nnkit.ops.base import require, require_choice
@@ -15,13 +15,13 @@ from nnkit.ops.dims import axis_of
 
 
 @lowers("Scatter")
-def scatter(call: Call, x: Value, indices: Value, updates: Value, *, axis: int) -> Value:
+def scatter(call: OnnxCall, x: Value, indices: Value, updates: Value, *, axis: int) -> Value:
     return call.op("ScatterElements", x, indices, updates, axis=axis)
 
 
 @lowers("ScatterElements", "ScatterND", since=29)
 def scatter_with_mean(
-    call: Call, x: Value, indices: Value, updates: Value, *, reduction: str, **attrs: Any
+    call: OnnxCall, x: Value, indices: Value, updates: Value, *, reduction: str, **attrs: Any
 ) -> Value:
     """A mean is a sum over a count. That of 64-bit integers is refused, as the sum may overflow."""
     add, name = call.op, call.operator.op
@@ -40,7 +40,7 @@ def scatter_with_mean(
 
 
 @lowers("Compress")
-def compress(call: Call, x: Value, condition: Value, *, axis: int | None = None) -> Value:
+def compress(call: OnnxCall, x: Value, condition: Value, *, axis: int | None = None) -> Value:
     require(condition.rank == 1, f"its condition must be a vector, not {condition.type}")
     chosen = call.op("Squeeze", call.op("NonZero", condition), [0])
     if axis is None:
@@ -49,7 +49,7 @@ def compress(call: Call, x: Value, condition: Value, *, axis: int | None = None)
 
 
 @lowers("OneHot")
-def one_hot(call: Call, indices: Value, depth: Value, values: Value, *, axis: int) -> Value:
+def one_hot(call: OnnxCall, indices: Value, depth: Value, values: Value, *, axis: int) -> Value:
     """A negative index counts from the end, in every opset, as in onnxruntime."""
     add, axis = call.op, axis_of(axis, indices.rank + 1)
     require(values.type.admits([2]), f"it needs an off and an on value, not {values.type}")
@@ -67,7 +67,7 @@ def one_hot(call: Call, indices: Value, depth: Value, values: Value, *, axis: in
 
 @lowers("TensorScatter")
 def tensor_scatter(
-    call: Call, cache: Value, update: Value, starts: Value | None, *, axis: int, mode: str
+    call: OnnxCall, cache: Value, update: Value, starts: Value | None, *, axis: int, mode: str
 ) -> Value:
     add, axis = call.op, axis_of(axis, cache.rank)
     require_choice("mode", mode, ("linear", "circular"))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.onnx.reader.context import Call, lowers
+from nnkit.formats.onnx.reader.context import OnnxCall, lowers
 from nnkit.formats.onnx.reader.operators.shaping import reshaped_like
 from nnkit.ir import Ints, Value
 from nnkit.ops.base import require
@@ -28,7 +28,7 @@ def _check_kernel(weights: Value, kernel_shape: Ints) -> None:
 
 @lowers("Conv")
 def conv(
-    call: Call,
+    call: OnnxCall,
     x: Value,
     weights: Value,
     bias: Value | None,
@@ -42,7 +42,7 @@ def conv(
 
 @lowers("DeformConv")
 def deform_conv(
-    call: Call,
+    call: OnnxCall,
     x: Value,
     weights: Value,
     *others: Value | None,
@@ -55,7 +55,7 @@ def deform_conv(
 
 @lowers("ConvTranspose")
 def conv_transpose(
-    call: Call,
+    call: OnnxCall,
     x: Value,
     weights: Value,
     bias: Value | None,
@@ -83,7 +83,9 @@ def conv_transpose(
 
 
 @lowers("Gemm", since=7)
-def gemm(call: Call, a: Value, b: Value, c: Value | None, **attrs: Any) -> Sequence[Value | None]:
+def gemm(
+    call: OnnxCall, a: Value, b: Value, c: Value | None, **attrs: Any
+) -> Sequence[Value | None]:
     """From opset 29 on, A may have any rank."""
     if a.dtype.kind in "iu":
         raise UnsupportedError("integers")
@@ -93,7 +95,7 @@ def gemm(call: Call, a: Value, b: Value, c: Value | None, **attrs: Any) -> Seque
 
 
 @lowers("AveragePool")
-def average_pool(call: Call, x: Value, **attrs: Any) -> list[Value]:
+def average_pool(call: OnnxCall, x: Value, **attrs: Any) -> list[Value]:
     """Is refused where onnxruntime and ONNX's own case divide by different numbers."""
     [y] = call.as_op("AveragePool", x, **window(attrs))
     is_dilated = max(attrs.get("dilations", ()), default=1) > 1
@@ -105,12 +107,12 @@ def average_pool(call: Call, x: Value, **attrs: Any) -> list[Value]:
 
 
 @lowers("LpPool", since=2)
-def lp_pool(call: Call, x: Value, **attrs: Any) -> list[Value]:
+def lp_pool(call: OnnxCall, x: Value, **attrs: Any) -> list[Value]:
     return call.as_op("LpPool", x, **window(attrs))
 
 
 @lowers("MaxPool")
-def max_pool(call: Call, x: Value, *, storage_order: int = 0, **attrs: Any) -> list[Value]:
+def max_pool(call: OnnxCall, x: Value, *, storage_order: int = 0, **attrs: Any) -> list[Value]:
     outputs = call.as_op("MaxPool", x, **window(attrs))
     if call.wants(1):
         outputs += call.as_op("MaxPoolIndices", x, storage_order=storage_order, **window(attrs))
@@ -119,7 +121,7 @@ def max_pool(call: Call, x: Value, *, storage_order: int = 0, **attrs: Any) -> l
 
 @lowers("MaxUnpool")
 def max_unpool(
-    call: Call,
+    call: OnnxCall,
     x: Value,
     indices: Value,
     shape: Value | None,
@@ -148,17 +150,17 @@ def _spatial_axes(x: Value) -> list[int]:
 
 
 @lowers("GlobalAveragePool")
-def global_average_pool(call: Call, x: Value) -> Value:
+def global_average_pool(call: OnnxCall, x: Value) -> Value:
     return call.op("ReduceMean", x, _spatial_axes(x))
 
 
 @lowers("GlobalMaxPool")
-def global_max_pool(call: Call, x: Value) -> Value:
+def global_max_pool(call: OnnxCall, x: Value) -> Value:
     return call.op("ReduceMax", x, _spatial_axes(x))
 
 
 @lowers("GlobalLpPool", since=2)
-def global_lp_pool(call: Call, x: Value, *, p: int) -> Value:
+def global_lp_pool(call: OnnxCall, x: Value, *, p: int) -> Value:
     require(p > 0, f"p must be positive, not {p}")
     if p <= 2:
         return call.op(f"ReduceL{p}", x, _spatial_axes(x))
@@ -169,7 +171,7 @@ def global_lp_pool(call: Call, x: Value, *, p: int) -> Value:
 
 @lowers("BatchNormalization", since=7)
 def batch_normalization(
-    call: Call,
+    call: OnnxCall,
     x: Value,
     *vectors: Value,
     epsilon: float,
@@ -190,7 +192,7 @@ def batch_normalization(
 
 
 def _train_batch_normalization(
-    call: Call, x: Value, vectors: Sequence[Value], epsilon: float, momentum: float
+    call: OnnxCall, x: Value, vectors: Sequence[Value], epsilon: float, momentum: float
 ) -> list[Value]:
     add, (scale, bias, *running) = call.op, vectors
     axes = [0, *range(2, x.rank)]
@@ -208,7 +210,7 @@ def _train_batch_normalization(
 
 @lowers("LayerNormalization")
 def layer_normalization(
-    call: Call,
+    call: OnnxCall,
     x: Value,
     scale: Value,
     bias: Value | None,
@@ -231,7 +233,7 @@ def layer_normalization(
 
 @lowers("GroupNormalization")
 def group_normalization(
-    call: Call,
+    call: OnnxCall,
     x: Value,
     scale: Value,
     bias: Value,

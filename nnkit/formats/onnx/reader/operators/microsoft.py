@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.onnx.reader.context import Call, lowers
+from nnkit.formats.onnx.reader.context import OnnxCall, lowers
 from nnkit.ir import Array, Ints, Value
 from nnkit.ops.base import require
 from nnkit.ops.dims import axis_of
@@ -19,20 +19,22 @@ from nnkit.ops.dims import axis_of
 lowers_contrib = partial(lowers, domain="com.microsoft")
 
 
-def _reals(call: Call, *operands: Value | None) -> list[Value]:
+def _reals(call: OnnxCall, *operands: Value | None) -> list[Value]:
     """The floats that each three of the `operands` stand for."""
     require(operands and len(operands) % 3 == 0, "each input needs a scale and a zero point")
     triples = (operands[start : start + 3] for start in range(0, len(operands), 3))
     return [call.op("DequantizeLinear", *triple) for triple in triples]
 
 
-def _stored(call: Call, y: Value, scale: Value | None, zero: Value | None, like: Value) -> Value:
+def _stored(
+    call: OnnxCall, y: Value, scale: Value | None, zero: Value | None, like: Value
+) -> Value:
     return call.op("QuantizeLinear", y, scale, zero or np.zeros((), like.dtype))
 
 
 @lowers_contrib("QLinearAdd", "QLinearMul")
 def binary(
-    call: Call, a: Value, a_scale: Value, a_zero: Value | None,
+    call: OnnxCall, a: Value, a_scale: Value, a_zero: Value | None,
     b: Value, b_scale: Value, b_zero: Value | None, scale: Value, zero: Value | None,
 ) -> Value:  # fmt: skip
     reals = _reals(call, a, a_scale, a_zero, b, b_scale, b_zero)
@@ -41,15 +43,15 @@ def binary(
 
 @lowers_contrib("QLinearSigmoid")
 def sigmoid(
-    call: Call, x: Value, x_scale: Value, x_zero: Value | None, scale: Value, zero: Value | None
+    call: OnnxCall, x: Value, x_scale: Value, x_zero: Value | None, scale: Value, zero: Value | None
 ) -> Value:
     return _stored(call, call.op("Sigmoid", *_reals(call, x, x_scale, x_zero)), scale, zero, x)
 
 
 @lowers_contrib("QLinearLeakyRelu")
 def leaky_relu(
-    call: Call, x: Value, x_scale: Value, x_zero: Value | None, scale: Value, zero: Value | None,
-    *, alpha: float = 0.01,
+    call: OnnxCall, x: Value, x_scale: Value, x_zero: Value | None, scale: Value,
+    zero: Value | None, *, alpha: float = 0.01,
 ) -> Value:  # fmt: skip
     y = call.op("LeakyRelu", *_reals(call, x, x_scale, x_zero), alpha=alpha)
     return _stored(call, y, scale, zero, x)
@@ -57,8 +59,8 @@ def leaky_relu(
 
 @lowers_contrib("QLinearSoftmax")
 def softmax(
-    call: Call, x: Value, x_scale: Value, x_zero: Value | None, scale: Value, zero: Value | None,
-    *, opset: int, axis: int | None = None,
+    call: OnnxCall, x: Value, x_scale: Value, x_zero: Value | None, scale: Value,
+    zero: Value | None, *, opset: int, axis: int | None = None,
 ) -> Value:  # fmt: skip
     """`opset` is that of the Softmax that it stands for."""
     [y] = _reals(call, x, x_scale, x_zero)
@@ -73,8 +75,8 @@ def softmax(
 
 @lowers_contrib("QLinearAveragePool")
 def average_pool(
-    call: Call, x: Value, x_scale: Value, x_zero: Value | None, scale: Value, zero: Value | None,
-    *, kernel_shape: Ints, auto_pad: str = "NOTSET", pads: Ints = (), strides: Ints = (),
+    call: OnnxCall, x: Value, x_scale: Value, x_zero: Value | None, scale: Value,
+    zero: Value | None, *, kernel_shape: Ints, auto_pad: str = "NOTSET", pads: Ints = (), strides: Ints = (),
     ceil_mode: int = 0, count_include_pad: int = 0, channels_last: int = 0,
 ) -> Value:  # fmt: skip
     if ceil_mode and count_include_pad:
@@ -89,7 +91,7 @@ def average_pool(
 
 @lowers_contrib("QLinearGlobalAveragePool")
 def global_average_pool(
-    call: Call, x: Value, x_scale: Value, x_zero: Value, scale: Value, zero: Value,
+    call: OnnxCall, x: Value, x_scale: Value, x_zero: Value, scale: Value, zero: Value,
     *, channels_last: int = 0,
 ) -> Value:  # fmt: skip
     require(x.rank > 2, f"it needs a rank of 3 or more, not {x.rank}")
@@ -99,12 +101,12 @@ def global_average_pool(
 
 
 @lowers_contrib("QLinearConcat")
-def concat(call: Call, scale: Value, zero: Value, *operands: Value, axis: int) -> Value:
+def concat(call: OnnxCall, scale: Value, zero: Value, *operands: Value, axis: int) -> Value:
     return _stored(call, call.op("Concat", *_reals(call, *operands), axis=axis), scale, zero, zero)
 
 
 @lowers_contrib("QLinearWhere")
-def where(call: Call, condition: Value, *operands: Value) -> Value:
+def where(call: OnnxCall, condition: Value, *operands: Value) -> Value:
     require(len(operands) == 8, f"it has {len(operands) + 1} inputs")
     *choices, scale, zero = operands
     return _stored(call, call.op("Where", condition, *_reals(call, *choices)), scale, zero, zero)
@@ -112,8 +114,8 @@ def where(call: Call, condition: Value, *operands: Value) -> Value:
 
 @lowers_contrib("QGemm")
 def gemm(
-    call: Call, a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value, b_zero: Value,
-    bias: Value | None, scale: Value | None, zero: Value | None,
+    call: OnnxCall, a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value,
+    b_zero: Value, bias: Value | None, scale: Value | None, zero: Value | None,
     *, alpha: float = 1.0, transA: int = 0, transB: int = 0,
 ) -> Value:  # fmt: skip
     """Without parameters for its output, it gives floats."""
@@ -131,7 +133,7 @@ def gemm(
 
 @lowers_contrib("MatMulIntegerToFloat")
 def matmul_to_float(
-    call: Call, a: Value, b: Value, a_scale: Value, b_scale: Value,
+    call: OnnxCall, a: Value, b: Value, a_scale: Value, b_scale: Value,
     a_zero: Value | None, b_zero: Value | None, bias: Value | None,
 ) -> Value:  # fmt: skip
     if a_scale.type.size != 1 or a_scale.dtype != np.float32:
@@ -143,7 +145,7 @@ def matmul_to_float(
 
 @lowers_contrib("DynamicQuantizeMatMul")
 def dynamic_matmul(
-    call: Call, a: Value, b: Value, b_scale: Value, b_zero: Value | None, bias: Value | None
+    call: OnnxCall, a: Value, b: Value, b_scale: Value, b_zero: Value | None, bias: Value | None
 ) -> Value:
     stored, a_scale, a_zero = call.sketch.ops("DynamicQuantizeLinear", [a], {})
     return matmul_to_float(call, stored, b, a_scale, b_scale, a_zero, b_zero, bias)
@@ -151,7 +153,7 @@ def dynamic_matmul(
 
 @lowers_contrib("MatMulNBits")
 def matmul_of_blocks(
-    call: Call, a: Value, b: Value, scales: Value, zeros: Value | None, groups: Value | None,
+    call: OnnxCall, a: Value, b: Value, scales: Value, zeros: Value | None, groups: Value | None,
     bias: Value | None, *, K: int, N: int, block_size: int, bits: int = 4, accuracy_level: int = 0,
 ) -> Value:  # fmt: skip
     """Its weights are widened to 8 bits. It computes in floats, whatever accuracy_level allows."""
@@ -180,7 +182,7 @@ def _unpacked(packed: Value, bits: int, rows: int, columns: int) -> Array:
 
 @lowers_contrib("DynamicQuantizeLSTM")
 def dynamic_lstm(
-    call: Call, x: Value, w: Value, r: Value, *others: Value | None, **attrs: Any
+    call: OnnxCall, x: Value, w: Value, r: Value, *others: Value | None, **attrs: Any
 ) -> list[Value]:
     """Its sequences must be of full length. A batch is quantized as a whole, as onnxruntime does
     on one thread. It cannot be exported."""
@@ -189,7 +191,7 @@ def dynamic_lstm(
     return call.as_op("DynamicRangeLSTM", x, *weights, *others[:5], **attrs)
 
 
-def _gate_weights(call: Call, stored: Value, *parameters: Value | None) -> Value:
+def _gate_weights(call: OnnxCall, stored: Value, *parameters: Value | None) -> Value:
     """As floats in ONNX's order. Parameters are for each direction, or for each of its rows."""
     if stored.type.size is None:
         raise UnsupportedError("weights whose shape is not fixed")

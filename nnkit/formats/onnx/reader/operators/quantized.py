@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.onnx.reader.context import Call, lowers
+from nnkit.formats.onnx.reader.context import OnnxCall, lowers
 from nnkit.formats.onnx.reader.operators.layers import window
 from nnkit.formats.onnx.tensors import dtype_of
 from nnkit.ir import Ints, Value
 from nnkit.ops.base import require
 
 
-def _as(call: Call, x: Value, dtype: np.dtype[Any]) -> Value:
+def _as(call: OnnxCall, x: Value, dtype: np.dtype[Any]) -> Value:
     return x if x.dtype == dtype else call.op("Cast", x, to=dtype)
 
 
 @lowers("QuantizeLinear")
 @lowers("QuantizeLinear", domain="com.microsoft")
 def quantize_linear(
-    call: Call, x: Value, scale: Value, zero_point: Value | None, *,
+    call: OnnxCall, x: Value, scale: Value, zero_point: Value | None, *,
     axis: int = 1, block_size: int = 0, output_dtype: int = 0, saturate: int = 1,
 ) -> Value:  # fmt: skip
     """To 8 or 16 bits. It divides in float32, as onnxruntime does; `saturate` is for float8."""
@@ -37,7 +37,7 @@ def quantize_linear(
 @lowers("DequantizeLinear")
 @lowers("DequantizeLinear", domain="com.microsoft")
 def dequantize_linear(
-    call: Call, x: Value, scale: Value, zero_point: Value | None, *,
+    call: OnnxCall, x: Value, scale: Value, zero_point: Value | None, *,
     axis: int = 1, block_size: int = 0, output_dtype: int = 0,
 ) -> Value:  # fmt: skip
     """Initializers of 2 and 4 bits that only this op uses are widened to 8."""
@@ -49,7 +49,7 @@ def dequantize_linear(
 
 @lowers("ConvInteger", "QLinearConv")
 def integer_conv(
-    call: Call, *operands: Value | None, kernel_shape: Ints = (), **attrs: Any
+    call: OnnxCall, *operands: Value | None, kernel_shape: Ints = (), **attrs: Any
 ) -> list[Value]:
     outputs = call.as_op(call.operator.op, *operands, **window(attrs))
     weights = operands[1 if call.operator.op == "ConvInteger" else 3]

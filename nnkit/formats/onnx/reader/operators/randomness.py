@@ -6,14 +6,14 @@ import numpy as np
 
 from nnkit.errors import UnsupportedError
 from nnkit.formats.onnx.originals import Original
-from nnkit.formats.onnx.reader.context import Call, lowers
+from nnkit.formats.onnx.reader.context import OnnxCall, lowers
 from nnkit.formats.onnx.tensors import dtype_of, type_proto
 from nnkit.ir import Ints, Value
 
 
 @lowers("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 def draw(
-    call: Call, like: Value | None, *, shape: Ints = (), dtype: int = 0, seed: float = 0.0,
+    call: OnnxCall, like: Value | None, *, shape: Ints = (), dtype: int = 0, seed: float = 0.0,
     **distribution: float,
 ) -> list[Value]:  # fmt: skip
     """Runs only if loaded with `seed=`, and not within a loop. Is exported only without a seed."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from nnkit.formats.onnx.reader.context import Call, lowers
+from nnkit.formats.onnx.reader.context import OnnxCall, lowers
 from nnkit.ir import Value
 from nnkit.ops.base import require
 
@@ -12,7 +12,9 @@ _BATCHED_PORTS = (0, 5, 6)
 
 
 @lowers("LSTM", "GRU", "RNN", since=7)
-def recurrent(call: Call, *operands: Value | None, layout: int = 0, **attrs: Any) -> list[Value]:
+def recurrent(
+    call: OnnxCall, *operands: Value | None, layout: int = 0, **attrs: Any
+) -> list[Value]:
     """One node. With the batch first, it stands between Transposes."""
     require(layout in (0, 1), f"it has the layout {layout}")
     recurrence = operands[2] if len(operands) > 2 else None

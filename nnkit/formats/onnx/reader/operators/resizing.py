@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.onnx.reader.context import Call, lowers
+from nnkit.formats.onnx.reader.context import OnnxCall, lowers
 from nnkit.ir import Value
 from nnkit.ops.base import require, require_choice
 from nnkit.ops.dims import length_of
@@ -16,7 +16,7 @@ from nnkit.ops.dims import length_of
 _TF_HALF_PIXEL_ROUNDINGS = {"floor": "round_prefer_ceil", "round_prefer_floor": "ceil"}
 
 
-def _resized(call: Call, x: Value, *operands: Value | None, mode: str, **attrs: Any) -> Value:
+def _resized(call: OnnxCall, x: Value, *operands: Value | None, mode: str, **attrs: Any) -> Value:
     if mode == "nearest" or x.dtype.kind == "f":
         return call.as_op("Resize", x, *operands, mode=mode, **attrs)[0]
     if mode != "linear" or attrs.get("antialias") or x.dtype not in (np.int8, np.uint8):
@@ -25,7 +25,9 @@ def _resized(call: Call, x: Value, *operands: Value | None, mode: str, **attrs: 
     return call.op("Cast", y, to=x.dtype)
 
 
-def _asymmetric(call: Call, x: Value, scales: Value, mode: str, rounding: str = "floor") -> Value:
+def _asymmetric(
+    call: OnnxCall, x: Value, scales: Value, mode: str, rounding: str = "floor"
+) -> Value:
     require_choice("mode", mode, ("nearest", "linear"))
     how = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": rounding}
     return _resized(call, x, None, scales, mode=mode, **how)
@@ -33,14 +35,14 @@ def _asymmetric(call: Call, x: Value, scales: Value, mode: str, rounding: str = 
 
 @lowers("Upsample", since=7)
 def upsample(
-    call: Call, x: Value, listed: Value | None, *, mode: str, scales: tuple[float, ...] = ()
+    call: OnnxCall, x: Value, listed: Value | None, *, mode: str, scales: tuple[float, ...] = ()
 ) -> Value:
     factors = listed or call.sketch.constant(scales, np.float32)
     return _asymmetric(call, x, factors, "linear" if mode == "bilinear" else mode)
 
 
 @lowers("Resize", before=11)
-def first_resize(call: Call, x: Value, scales: Value, *, mode: str) -> Value:
+def first_resize(call: OnnxCall, x: Value, scales: Value, *, mode: str) -> Value:
     """As in onnxruntime, nearest rounds down on axes that grow and up on those that shrink."""
     if mode != "nearest" or (scales.known is not None and (scales.known >= 1).all()):
         return _asymmetric(call, x, scales, mode)
@@ -53,7 +55,12 @@ def first_resize(call: Call, x: Value, scales: Value, *, mode: str) -> Value:
 
 @lowers("Resize", since=11)
 def resize(
-    call: Call, x: Value, roi: Value | None, scales: Value | None, sizes: Value | None, **attrs: Any
+    call: OnnxCall,
+    x: Value,
+    roi: Value | None,
+    scales: Value | None,
+    sizes: Value | None,
+    **attrs: Any,
 ) -> Value:
     """An empty input stands for an absent one. Of integers, only those of 8 bits are interpolated:
     linearly, and cut toward zero as in onnxruntime."""
@@ -68,20 +75,22 @@ def resize(
 
 
 @lowers("GridSample", before=20)
-def first_grid_sample(call: Call, x: Value, grid: Value, *, mode: str, **attrs: Any) -> list[Value]:
+def first_grid_sample(
+    call: OnnxCall, x: Value, grid: Value, *, mode: str, **attrs: Any
+) -> list[Value]:
     """Its modes were named bilinear and bicubic."""
     return call.as_op("GridSample", x, grid, mode=mode.removeprefix("bi"), **attrs)
 
 
 @lowers("RoiAlign", before=16)
-def first_roi_align(call: Call, *operands: Value, **attrs: Any) -> list[Value]:
+def first_roi_align(call: OnnxCall, *operands: Value, **attrs: Any) -> list[Value]:
     """Boxes were not shifted by half a pixel."""
     unshifted = {"coordinate_transformation_mode": "output_half_pixel"}
     return call.as_op("RoiAlign", *operands, **attrs, **unshifted)
 
 
 @lowers("AffineGrid")
-def affine_grid(call: Call, theta: Value, size: Value, *, align_corners: int) -> Value:
+def affine_grid(call: OnnxCall, theta: Value, size: Value, *, align_corners: int) -> Value:
     add, count = call.op, length_of(size) - 2
     fits = count in (2, 3) and theta.type.admits(("?", count, count + 1))
     require(fits, f"the matrices {theta.type} do not fit the size {size.type}")

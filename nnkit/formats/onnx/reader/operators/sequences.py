@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkit.formats.onnx.reader.context import Call, fixed, lowers
+from nnkit.formats.onnx.reader.context import OnnxCall, fixed, lowers
 from nnkit.formats.onnx.reader.operators.shaping import scalar, vector
 from nnkit.formats.onnx.reader.sequences import LISTED, SPLIT
 from nnkit.ir import Value
@@ -13,7 +13,7 @@ from nnkit.ops.dims import axis_of
 
 
 @lowers("SequenceAt", domain=LISTED)
-def listed_item(call: Call, position: Value, *items: Value) -> Value:
+def listed_item(call: OnnxCall, position: Value, *items: Value) -> Value:
     [index] = fixed(scalar(call, position), "a position")
     fits = position.dtype.kind == "i" and -len(items) <= index < len(items)
     require(fits, f"a sequence of {len(items)} has no item {index}")
@@ -21,18 +21,18 @@ def listed_item(call: Call, position: Value, *items: Value) -> Value:
 
 
 @lowers("SequenceLength", domain=LISTED)
-def listed_length(call: Call, *items: Value) -> Value:
+def listed_length(call: OnnxCall, *items: Value) -> Value:
     return call.sketch.constant(len(items), np.int64)
 
 
 @lowers("ConcatFromSequence", domain=LISTED)
-def joined(call: Call, *items: Value, axis: int, new_axis: int = 0) -> Value:
+def joined(call: OnnxCall, *items: Value, axis: int, new_axis: int = 0) -> Value:
     require(items, "its sequence is empty")
     parts = [call.op("Unsqueeze", item, [axis]) if new_axis else item for item in items]
     return call.op("Concat", *parts, axis=axis)
 
 
-def _spans(call: Call, x: Value, sizes: Value | None, axis: int) -> tuple[Value, Value]:
+def _spans(call: OnnxCall, x: Value, sizes: Value | None, axis: int) -> tuple[Value, Value]:
     """Where the parts start and end. `sizes` lists them, or is that of all but the last."""
     add, size = call.op, call.op("Gather", call.op("Shape", x), axis_of(axis, x.rank))
     sizes = add("Cast", sizes, to=np.int64) if sizes else call.sketch.constant(1, np.int64)
@@ -45,7 +45,13 @@ def _spans(call: Call, x: Value, sizes: Value | None, axis: int) -> tuple[Value,
 
 @lowers("SequenceAt", domain=SPLIT)
 def split_item(
-    call: Call, position: Value, x: Value, sizes: Value | None, *, axis: int = 0, keepdims: int = 1
+    call: OnnxCall,
+    position: Value,
+    x: Value,
+    sizes: Value | None,
+    *,
+    axis: int = 0,
+    keepdims: int = 1,
 ) -> Value:
     index = vector(call, scalar(call, position))
     if not sizes:
@@ -56,6 +62,6 @@ def split_item(
 
 @lowers("SequenceLength", domain=SPLIT)
 def split_length(
-    call: Call, x: Value, sizes: Value | None, *, axis: int = 0, keepdims: int = 1
+    call: OnnxCall, x: Value, sizes: Value | None, *, axis: int = 0, keepdims: int = 1
 ) -> Value:
     return scalar(call, call.op("Shape", _spans(call, x, sizes, axis)[0]))

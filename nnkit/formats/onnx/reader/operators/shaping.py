@@ -7,34 +7,34 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.onnx.reader.context import Call, lowers
+from nnkit.formats.onnx.reader.context import OnnxCall, lowers
 from nnkit.formats.onnx.tensors import dtype_of
 from nnkit.ir import Array, Ints, Value, size_of
 from nnkit.ops.base import require, require_choice
 from nnkit.ops.dims import axis_of, known_ints
 
 
-def scalar(call: Call, x: Value) -> Value:
+def scalar(call: OnnxCall, x: Value) -> Value:
     """Exporters write one-element vectors where ONNX asks for scalars, and runtimes take them."""
     return call.sketch.reshape(x, ())
 
 
-def vector(call: Call, x: Value) -> Value:
+def vector(call: OnnxCall, x: Value) -> Value:
     return x if x.rank else call.sketch.reshape(x, (1,))
 
 
-def reshaped_like(call: Call, y: Value, x: Value) -> Value:
+def reshaped_like(call: OnnxCall, y: Value, x: Value) -> Value:
     return call.op("Reshape", y, call.sketch.shape_of(x, x.rank), allowzero=True)
 
 
-def positions(call: Call, x: Value, axis: int) -> Value:
+def positions(call: OnnxCall, x: Value, axis: int) -> Value:
     """0, 1, 2... along one axis of `x`, in a shape that broadcasts against it."""
     size = scalar(call, call.op("Shape", x, start=axis, end=axis + 1))
     return call.sketch.reshape(call.op("Range", 0, size, 1), (-1,) + (1,) * (x.rank - axis - 1))
 
 
 @lowers("Flatten")
-def flatten(call: Call, x: Value, *, axis: int) -> Value:
+def flatten(call: OnnxCall, x: Value, *, axis: int) -> Value:
     require(-x.rank <= axis <= x.rank, f"it cannot cut {x.type} at axis {axis}")
     rows, columns = size_of(x.shape[:axis]), size_of(x.shape[axis:])
     if rows or columns or None not in (rows, columns):
@@ -46,7 +46,7 @@ def flatten(call: Call, x: Value, *, axis: int) -> Value:
 
 
 @lowers("Squeeze")
-def squeeze(call: Call, x: Value, listed: Value | None, *, axes: Ints = ()) -> Value:
+def squeeze(call: OnnxCall, x: Value, listed: Value | None, *, axes: Ints = ()) -> Value:
     """An empty list of axes counts as none, as in onnxruntime."""
     if listed and listed.type.size != 0:
         return call.op("Squeeze", x, vector(call, listed))
@@ -56,20 +56,26 @@ def squeeze(call: Call, x: Value, listed: Value | None, *, axes: Ints = ()) -> V
 
 
 @lowers("Unsqueeze")
-def unsqueeze(call: Call, x: Value, listed: Value | None, *, axes: Ints = ()) -> Value:
+def unsqueeze(call: OnnxCall, x: Value, listed: Value | None, *, axes: Ints = ()) -> Value:
     return call.op("Unsqueeze", x, vector(call, listed) if listed else axes)
 
 
 @lowers("Slice", before=10)
 def slice_by_attributes(
-    call: Call, x: Value, *, starts: Ints, ends: Ints, axes: Ints = ()
+    call: OnnxCall, x: Value, *, starts: Ints, ends: Ints, axes: Ints = ()
 ) -> Value:
     return call.op("Slice", x, starts, ends, axes or None)
 
 
 @lowers("Split", since=2)
 def split(
-    call: Call, x: Value, listed: Value | None, *, axis: int, split: Ints = (), num_outputs: int = 0
+    call: OnnxCall,
+    x: Value,
+    listed: Value | None,
+    *,
+    axis: int,
+    split: Ints = (),
+    num_outputs: int = 0,
 ) -> list[Value]:
     """Before opset 18, the parts must be equal unless their sizes are given."""
     count = len(call.operator.outputs)
@@ -86,24 +92,24 @@ def split(
 
 
 @lowers("Pad", since=2, before=11)
-def pad_by_attributes(call: Call, x: Value, *, pads: Ints, mode: str, value: float) -> Value:
+def pad_by_attributes(call: OnnxCall, x: Value, *, pads: Ints, mode: str, value: float) -> Value:
     return call.op("Pad", x, pads, value if mode == "constant" and value else None, mode=mode)
 
 
 @lowers("TopK", before=10)
-def top_k_by_attribute(call: Call, x: Value, *, k: int, axis: int) -> list[Value]:
+def top_k_by_attribute(call: OnnxCall, x: Value, *, k: int, axis: int) -> list[Value]:
     return call.as_op("TopK", x, [k], axis=axis)
 
 
 @lowers("SpaceToDepth", since=28)
-def space_to_depth(call: Call, x: Value, *, blocksize: int, mode: str) -> Any:
+def space_to_depth(call: OnnxCall, x: Value, *, blocksize: int, mode: str) -> Any:
     require_choice("mode", mode, ("DCR", "CRD"))
     return call.op("SpaceToDepth", x, blocksize=blocksize) if mode == "DCR" else call.expanded(x)
 
 
 @lowers("Dropout", since=7)
 def dropout(
-    call: Call, x: Value, rate: Value | None, training: Value | None, **attrs: Any
+    call: OnnxCall, x: Value, rate: Value | None, training: Value | None, **attrs: Any
 ) -> list[Value]:
     """Passes its input on. In training, which is random, it is refused. Before opset 12, ONNX
     leaves the mask open, and it is zeros as in onnxruntime."""
@@ -116,14 +122,16 @@ def dropout(
 
 
 @lowers("ConstantOfShape")
-def constant_of_shape(call: Call, shape: Value, *, value: Array | None = None) -> Value:
+def constant_of_shape(call: OnnxCall, shape: Value, *, value: Array | None = None) -> Value:
     value = np.zeros(1, np.float32) if value is None else value
     require(value.size == 1, f"its value must be one number, not {value.size}")
     return call.op("Expand", value.reshape(()), vector(call, shape))
 
 
 @lowers("Range")
-def range_(call: Call, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
+def range_(
+    call: OnnxCall, start: Value, limit: Value, delta: Value, *, stash_type: int = 1
+) -> Value:
     bounds = [scalar(call, bound) for bound in (start, limit, delta)]
     if start.dtype != np.float16:
         return call.op("Range", *bounds)
@@ -132,7 +140,7 @@ def range_(call: Call, start: Value, limit: Value, delta: Value, *, stash_type: 
 
 
 @lowers("EyeLike")
-def eye_like(call: Call, x: Value, *, k: int, dtype: int = 0) -> Value:
+def eye_like(call: OnnxCall, x: Value, *, k: int, dtype: int = 0) -> Value:
     require(x.rank == 2, f"it needs a matrix, not {x.type}")
     diagonal = call.op("Equal", call.op("Add", positions(call, x, 0), k), positions(call, x, 1))
     return call.op("Cast", diagonal, to=dtype_of(dtype) if dtype else x.dtype)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nnkit.formats.tflite.reader.context import CLAMPS, Call, lowers
+from nnkit.formats.tflite.reader.context import CLAMPS, TfliteCall, lowers
 from nnkit.formats.tflite.reader.operators.elementwise import computed, on_reals
 from nnkit.ir import Value
 from nnkit.ops.quantized.kernels.softmax import probabilities
@@ -17,34 +17,34 @@ _PLAIN = {
 
 
 @lowers(*_PLAIN)
-def plain(call: Call, x: Value) -> Value:
+def plain(call: TfliteCall, x: Value) -> Value:
     return computed(call, _PLAIN[call.operator.name], x)
 
 
 @lowers(*CLAMPS)
-def clamp(call: Call, x: Value) -> Value:
+def clamp(call: TfliteCall, x: Value) -> Value:
     call, [x] = on_reals(call, x)
     return call.clamped(x, call.operator.name)
 
 
 @lowers("LEAKY_RELU")
-def leaky_relu(call: Call, x: Value) -> Value:
+def leaky_relu(call: TfliteCall, x: Value) -> Value:
     return computed(call, "LeakyRelu", x, alpha=call.options("LeakyReluOptions").alpha)
 
 
 @lowers("PRELU")
-def prelu(call: Call, x: Value, slope: Value) -> Value:
+def prelu(call: TfliteCall, x: Value, slope: Value) -> Value:
     return computed(call, "PRelu", x, slope)
 
 
 @lowers("GELU")
-def gelu(call: Call, x: Value) -> Value:
+def gelu(call: TfliteCall, x: Value) -> Value:
     is_approximate = call.options("GeluOptions").approximate
     return computed(call, "Gelu", x, approximate="tanh" if is_approximate else "none")
 
 
 @lowers("SOFTMAX")
-def softmax(call: Call, x: Value) -> Value:
+def softmax(call: TfliteCall, x: Value) -> Value:
     """A quantized output spans 0 to 1, whatever its parameters say."""
     beta = call.options("SoftmaxOptions").beta
     call, [x] = on_reals(call, x)

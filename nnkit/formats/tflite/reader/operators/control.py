@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.tflite.reader.context import Call, Result, lowers
+from nnkit.formats.tflite.reader.context import Result, TfliteCall, lowers
 from nnkit.formats.tflite.tables import text
 from nnkit.ir import Graph, TensorType, Value
 from nnkit.ops.base import require
@@ -23,7 +23,7 @@ _CALLS = {
 
 
 @lowers("VAR_HANDLE", takes_handles=True)
-def var_handle(call: Call) -> str:
+def var_handle(call: TfliteCall) -> str:
     options = call.options("VarHandleOptions")
     return (
         "/".join(filter(None, (text(options.container), text(options.shared_name)))) or "variable"
@@ -31,34 +31,34 @@ def var_handle(call: Call) -> str:
 
 
 @lowers("READ_VARIABLE", takes_handles=True)
-def read_variable(call: Call, handle: Result) -> Value:
+def read_variable(call: TfliteCall, handle: Result) -> Value:
     name, [declared] = _variable(handle), call.declared
     held = call.reader.file.variable_types.setdefault(name, declared)
     return call.op("Identity", call.reader.variable(name, held))
 
 
 @lowers("ASSIGN_VARIABLE", takes_handles=True)
-def assign_variable(call: Call, handle: Result, value: Value) -> list[Value]:
+def assign_variable(call: TfliteCall, handle: Result, value: Value) -> list[Value]:
     require(isinstance(value, Value), "it assigns a handle")
     call.changed_variables[_variable(handle)] = value
     return []
 
 
 @lowers("CALL_ONCE")
-def call_once(call: Call) -> list[Value]:
+def call_once(call: TfliteCall) -> list[Value]:
     """Runs when the model is loaded, and may only assign variables."""
     call.reader.file.initialize(call.options("CallOnceOptions").init_subgraph_index, call.reader)
     return []
 
 
 @lowers("DENSIFY")
-def densify(call: Call, x: Value) -> Value:
+def densify(call: TfliteCall, x: Value) -> Value:
     """Sparse weights are expanded when the model is loaded."""
     return call.op("Identity", x)
 
 
 @lowers("IF", takes_handles=True)
-def if_(call: Call, condition: Value, *arguments: Result) -> list[Result]:
+def if_(call: TfliteCall, condition: Value, *arguments: Result) -> list[Result]:
     """The branches must return equal ranks."""
     require(isinstance(condition, Value), "its condition is a handle")
     site = _Site(call, arguments)
@@ -70,7 +70,7 @@ def if_(call: Call, condition: Value, *arguments: Result) -> list[Result]:
 
 
 @lowers("WHILE", takes_handles=True)
-def while_(call: Call, *arguments: Result) -> list[Result]:
+def while_(call: TfliteCall, *arguments: Result) -> list[Result]:
     """What the loop carries may change its size but not its rank."""
     site = _Site(call, arguments)
     while True:
@@ -89,7 +89,7 @@ def while_(call: Call, *arguments: Result) -> list[Result]:
 
 
 @lowers("STABLEHLO_COMPOSITE", takes_handles=True)
-def composite(call: Call, *arguments: Result) -> list[Result]:
+def composite(call: TfliteCall, *arguments: Result) -> list[Result]:
     """Runs as its decomposition."""
     options, site = call.options("StableHLOCompositeOptions"), _Site(call, arguments)
     body = site.read(site.callees[0])
@@ -112,7 +112,7 @@ class _Callee(NamedTuple):
 class _Site:
     """An operator that calls subgraphs."""
 
-    def __init__(self, call: Call, arguments: Sequence[Result]) -> None:
+    def __init__(self, call: TfliteCall, arguments: Sequence[Result]) -> None:
         self._call, self._arguments = call, arguments
         table, *fields = _CALLS[call.operator.name]
         self.callees = [getattr(call.options(table), field) for field in fields]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.tflite.reader.context import Call, lowers
+from nnkit.formats.tflite.reader.context import TfliteCall, lowers
 from nnkit.formats.tflite.reader.copying import stored
 from nnkit.ir import Value
 from nnkit.ops.base import require
@@ -13,14 +13,14 @@ from nnkit.ops.quantized.kernels.fixed_point import round_half_away
 
 
 @lowers("QUANTIZE")
-def quantize(call: Call, x: Value) -> Value:
+def quantize(call: TfliteCall, x: Value) -> Value:
     if x.type.real.dtype.kind != "f":
         raise UnsupportedError("from integers that have no scale")
     return call.result("Quantize", x)
 
 
 @lowers("DEQUANTIZE")
-def dequantize(call: Call, x: Value) -> Value:
+def dequantize(call: TfliteCall, x: Value) -> Value:
     if x.quant:
         return call.op("Dequantize", x)
     y = call.op("Cast", x, to=np.float32)
@@ -28,18 +28,18 @@ def dequantize(call: Call, x: Value) -> Value:
 
 
 @lowers("CAST")
-def cast(call: Call, x: Value) -> Value:
+def cast(call: TfliteCall, x: Value) -> Value:
     """Casts the stored integers of a quantized tensor. Floats that do not fit saturate."""
     return call.op("Cast", stored(call, x), to=call.declared[0].dtype)
 
 
 @lowers("BITCAST")
-def bitcast(call: Call, x: Value) -> Value:
+def bitcast(call: TfliteCall, x: Value) -> Value:
     return call.op("ByteView", stored(call, x), to=call.declared[0].dtype)
 
 
 @lowers("FAKE_QUANT")
-def fake_quant(call: Call, x: Value) -> Value:
+def fake_quant(call: TfliteCall, x: Value) -> Value:
     """Without narrow_range, which LiteRT refuses too."""
     options = call.options("FakeQuantOptions")
     if options.narrow_range:

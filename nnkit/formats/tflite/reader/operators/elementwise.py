@@ -8,13 +8,13 @@ import functools
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.tflite.reader.context import Call, lowers
+from nnkit.formats.tflite.reader.context import TfliteCall, lowers
 from nnkit.formats.tflite.reader.copying import all_copied, copied_quantization, stored
 from nnkit.ir import Quantization, TensorType, Value
 from nnkit.ops.quantized.kernels.activations import power_of_two
 
 
-def on_reals(call: Call, *operands: Value) -> tuple[Call, list[Value]]:
+def on_reals(call: TfliteCall, *operands: Value) -> tuple[TfliteCall, list[Value]]:
     """The call and its operands as a kernel that rescales sees them: either all are quantized or
     none is, and the parameters of integers wider than 16 bits mean nothing."""
     output = call.declared[0]
@@ -27,7 +27,7 @@ def on_reals(call: Call, *operands: Value) -> tuple[Call, list[Value]]:
     return call, list(operands)
 
 
-def computed(call: Call, op: str, *operands: Value, **attrs: object) -> Value:
+def computed(call: TfliteCall, op: str, *operands: Value, **attrs: object) -> Value:
     """The operator as one op on the real numbers that its tensors stand for."""
     call, reals = on_reals(call, *operands)
     return call.result(op, *reals, **attrs)
@@ -40,35 +40,35 @@ _SAME_OPS = {
 
 
 @lowers(*_SAME_OPS)
-def unary(call: Call, x: Value) -> Value:
+def unary(call: TfliteCall, x: Value) -> Value:
     return computed(call, _SAME_OPS[call.operator.name], x)
 
 
 @lowers("NEG")
-def negate(call: Call, x: Value) -> Value:
+def negate(call: TfliteCall, x: Value) -> Value:
     """Negates the stored integers of a quantized tensor, whatever its zero point."""
     return call.op("Neg", stored(call, x))
 
 
 @lowers("SQUARE")
-def square(call: Call, x: Value) -> Value:
+def square(call: TfliteCall, x: Value) -> Value:
     return computed(call, "Mul", x, x)
 
 
 @lowers("SQRT")
-def sqrt(call: Call, x: Value) -> Value:
+def sqrt(call: TfliteCall, x: Value) -> Value:
     """A quantized root is rounded down, and refuses negative inputs."""
     return computed(call, "Sqrt", x)
 
 
 @lowers("RSQRT")
-def rsqrt(call: Call, x: Value) -> Value:
+def rsqrt(call: TfliteCall, x: Value) -> Value:
     """A quantized root refuses negative inputs."""
     return computed(call, "Rsqrt", x) if x.quant else call.op("Reciprocal", call.op("Sqrt", x))
 
 
 @lowers("ADD", "SUB", "MUL", "DIV")
-def arithmetic(call: Call, a: Value, b: Value) -> Value:
+def arithmetic(call: TfliteCall, a: Value, b: Value) -> Value:
     """On integers, DIV refuses a divisor of zero."""
     op = call.operator.name.title()
     options = call.options(f"{op}Options")
@@ -84,7 +84,7 @@ def arithmetic(call: Call, a: Value, b: Value) -> Value:
     return call.activated(y, options.fused_activation_function)
 
 
-def _shifted_to_output(call: Call, operands: list[Value]) -> list[Value]:
+def _shifted_to_output(call: TfliteCall, operands: list[Value]) -> list[Value]:
     """If all scales of an int16 sum are powers of two, the finer operand is rounded beforehand."""
     output, quants = call.declared[0].quant, [x.quant for x in operands]
     if output is None or output.dtype != np.int16:
@@ -106,7 +106,7 @@ def _shifted_to_output(call: Call, operands: list[Value]) -> list[Value]:
 
 
 @lowers("ADD_N")
-def add_n(call: Call, *operands: Value) -> Value:
+def add_n(call: TfliteCall, *operands: Value) -> Value:
     call, terms = on_reals(call, *operands)
     if terms[0].type.real.dtype.kind == "f":
         return call.result("Sum", *terms)
@@ -114,7 +114,7 @@ def add_n(call: Call, *operands: Value) -> Value:
 
 
 @lowers("MAXIMUM", "MINIMUM")
-def extreme(call: Call, a: Value, b: Value) -> Value:
+def extreme(call: TfliteCall, a: Value, b: Value) -> Value:
     """Compares the stored integers of quantized tensors, whatever their parameters."""
     call, operands = on_reals(call, a, b)
     op = "Max" if call.operator.name == "MAXIMUM" else "Min"
@@ -122,7 +122,7 @@ def extreme(call: Call, a: Value, b: Value) -> Value:
 
 
 @lowers("SQUARED_DIFFERENCE")
-def squared_difference(call: Call, a: Value, b: Value) -> Value:
+def squared_difference(call: TfliteCall, a: Value, b: Value) -> Value:
     call, (a, b) = on_reals(call, a, b)
     if a.quant:
         return call.result("SquaredDifference", a, b)
@@ -131,12 +131,12 @@ def squared_difference(call: Call, a: Value, b: Value) -> Value:
 
 
 @lowers("POW", "ATAN2")
-def binary(call: Call, a: Value, b: Value) -> Value:
+def binary(call: TfliteCall, a: Value, b: Value) -> Value:
     return computed(call, call.operator.name.title(), a, b)
 
 
 @lowers("FLOOR_DIV")
-def floor_div(call: Call, a: Value, b: Value) -> Value:
+def floor_div(call: TfliteCall, a: Value, b: Value) -> Value:
     """Divides the stored integers of quantized tensors."""
     # In float32, a quotient just below a whole number would be rounded up to it.
     is_float = a.dtype.kind == "f"
@@ -150,7 +150,7 @@ def floor_div(call: Call, a: Value, b: Value) -> Value:
 
 
 @lowers("FLOOR_MOD")
-def floor_mod(call: Call, a: Value, b: Value) -> Value:
+def floor_mod(call: TfliteCall, a: Value, b: Value) -> Value:
     """Divides the stored integers of quantized tensors."""
     if a.dtype.kind != "f":
         return call.op("Mod", stored(call, a), stored(call, b))

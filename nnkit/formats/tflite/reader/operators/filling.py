@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkit.formats.tflite.reader.context import Call, for_each_axis, lowers
+from nnkit.formats.tflite.reader.context import TfliteCall, for_each_axis, lowers
 from nnkit.formats.tflite.reader.copying import copied, copied_quantization, stored
 from nnkit.ir import UNKNOWN, Value, format_shape
 from nnkit.ops.base import require
@@ -13,7 +13,7 @@ from nnkit.rewrite.indices import Index, Indices
 
 
 @lowers("BROADCAST_TO", "FILL")
-def broadcast_to(call: Call, first: Value, second: Value) -> Value:
+def broadcast_to(call: TfliteCall, first: Value, second: Value) -> Value:
     x, shape = (second, first) if call.operator.name == "FILL" else (first, second)
     shape = for_each_axis(call, shape)
     y, dims = call.op("Expand", copied(call, x), shape), listed_dims(shape)
@@ -24,32 +24,32 @@ def broadcast_to(call: Call, first: Value, second: Value) -> Value:
 
 
 @lowers("BROADCAST_ARGS")
-def broadcast_args(call: Call, a: Value, b: Value) -> Value:
+def broadcast_args(call: TfliteCall, a: Value, b: Value) -> Value:
     both = call.op("Expand", call.op("Expand", np.False_, a), b)
     return call.op("Cast", call.op("Shape", both), to=a.dtype)
 
 
 @lowers("ZEROS_LIKE")
-def zeros_like(call: Call, x: Value) -> Value:
+def zeros_like(call: TfliteCall, x: Value) -> Value:
     quant = copied_quantization(call)
     zero = call.sketch.constant(quant.zero_point if quant else 0, x.dtype, quant=quant)
     return call.op("Expand", zero, call.sketch.shape_of(x, x.rank))
 
 
 @lowers("RANGE")
-def range_(call: Call, start: Value, limit: Value, delta: Value) -> Value:
+def range_(call: TfliteCall, start: Value, limit: Value, delta: Value) -> Value:
     """A step away from the limit gives no elements, where LiteRT fails."""
     return call.op("Range", start, limit, delta)
 
 
-def _count_to(call: Call, limit: Index, trailing_axes: int = 0) -> Value:
+def _count_to(call: TfliteCall, limit: Index, trailing_axes: int = 0) -> Value:
     numbers = call.op("Range", np.int64(0), Indices(call.sketch).scalar(limit), 1)
     added = list(range(1, trailing_axes + 1))
     return call.op("Unsqueeze", numbers, added) if added else numbers
 
 
 @lowers("ONE_HOT")
-def one_hot(call: Call, labels: Value, depth: Value, on: Value, off: Value) -> Value:
+def one_hot(call: TfliteCall, labels: Value, depth: Value, on: Value, off: Value) -> Value:
     """A label outside 0 to depth - 1 turns nothing on."""
     axis = axis_of(call.options("OneHotOptions").axis, labels.rank + 1)
     require(labels.dtype.kind == "i", f"its labels must be integers, not {labels.type}")
@@ -61,13 +61,15 @@ def one_hot(call: Call, labels: Value, depth: Value, on: Value, off: Value) -> V
     return call.op("Where", call.op("Equal", column, classes), *values)
 
 
-def _with_diagonal(call: Call, base: Value, diagonal: Value, rows: Index, columns: Index) -> Value:
+def _with_diagonal(
+    call: TfliteCall, base: Value, diagonal: Value, rows: Index, columns: Index
+) -> Value:
     on_diagonal = call.op("Equal", _count_to(call, rows, 1), _count_to(call, columns))
     return call.op("Where", on_diagonal, call.op("Unsqueeze", diagonal, [-1]), base)
 
 
 @lowers("MATRIX_DIAG")
-def matrix_diag(call: Call, diagonal: Value) -> Value:
+def matrix_diag(call: TfliteCall, diagonal: Value) -> Value:
     """Off the diagonal the stored integer is 0, whatever the zero point."""
     size = Indices(call.sketch).dim(diagonal, axis_of(-1, diagonal.rank))
     zero = call.sketch.constant(0, diagonal.dtype)
@@ -75,7 +77,7 @@ def matrix_diag(call: Call, diagonal: Value) -> Value:
 
 
 @lowers("MATRIX_SET_DIAG")
-def matrix_set_diag(call: Call, x: Value, diagonal: Value) -> Value:
+def matrix_set_diag(call: TfliteCall, x: Value, diagonal: Value) -> Value:
     indices = Indices(call.sketch)
     fits = x.rank >= 2 and diagonal.type.admits([*x.shape[:-2], UNKNOWN])
     require(fits, f"{diagonal.type} is not the diagonal of {x.type}")

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.tflite.reader.context import Call, lowers
+from nnkit.formats.tflite.reader.context import TfliteCall, lowers
 from nnkit.formats.tflite.reader.copying import copied
 from nnkit.ir import Value, inverse
 from nnkit.ops.base import require
@@ -15,7 +15,7 @@ from nnkit.ops.dims import axes_of, axis_of
 
 
 @lowers("GATHER")
-def gather(call: Call, x: Value, indices: Value) -> Value:
+def gather(call: TfliteCall, x: Value, indices: Value) -> Value:
     """A negative index is refused, as in LiteRT."""
     x, options = copied(call, x), call.options("GatherOptions")
     axis = axis_of(options.axis, x.rank)
@@ -30,20 +30,20 @@ def gather(call: Call, x: Value, indices: Value) -> Value:
     return _with_axes_moved(call, y, range(shared, indices.rank), axis)
 
 
-def _with_axes_moved(call: Call, x: Value, axes: range, to: int) -> Value:
+def _with_axes_moved(call: TfliteCall, x: Value, axes: range, to: int) -> Value:
     perm = [axis for axis in range(x.rank) if axis not in axes]
     perm[to:to] = axes
     return x if perm == sorted(perm) else call.sketch.transpose(x, perm)
 
 
 @lowers("GATHER_ND")
-def gather_nd(call: Call, x: Value, indices: Value) -> Value:
+def gather_nd(call: TfliteCall, x: Value, indices: Value) -> Value:
     """A negative index is refused, as in LiteRT."""
     return call.op("GatherND", copied(call, x), indices, strict=True)
 
 
 @lowers("EMBEDDING_LOOKUP")
-def embedding_lookup(call: Call, rows: Value, table: Value) -> Value:
+def embedding_lookup(call: TfliteCall, rows: Value, table: Value) -> Value:
     """A table that it dequantizes must have zero points of 0."""
     require(rows.rank == 1 and table.rank >= 2, "it needs a vector of rows and a table")
     dtype, quant = call.declared[0].dtype, table.quant
@@ -61,7 +61,7 @@ def embedding_lookup(call: Call, rows: Value, table: Value) -> Value:
 
 
 @lowers("REVERSE_SEQUENCE")
-def reverse_sequence(call: Call, x: Value, lengths: Value) -> Value:
+def reverse_sequence(call: TfliteCall, x: Value, lengths: Value) -> Value:
     x, options = copied(call, x), call.options("ReverseSequenceOptions")
     batch, time = axes_of((options.batch_dim, options.seq_dim), x.rank)
     if {batch, time} == {0, 1}:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import tflite
 
-from nnkit.formats.tflite.reader.context import Call, for_each_axis, lowers
+from nnkit.formats.tflite.reader.context import TfliteCall, for_each_axis, lowers
 from nnkit.formats.tflite.reader.copying import all_copied, copied
 from nnkit.ir import Value
 from nnkit.ops.base import require
@@ -14,7 +14,7 @@ from nnkit.rewrite.indices import Cut, Indices
 
 
 @lowers("CONCATENATION")
-def concatenation(call: Call, *operands: Value) -> Value:
+def concatenation(call: TfliteCall, *operands: Value) -> Value:
     """Only uint8 is rescaled to the output's parameters; other integers are copied."""
     options, quant = call.options("ConcatenationOptions"), call.declared[0].quant
     if all(x.rank == 0 for x in operands):
@@ -27,21 +27,21 @@ def concatenation(call: Call, *operands: Value) -> Value:
 
 
 @lowers("PACK")
-def pack(call: Call, *operands: Value) -> Value:
+def pack(call: TfliteCall, *operands: Value) -> Value:
     return _stacked(call, all_copied(call, operands), call.options("PackOptions").axis)
 
 
-def _stacked(call: Call, operands: list[Value], axis: int) -> Value:
+def _stacked(call: TfliteCall, operands: list[Value], axis: int) -> Value:
     return call.op("Concat", *(call.op("Unsqueeze", x, [axis]) for x in operands), axis=axis)
 
 
 @lowers("TILE")
-def tile(call: Call, x: Value, repeats: Value) -> Value:
+def tile(call: TfliteCall, x: Value, repeats: Value) -> Value:
     return call.op("Tile", copied(call, x), for_each_axis(call, repeats, x.rank))
 
 
 @lowers("PAD", "PADV2")
-def pad(call: Call, x: Value, amounts: Value, fill: Value | None = None) -> Value:
+def pad(call: TfliteCall, x: Value, amounts: Value, fill: Value | None = None) -> Value:
     """Without a value to fill with, a quantized tensor is padded with its zero point."""
     scalar = fill and call.sketch.reshape(copied(call, fill), ())
     pads = _pads(call, x, amounts)
@@ -49,7 +49,7 @@ def pad(call: Call, x: Value, amounts: Value, fill: Value | None = None) -> Valu
 
 
 @lowers("MIRROR_PAD")
-def mirror_pad(call: Call, x: Value, amounts: Value) -> Value:
+def mirror_pad(call: TfliteCall, x: Value, amounts: Value) -> Value:
     x, pads, mode = copied(call, x), _pads(call, x, amounts), call.options("MirrorPadOptions").mode
     if mode == tflite.MirrorPadMode.REFLECT:
         return call.op("Pad", x, pads, mode="reflect", strict=True)
@@ -68,7 +68,7 @@ def mirror_pad(call: Call, x: Value, amounts: Value) -> Value:
     return x
 
 
-def _pads(call: Call, x: Value, amounts: Value) -> Value:
+def _pads(call: TfliteCall, x: Value, amounts: Value) -> Value:
     """Every axis's start and then every axis's end, from a pair for each axis."""
     require(amounts.type.admits([x.rank, 2]), f"{x.type} cannot be padded by {amounts.type}")
     require(amounts.dtype.kind == "i", f"its amounts must be integers, not {amounts.type}")

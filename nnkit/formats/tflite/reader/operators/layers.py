@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.tflite.reader.context import Call, lowers, window_attrs
+from nnkit.formats.tflite.reader.context import TfliteCall, lowers, window_attrs
 from nnkit.formats.tflite.reader.operators.weights import dynamic_range, fixed_point, layer_operands
 from nnkit.ir import Value
 from nnkit.ops.base import require
 
 
 @lowers("CONV_2D")
-def conv(call: Call, x: Value, weights: Value, bias: Value | None = None) -> Value:
+def conv(call: TfliteCall, x: Value, weights: Value, bias: Value | None = None) -> Value:
     """Dynamic range is symmetric if there is one group and all filters have the same scale."""
     options = call.options("Conv2DOptions")
     group = _groups(call, x, weights, depth_axis=3)
@@ -30,7 +30,7 @@ def conv(call: Call, x: Value, weights: Value, bias: Value | None = None) -> Val
 
 
 @lowers("DEPTHWISE_CONV_2D")
-def depthwise(call: Call, x: Value, weights: Value, bias: Value | None = None) -> Value:
+def depthwise(call: TfliteCall, x: Value, weights: Value, bias: Value | None = None) -> Value:
     """The shapes give the depth multiplier, since some files get the option wrong."""
     require(weights.shape[:1] == (1,), f"depthwise weights cannot be {weights.type}")
     options, group = call.options("DepthwiseConv2DOptions"), _groups(call, x, weights, depth_axis=0)
@@ -40,7 +40,7 @@ def depthwise(call: Call, x: Value, weights: Value, bias: Value | None = None) -
     return _convolve(call, options, x, ohwi, bias, group=group, **attrs)
 
 
-def _groups(call: Call, x: Value, weights: Value, depth_axis: int) -> int:
+def _groups(call: TfliteCall, x: Value, weights: Value, depth_axis: int) -> int:
     require(x.rank == weights.rank == 4, f"it cannot convolve {x.type} with {weights.type}")
     channels, depth = x.shape[3], weights.shape[depth_axis]
     if isinstance(channels, str) and (index := call.operator.inputs[0]) is not None:
@@ -52,14 +52,16 @@ def _groups(call: Call, x: Value, weights: Value, depth_axis: int) -> int:
     return max(channels // max(depth, 1), 1) if isinstance(channels, int) else 1
 
 
-def _convolve(call: Call, options: SimpleNamespace, *operands: Value | None, **attrs: Any) -> Value:
+def _convolve(
+    call: TfliteCall, options: SimpleNamespace, *operands: Value | None, **attrs: Any
+) -> Value:
     dilations = (options.dilation_h_factor, options.dilation_w_factor)
     y = call.result("Conv", *operands, dilations=dilations, **window_attrs(options), **attrs)
     return call.activated(y, options.fused_activation_function)
 
 
 @lowers("CONV_3D")
-def conv_3d(call: Call, x: Value, weights: Value, bias: Value | None = None) -> Value:
+def conv_3d(call: TfliteCall, x: Value, weights: Value, bias: Value | None = None) -> Value:
     """Floats only, as in LiteRT."""
     options = call.options("Conv3DOptions")
     require(x.rank == weights.rank == 5, f"it cannot convolve {x.type} with {weights.type}")
@@ -83,7 +85,7 @@ def require_floats(*operands: Value | None) -> None:
 
 
 @lowers("AVERAGE_POOL_2D", "MAX_POOL_2D")
-def pool(call: Call, x: Value) -> Value:
+def pool(call: TfliteCall, x: Value) -> Value:
     """Integers are pooled as they are stored, even if the output has other parameters."""
     options = call.options("Pool2DOptions")
     op = "MaxPool" if call.operator.name == "MAX_POOL_2D" else "AveragePool"
@@ -95,7 +97,7 @@ def pool(call: Call, x: Value) -> Value:
 
 
 @lowers("L2_POOL_2D")
-def l2_pool(call: Call, x: Value) -> Value:
+def l2_pool(call: TfliteCall, x: Value) -> Value:
     """The root of the mean square, where ONNX's LpPool takes the sum. Floats only, as in LiteRT."""
     options = call.options("Pool2DOptions")
     require_floats(x)
@@ -103,13 +105,13 @@ def l2_pool(call: Call, x: Value) -> Value:
     return call.activated(y, options.fused_activation_function)
 
 
-def _pooled(call: Call, op: str, x: Value, options: SimpleNamespace) -> Value:
+def _pooled(call: TfliteCall, op: str, x: Value, options: SimpleNamespace) -> Value:
     kernel = (options.filter_height, options.filter_width)
     return call.result(op, x, kernel_shape=kernel, **window_attrs(options))
 
 
 @lowers("FULLY_CONNECTED")
-def fully_connected(call: Call, x: Value, weights: Value, bias: Value | None = None) -> Value:
+def fully_connected(call: TfliteCall, x: Value, weights: Value, bias: Value | None = None) -> Value:
     """Shuffled weights are refused. Dynamic range with blockwise weights is always asymmetric."""
     options = call.options("FullyConnectedOptions")
     if options.weights_format:
@@ -131,7 +133,9 @@ def fully_connected(call: Call, x: Value, weights: Value, bias: Value | None = N
     return y
 
 
-def _dense_arithmetic(call: Call, x: Value, weights: Value, asymmetric: bool) -> dict[str, Any]:
+def _dense_arithmetic(
+    call: TfliteCall, x: Value, weights: Value, asymmetric: bool
+) -> dict[str, Any]:
     if not weights.quant:
         return {}
     if not x.quant:
@@ -146,7 +150,7 @@ def _dense_arithmetic(call: Call, x: Value, weights: Value, asymmetric: bool) ->
 
 
 @lowers("BATCH_MATMUL")
-def batch_matmul(call: Call, a: Value, b: Value) -> Value:
+def batch_matmul(call: TfliteCall, a: Value, b: Value) -> Value:
     """Per-channel integers and 4-D dynamic range follow their scales, which LiteRT mixes up."""
     options = call.options("BatchMatMulOptions")
     require(min(a.rank, b.rank) >= 2, f"it needs matrices, not {a.type} and {b.type}")
@@ -164,5 +168,5 @@ def batch_matmul(call: Call, a: Value, b: Value) -> Value:
     return call.result("MatMul", a, b, **attrs)
 
 
-def _adjoint(call: Call, x: Value, wanted: bool) -> Value:
+def _adjoint(call: TfliteCall, x: Value, wanted: bool) -> Value:
     return call.sketch.transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2)) if wanted else x

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkit.formats.tflite.reader.context import Call, lowers
+from nnkit.formats.tflite.reader.context import TfliteCall, lowers
 from nnkit.formats.tflite.reader.copying import all_copied, stored
 from nnkit.ir import Value
 from nnkit.ops.base import require
@@ -21,7 +21,7 @@ _BITWISE = {"LOGICAL_AND": "And", "LOGICAL_OR": "Or", "BITWISE_XOR": "BitwiseXor
 
 
 @lowers(*_COMPARISONS)
-def compare(call: Call, a: Value, b: Value) -> Value:
+def compare(call: TfliteCall, a: Value, b: Value) -> Value:
     """Quantized tensors count in multiples of 1/256; int16 is ordered by its stored integers."""
     op = _COMPARISONS[call.operator.name]
     if not a.quant or a.dtype.itemsize > (2 if op == "Equal" else 1):
@@ -31,17 +31,17 @@ def compare(call: Call, a: Value, b: Value) -> Value:
 
 
 @lowers(*_BITWISE)
-def bitwise(call: Call, a: Value, b: Value) -> Value:
+def bitwise(call: TfliteCall, a: Value, b: Value) -> Value:
     return call.op(_BITWISE[call.operator.name], stored(call, a), stored(call, b))
 
 
 @lowers("LOGICAL_NOT")
-def logical_not(call: Call, x: Value) -> Value:
+def logical_not(call: TfliteCall, x: Value) -> Value:
     return call.op("Not", x)
 
 
 @lowers("RIGHT_SHIFT")
-def right_shift(call: Call, x: Value, places: Value) -> Value:
+def right_shift(call: TfliteCall, x: Value, places: Value) -> Value:
     """Shifts by no less than 0 and by less than the dtype's width."""
     bits = 8 * x.dtype.itemsize
     require(x.dtype.kind in "iu" and bits <= 32, f"it cannot shift {x.dtype}")
@@ -52,7 +52,7 @@ def right_shift(call: Call, x: Value, places: Value) -> Value:
 
 
 @lowers("SELECT", "SELECT_V2")
-def select(call: Call, condition: Value, a: Value, b: Value) -> Value:
+def select(call: TfliteCall, condition: Value, a: Value, b: Value) -> Value:
     """Picks the stored integers of quantized tensors, whatever their parameters."""
     if call.operator.name == "SELECT" and condition.rank == 1 and a.rank > 1:
         condition = call.op("Unsqueeze", condition, list(range(1, a.rank)))

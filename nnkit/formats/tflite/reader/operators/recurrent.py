@@ -10,7 +10,7 @@ import numpy as np
 import tflite
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.tflite.reader.context import Call, lowers
+from nnkit.formats.tflite.reader.context import TfliteCall, lowers
 from nnkit.formats.tflite.reader.operators.weights import dynamic_range, layer_operands
 from nnkit.ir import Quantization, Value
 from nnkit.ops.base import require
@@ -51,7 +51,7 @@ class _Layer:
 
     def __init__(
         self,
-        call: Call,
+        call: TfliteCall,
         op: type[Recurrent],
         options: SimpleNamespace,
         operands: Sequence[Value | None],
@@ -130,21 +130,21 @@ def _check_format(values: Mapping[str, Value], dtypes: Format) -> None:
 
 
 @lowers("RNN")
-def rnn(call: Call, *operands: Value | None) -> list[Value]:
+def rnn(call: TfliteCall, *operands: Value | None) -> list[Value]:
     layer = _Layer(call, SequenceRNN, call.options("RNNOptions"), operands, rank=2)
     layer.as_floats()
     return layer.add()
 
 
 @lowers("UNIDIRECTIONAL_SEQUENCE_RNN")
-def sequence_rnn(call: Call, *operands: Value | None) -> list[Value]:
+def sequence_rnn(call: TfliteCall, *operands: Value | None) -> list[Value]:
     layer = _Layer(call, SequenceRNN, call.options("SequenceRNNOptions"), operands, rank=3)
     layer.as_floats()
     return layer.add()
 
 
 @lowers("BIDIRECTIONAL_SEQUENCE_RNN")
-def bidirectional_rnn(call: Call, *operands: Value | None) -> list[Value]:
+def bidirectional_rnn(call: TfliteCall, *operands: Value | None) -> list[Value]:
     """As in LiteRT, a time-major one with integer weights reads its sequence once per step."""
     options = call.options("BidirectionalSequenceRNNOptions")
     layer = _Layer(call, BidirectionalRNN, options, operands, rank=3)
@@ -161,7 +161,7 @@ def bidirectional_rnn(call: Call, *operands: Value | None) -> list[Value]:
 
 
 @lowers("SVDF")
-def svdf(call: Call, *operands: Value | None) -> list[Value]:
+def svdf(call: TfliteCall, *operands: Value | None) -> list[Value]:
     """On int8 it needs an int16 state and RELU, which, as in LiteRT, is not applied."""
     layer = _Layer(call, SVDF, call.options("SVDFOptions"), operands, rank=2)
     if layer.is_float:
@@ -175,7 +175,7 @@ def svdf(call: Call, *operands: Value | None) -> list[Value]:
 
 
 @lowers("LSTM")
-def lstm(call: Call, *operands: Value | None) -> list[Value]:
+def lstm(call: TfliteCall, *operands: Value | None) -> list[Value]:
     """The 8x8->8 form is within 1 step; as in LiteRT, its output gate ignores the past."""
     options = call.options("LSTMOptions")
     if options.kernel_type == tflite.LSTMKernelType.BASIC:
@@ -186,14 +186,14 @@ def lstm(call: Call, *operands: Value | None) -> list[Value]:
 
 
 @lowers("UNIDIRECTIONAL_SEQUENCE_LSTM")
-def sequence_lstm(call: Call, *operands: Value | None) -> list[Value]:
+def sequence_lstm(call: TfliteCall, *operands: Value | None) -> list[Value]:
     """Floats need an activation; int8 always uses tanh. LiteRT has no kernel for int16 inputs."""
     options = call.options("UnidirectionalSequenceLSTMOptions")
     return _add_lstm(_Layer(call, SequenceLSTM, options, operands, rank=3))
 
 
 @lowers("BIDIRECTIONAL_SEQUENCE_LSTM")
-def bidirectional_lstm(call: Call, *operands: Value | None) -> list[Value]:
+def bidirectional_lstm(call: TfliteCall, *operands: Value | None) -> list[Value]:
     """Float or dynamic range, and it needs an activation."""
     options = call.options("BidirectionalSequenceLSTMOptions")
     return _add_lstm(_Layer(call, BidirectionalLSTM, options, operands, rank=3))
@@ -249,7 +249,7 @@ def _inner_quantizations(layer: _Layer) -> list[Quantization]:
     return known
 
 
-def _basic_lstm(call: Call, operands: Sequence[Value | None]) -> list[Value]:
+def _basic_lstm(call: TfliteCall, operands: Sequence[Value | None]) -> list[Value]:
     values = {port: value for port, value in zip(BASIC_FORMAT, operands, strict=False) if value}
     require(len(values) == len(operands) == 5, "its basic kernel must have 5 inputs")
     require(len(call.declared) == 4, "its basic kernel must have 4 outputs")

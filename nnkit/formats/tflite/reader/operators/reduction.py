@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.tflite.reader.context import Call, fixed, lowers
+from nnkit.formats.tflite.reader.context import TfliteCall, fixed, lowers
 from nnkit.formats.tflite.reader.copying import stored
 from nnkit.formats.tflite.reader.operators.elementwise import computed, on_reals
 from nnkit.ir import Value
@@ -26,7 +26,7 @@ _ON_BOOL = {"ReduceSum": "ReduceMax", "ReduceProd": "ReduceMin"}
 
 
 @lowers(*_REDUCTIONS)
-def reduce(call: Call, x: Value, axes: Value) -> Value:
+def reduce(call: TfliteCall, x: Value, axes: Value) -> Value:
     """Axes that are computed at run time must be distinct, and their number known."""
     op, listed = _REDUCTIONS[call.operator.name], known_ints(axes) if x.rank else ()
     chosen: Operand
@@ -47,7 +47,7 @@ def reduce(call: Call, x: Value, axes: Value) -> Value:
 
 
 @lowers("ARG_MAX", "ARG_MIN")
-def arg_extreme(call: Call, x: Value, axis: Value) -> Value:
+def arg_extreme(call: TfliteCall, x: Value, axis: Value) -> Value:
     """The axis must be known without a run."""
     require(axis.type.size in (1, None), f"the axis must be one number, not {axis.type}")
     op = "ArgMax" if call.operator.name == "ARG_MAX" else "ArgMin"
@@ -58,7 +58,7 @@ def arg_extreme(call: Call, x: Value, axis: Value) -> Value:
 
 
 @lowers("CUMSUM")
-def cumsum(call: Call, x: Value, axis: Value) -> Value:
+def cumsum(call: TfliteCall, x: Value, axis: Value) -> Value:
     options = call.options("CumsumOptions")
     call, [x] = on_reals(call, x)
     scalar = call.sketch.reshape(axis, ())
@@ -66,7 +66,7 @@ def cumsum(call: Call, x: Value, axis: Value) -> Value:
 
 
 @lowers("L2_NORMALIZATION")
-def l2_normalization(call: Call, x: Value) -> Value:
+def l2_normalization(call: TfliteCall, x: Value) -> Value:
     """A float norm counts as at least 1e-6."""
     if x.quant:
         y = computed(call, "LpNormalization", x)
@@ -76,7 +76,7 @@ def l2_normalization(call: Call, x: Value) -> Value:
 
 
 @lowers("LOCAL_RESPONSE_NORMALIZATION")
-def local_response_normalization(call: Call, x: Value) -> Value:
+def local_response_normalization(call: TfliteCall, x: Value) -> Value:
     """Follows LiteRT's default kernel and TensorFlow: the reference leaves out a channel."""
     options = call.options("LocalResponseNormalizationOptions")
     size = 2 * options.radius + 1

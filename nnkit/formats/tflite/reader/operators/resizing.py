@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from types import SimpleNamespace
 
-from nnkit.formats.tflite.reader.context import Call, for_each_axis, lowers
+from nnkit.formats.tflite.reader.context import TfliteCall, for_each_axis, lowers
 from nnkit.formats.tflite.reader.copying import copied, copied_quantization
 from nnkit.ir import Value, inverse
 from nnkit.ops.base import require
@@ -17,14 +17,14 @@ _GRID_NAMES = {grid: name for name, grid in GRIDS.items()}
 
 
 @lowers("RESIZE_BILINEAR")
-def resize_bilinear(call: Call, x: Value, sizes: Value) -> Value:
+def resize_bilinear(call: TfliteCall, x: Value, sizes: Value) -> Value:
     """In int8 and int16, a sample that LiteRT would read past the edge takes the edge."""
     grid = _grid(call.options("ResizeBilinearOptions"))
     return _resized(call, x, sizes, grid, mode="linear")
 
 
 @lowers("RESIZE_NEAREST_NEIGHBOR")
-def resize_nearest_neighbor(call: Call, x: Value, sizes: Value) -> Value:
+def resize_nearest_neighbor(call: TfliteCall, x: Value, sizes: Value) -> Value:
     grid = _grid(call.options("ResizeNearestNeighborOptions"))
     return _resized(call, x, sizes, grid, nearest_mode=grid.nearest_mode)
 
@@ -33,7 +33,7 @@ def _grid(options: SimpleNamespace) -> Grid:
     return Grid(bool(options.align_corners), bool(options.half_pixel_centers))
 
 
-def _resized(call: Call, x: Value, sizes: Value, grid: Grid, **attrs: str) -> Value:
+def _resized(call: TfliteCall, x: Value, sizes: Value, grid: Grid, **attrs: str) -> Value:
     require(x.rank == 4, f"it needs a rank of 4, not {x.type}")
     return call.op(
         "Resize",
@@ -47,13 +47,13 @@ def _resized(call: Call, x: Value, sizes: Value, grid: Grid, **attrs: str) -> Va
 
 
 @lowers("SPACE_TO_DEPTH")
-def space_to_depth(call: Call, x: Value) -> Value:
+def space_to_depth(call: TfliteCall, x: Value) -> Value:
     size = call.options("SpaceToDepthOptions").block_size
     return call.op("SpaceToDepth", copied(call, x), blocksize=size, channels_last=True)
 
 
 @lowers("DEPTH_TO_SPACE")
-def depth_to_space(call: Call, x: Value) -> Value:
+def depth_to_space(call: TfliteCall, x: Value) -> Value:
     size = call.options("DepthToSpaceOptions").block_size
     return call.op("DepthToSpace", copied(call, x), blocksize=size, channels_last=True)
 
@@ -61,7 +61,7 @@ def depth_to_space(call: Call, x: Value) -> Value:
 class _Blocks:
     """The blocks into which the axes between batch and channels are cut, and their margins."""
 
-    def __init__(self, call: Call, x: Value, sizes: Value, margins: Value) -> None:
+    def __init__(self, call: TfliteCall, x: Value, sizes: Value, margins: Value) -> None:
         self._call, self.indices = call, Indices(call.sketch)
         self.sizes = self.indices.elements(sizes)
         count = len(self.sizes)
@@ -83,7 +83,7 @@ class _Blocks:
 
 
 @lowers("SPACE_TO_BATCH_ND")
-def space_to_batch(call: Call, x: Value, sizes: Value, pads: Value) -> Value:
+def space_to_batch(call: TfliteCall, x: Value, sizes: Value, pads: Value) -> Value:
     x, blocks = copied(call, x), _Blocks(call, x, sizes, pads)
     indices = blocks.indices
     if any(amount != 0 for amount in blocks.before + blocks.after):
@@ -97,7 +97,7 @@ def space_to_batch(call: Call, x: Value, sizes: Value, pads: Value) -> Value:
 
 
 @lowers("BATCH_TO_SPACE_ND")
-def batch_to_space(call: Call, x: Value, sizes: Value, crops: Value) -> Value:
+def batch_to_space(call: TfliteCall, x: Value, sizes: Value, crops: Value) -> Value:
     x, blocks = copied(call, x), _Blocks(call, x, sizes, crops)
     indices = blocks.indices
     images, *counts, channels = blocks.dims(x)

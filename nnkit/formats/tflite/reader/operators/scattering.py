@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkit.formats.tflite.reader.context import Call, for_each_axis, lowers
+from nnkit.formats.tflite.reader.context import TfliteCall, for_each_axis, lowers
 from nnkit.formats.tflite.reader.copying import copied, stored
 from nnkit.ir import Value
 from nnkit.ops.base import require
@@ -13,14 +13,16 @@ from nnkit.rewrite.indices import Cut, Index, Indices
 
 
 @lowers("SCATTER_ND")
-def scatter_nd(call: Call, places: Value, updates: Value, shape: Value) -> Value:
+def scatter_nd(call: TfliteCall, places: Value, updates: Value, shape: Value) -> Value:
     """Adds stored integers onto 0, whatever the zero point."""
     zeros = call.op("Expand", np.zeros((), updates.dtype), for_each_axis(call, shape))
     return call.op("ScatterND", zeros, places, stored(call, updates), reduction="add", strict=True)
 
 
 @lowers("SPARSE_TO_DENSE")
-def sparse_to_dense(call: Call, places: Value, shape: Value, values: Value, fill: Value) -> Value:
+def sparse_to_dense(
+    call: TfliteCall, places: Value, shape: Value, values: Value, fill: Value
+) -> Value:
     base = call.op(
         "Expand", call.sketch.reshape(stored(call, fill), ()), for_each_axis(call, shape)
     )
@@ -30,7 +32,7 @@ def sparse_to_dense(call: Call, places: Value, shape: Value, values: Value, fill
     return call.op("ScatterND", base, places, updates, strict=True)
 
 
-def _by_segment(call: Call, x: Value, segments: Value, count: Index, reduction: str) -> Value:
+def _by_segment(call: TfliteCall, x: Value, segments: Value, count: Index, reduction: str) -> Value:
     """Each segment starts from the value that `reduction` leaves unchanged."""
     require(x.dtype.kind in "fi" and not x.quant, f"it cannot combine {x.type}")
     limits = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
@@ -43,7 +45,7 @@ def _by_segment(call: Call, x: Value, segments: Value, count: Index, reduction: 
 
 
 @lowers("SEGMENT_SUM")
-def segment_sum(call: Call, x: Value, segments: Value) -> Value:
+def segment_sum(call: TfliteCall, x: Value, segments: Value) -> Value:
     require(segments.rank == 1, f"its segments must be a vector, not {segments.type}")
     indices = Indices(call.sketch)
     if segments.known is None:
@@ -62,7 +64,7 @@ _REDUCTIONS = {
 
 
 @lowers(*_REDUCTIONS)
-def unsorted_segments(call: Call, x: Value, segments: Value, count: Value) -> Value:
+def unsorted_segments(call: TfliteCall, x: Value, segments: Value, count: Value) -> Value:
     """Elements of a negative segment are dropped."""
     indices = Indices(call.sketch)
     # They gather in an extra row in front.
@@ -73,7 +75,7 @@ def unsorted_segments(call: Call, x: Value, segments: Value, count: Value) -> Va
 
 
 @lowers("DYNAMIC_UPDATE_SLICE")
-def dynamic_update_slice(call: Call, x: Value, update: Value, start: Value) -> Value:
+def dynamic_update_slice(call: TfliteCall, x: Value, update: Value, start: Value) -> Value:
     """The start is moved as far as it takes for the update to fit."""
     x, update, indices = copied(call, x), copied(call, update), Indices(call.sketch)
     starts = indices.elements(for_each_axis(call, start, x.rank))

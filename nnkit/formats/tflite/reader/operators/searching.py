@@ -11,7 +11,7 @@ import numpy as np
 from flatbuffers import flexbuffers
 
 from nnkit.errors import GraphError
-from nnkit.formats.tflite.reader.context import Call, lowers
+from nnkit.formats.tflite.reader.context import TfliteCall, lowers
 from nnkit.formats.tflite.reader.copying import copied, copied_quantization, stored
 from nnkit.ir import Value
 from nnkit.ops.base import require
@@ -19,26 +19,26 @@ from nnkit.ops.detection.postprocess import DetectionPostProcess
 
 
 @lowers("WHERE")
-def where(call: Call, x: Value) -> Value:
+def where(call: TfliteCall, x: Value) -> Value:
     return call.op("Transpose", call.op("NonZero", stored(call, x)))
 
 
 @lowers("TOPK_V2")
-def top_k(call: Call, x: Value, k: Value) -> list[Value]:
+def top_k(call: TfliteCall, x: Value, k: Value) -> list[Value]:
     operands = [copied(call, x), call.sketch.reshape(k, (1,))]
     values, indices = call.sketch.ops("TopK", operands, {}, [copied_quantization(call), None])
     return [values, call.op("Cast", indices, to=call.declared[-1].dtype)]
 
 
 @lowers("UNIQUE")
-def unique(call: Call, x: Value) -> list[Value]:
+def unique(call: TfliteCall, x: Value) -> list[Value]:
     require(x.rank == 1, f"it needs a vector, not {x.type}")
     values, _, which, _ = call.sketch.ops("Unique", [stored(call, x)], {"sorted": False})
     return [values, call.op("Cast", which, to=call.declared[-1].dtype)]
 
 
 @lowers("BUCKETIZE")
-def bucketize(call: Call, x: Value) -> Value:
+def bucketize(call: TfliteCall, x: Value) -> Value:
     boundaries = np.array(call.options("BucketizeOptions").boundaries, np.float32)
     require((boundaries[:-1] <= boundaries[1:]).all(), "its boundaries are not in order")
     if x.dtype.kind != "f":
@@ -49,14 +49,16 @@ def bucketize(call: Call, x: Value) -> Value:
 
 
 @lowers("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
-def non_max_suppression(call: Call, *operands: Value) -> list[Value]:
+def non_max_suppression(call: TfliteCall, *operands: Value) -> list[Value]:
     """Of boxes with equal scores the first wins; LiteRT leaves that to its C++ library."""
     indices, scores, count = call.sketch.ops("PaddedNonMaxSuppression", operands, {})
     return [indices, scores, count] if len(operands) == 6 else [indices, count]
 
 
 @lowers("TFLite_Detection_PostProcess")
-def detection_post_process(call: Call, boxes: Value, scores: Value, anchors: Value) -> list[Value]:
+def detection_post_process(
+    call: TfliteCall, boxes: Value, scores: Value, anchors: Value
+) -> list[Value]:
     """Unused slots are 0, and of a box's equally likely classes the first wins."""
     attrs = _flexible_options(call.operator.custom_options)
     return call.sketch.ops("DetectionPostProcess", [boxes, scores, anchors], attrs)

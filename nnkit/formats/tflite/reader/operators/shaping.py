@@ -5,14 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.tflite.reader.context import Call, fixed, for_each_axis, lowers
+from nnkit.formats.tflite.reader.context import TfliteCall, fixed, for_each_axis, lowers
 from nnkit.formats.tflite.reader.copying import copied
 from nnkit.ir import Value
 from nnkit.ops.dims import axis_of
 
 
 @lowers("RESHAPE")
-def reshape(call: Call, x: Value, shape: Value | None = None) -> Value:
+def reshape(call: TfliteCall, x: Value, shape: Value | None = None) -> Value:
     if shape and shape.rank == 1 and shape.dtype == np.int32:
         shape = for_each_axis(call, shape)
         is_plain = shape.known is not None and shape.known.all()
@@ -23,7 +23,7 @@ def reshape(call: Call, x: Value, shape: Value | None = None) -> Value:
 
 
 @lowers("SQUEEZE")
-def squeeze(call: Call, x: Value) -> Value:
+def squeeze(call: TfliteCall, x: Value) -> Value:
     """Without axes, it drops those of fixed size 1, and must then have the declared rank."""
     axes = sorted({axis_of(axis, x.rank) for axis in call.options("SqueezeOptions").squeeze_dims})
     if not axes:
@@ -35,22 +35,22 @@ def squeeze(call: Call, x: Value) -> Value:
 
 
 @lowers("EXPAND_DIMS")
-def expand_dims(call: Call, x: Value, axis: Value) -> Value:
+def expand_dims(call: TfliteCall, x: Value, axis: Value) -> Value:
     return call.op("Unsqueeze", copied(call, x), call.sketch.reshape(axis, (1,)))
 
 
 @lowers("TRANSPOSE")
-def transpose(call: Call, x: Value, perm: Value) -> Value:
+def transpose(call: TfliteCall, x: Value, perm: Value) -> Value:
     """The permutation must be known without a run."""
     axes = [axis_of(axis, x.rank) for axis in fixed(perm, "a permutation")]
     return call.op("Transpose", x, perm=axes)
 
 
 @lowers("SHAPE")
-def shape(call: Call, x: Value) -> Value:
+def shape(call: TfliteCall, x: Value) -> Value:
     return call.op("Cast", call.op("Shape", x), to=call.declared[0].dtype)
 
 
 @lowers("RANK")
-def rank(call: Call, x: Value) -> Value:
+def rank(call: TfliteCall, x: Value) -> Value:
     return call.op("Identity", np.int32(x.rank))

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.tflite.reader.context import Call, fixed, for_each_axis, lowers
+from nnkit.formats.tflite.reader.context import TfliteCall, fixed, for_each_axis, lowers
 from nnkit.formats.tflite.reader.copying import copied
 from nnkit.ir import Value
 from nnkit.ops.base import require
@@ -17,13 +17,13 @@ from nnkit.ops.tensor.slice import FAR
 from nnkit.rewrite.indices import Cut, Index, Indices
 
 
-def _as_layer(call: Call, y: Value, x: Value) -> Value:
+def _as_layer(call: TfliteCall, y: Value, x: Value) -> Value:
     """An operator needs a node of its own even where it takes all of `x`."""
     return call.op("Identity", x) if y is x else y
 
 
 @lowers("SLICE")
-def slice_(call: Call, x: Value, begin: Value, size: Value) -> Value:
+def slice_(call: TfliteCall, x: Value, begin: Value, size: Value) -> Value:
     x, indices = copied(call, x), Indices(call.sketch)
     starts, sizes = (indices.elements(for_each_axis(call, v, x.rank)) for v in (begin, size))
     require(len(starts) == len(sizes) == x.rank, f"it needs bounds for each axis of {x.type}")
@@ -68,7 +68,7 @@ def _entries(options: SimpleNamespace, count: int, rank: int) -> Iterator[_Entry
 
 
 @lowers("STRIDED_SLICE")
-def strided_slice(call: Call, x: Value, begin: Value, end: Value, strides: Value) -> Value:
+def strided_slice(call: TfliteCall, x: Value, begin: Value, end: Value, strides: Value) -> Value:
     """Refused: shrinking backward or out of range, and an empty ellipsis before other items."""
     x, indices, options = copied(call, x), Indices(call.sketch), call.options("StridedSliceOptions")
     starts, ends, steps = map(indices.elements, (begin, end, strides))
@@ -120,7 +120,7 @@ def _bounds(
 
 
 @lowers("REVERSE_V2")
-def reverse(call: Call, x: Value, axes: Value) -> Value:
+def reverse(call: TfliteCall, x: Value, axes: Value) -> Value:
     x, count = copied(call, x), length_of(axes)
     y = call.op("Slice", x, [-1] * count, [-FAR] * count, axes, [-1] * count) if count else x
     if y.shape != x.shape:
@@ -134,27 +134,27 @@ def _axis(axis: Value, x: Value) -> int:
     return axis_of(listed[0], x.rank)
 
 
-def _equal_parts(call: Call, x: Value, axis: int, count: int) -> list[Value]:
+def _equal_parts(call: TfliteCall, x: Value, axis: int, count: int) -> list[Value]:
     require(count == len(call.declared), f"it must have {count} outputs")
     attrs = {"axis": axis, "num_outputs": count, "strict": True}
     return call.sketch.ops("Split", [copied(call, x)], attrs)
 
 
 @lowers("SPLIT")
-def split(call: Call, axis: Value, x: Value) -> list[Value]:
+def split(call: TfliteCall, axis: Value, x: Value) -> list[Value]:
     """The axis must be known without a run."""
     return _equal_parts(call, x, _axis(axis, x), call.options("SplitOptions").num_splits)
 
 
 @lowers("UNPACK")
-def unpack(call: Call, x: Value) -> list[Value]:
+def unpack(call: TfliteCall, x: Value) -> list[Value]:
     options = call.options("UnpackOptions")
     axis = axis_of(options.axis, x.rank)
     return [call.op("Squeeze", part, [axis]) for part in _equal_parts(call, x, axis, options.num)]
 
 
 @lowers("SPLIT_V")
-def split_v(call: Call, x: Value, sizes: Value, axis: Value) -> list[Value]:
+def split_v(call: TfliteCall, x: Value, sizes: Value, axis: Value) -> list[Value]:
     """The axis must be known without a run."""
     along, indices = _axis(axis, x), Indices(call.sketch)
     listed = indices.elements(sizes)

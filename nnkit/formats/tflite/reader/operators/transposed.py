@@ -10,7 +10,7 @@ import numpy as np
 import tflite
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.tflite.reader.context import Call, lowers, window_attrs
+from nnkit.formats.tflite.reader.context import TfliteCall, lowers, window_attrs
 from nnkit.formats.tflite.reader.operators.layers import require_floats, volume_attrs
 from nnkit.formats.tflite.reader.operators.weights import dynamic_range, fixed_point, layer_operands
 from nnkit.ir import Ints, Shape, Value, format_shape, size_of
@@ -25,7 +25,7 @@ _MEDIAPIPE_PADDINGS = {1: tflite.Padding.SAME, 2: tflite.Padding.VALID}
 
 @lowers("TRANSPOSE_CONV")
 def transpose_conv(
-    call: Call, shape: Value, weights: Value, x: Value, bias: Value | None = None
+    call: TfliteCall, shape: Value, weights: Value, x: Value, bias: Value | None = None
 ) -> Value:
     """Dynamic range sums integers; LiteRT sums scaled products, which differs in the last bits."""
     options = call.options("TransposeConvOptions")
@@ -42,7 +42,7 @@ def transpose_conv(
 
 @lowers("CONV_3D_TRANSPOSE")
 def conv_3d_transpose(
-    call: Call, shape: Value, weights: Value, x: Value, bias: Value | None = None
+    call: TfliteCall, shape: Value, weights: Value, x: Value, bias: Value | None = None
 ) -> Value:
     """Floats only, as in LiteRT."""
     options = call.options("Conv3DOptions")
@@ -54,7 +54,7 @@ def conv_3d_transpose(
 
 
 @lowers("Convolution2DTransposeBias")
-def mediapipe_transpose_conv(call: Call, x: Value, weights: Value, bias: Value) -> Value:
+def mediapipe_transpose_conv(call: TfliteCall, x: Value, weights: Value, bias: Value) -> Value:
     """The output has its declared size, as in LiteRT, or the natural one if that does not fit."""
     packed = call.operator.custom_options
     require(len(packed) >= _MEDIAPIPE_OPTIONS.size, "its options are cut off")
@@ -119,7 +119,12 @@ class _Window:
 
 
 def _to_shape(
-    call: Call, shape: Value, x: Value, weights: Value, bias: Value | None, attrs: dict[str, Any]
+    call: TfliteCall,
+    shape: Value,
+    x: Value,
+    weights: Value,
+    bias: Value | None,
+    attrs: dict[str, Any],
 ) -> Value:
     window, dims = _Window(attrs, x, weights), listed_dims(shape)
     complaint = f"{x.type} cannot become {format_shape(dims)}"
@@ -135,7 +140,7 @@ def _to_shape(
     return y
 
 
-def _cropped(call: Call, y: Value, shape: Value, window: _Window) -> Value:
+def _cropped(call: TfliteCall, y: Value, shape: Value, window: _Window) -> Value:
     """Cut `y`, which has the widest output padding, to a shape known only at run time."""
     add, spatial = call.op, list(range(1, y.rank - 1))
     wanted, whole = add("Cast", shape, to=np.int64), add("Shape", y)

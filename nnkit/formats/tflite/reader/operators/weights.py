@@ -9,7 +9,7 @@ import numpy as np
 import tflite
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.tflite.reader.context import Call
+from nnkit.formats.tflite.reader.context import TfliteCall
 from nnkit.ir import Quantization, Value
 from nnkit.ops.base import require
 from nnkit.ops.quantized.kernels.products import counts_in_sums
@@ -24,7 +24,7 @@ _WEIGHT_DTYPES = {
 
 
 def layer_operands(
-    call: Call,
+    call: TfliteCall,
     x: Value,
     weights: Value,
     bias: Value | None,
@@ -64,7 +64,7 @@ def dynamic_range(asymmetric: bool) -> dict[str, Any]:
 
 
 def _integer_weights(
-    call: Call, x: Value, weights: Value, axis: int, keeps_zero_point: bool
+    call: TfliteCall, x: Value, weights: Value, axis: int, keeps_zero_point: bool
 ) -> Value:
     if (quant := weights.quant) is None:
         raise UnsupportedError("integer weights without a scale")
@@ -87,7 +87,7 @@ def _integer_weights(
     )
 
 
-def _integer_bias(call: Call, bias: Value, x: Quantization, weights: Quantization) -> Value:
+def _integer_bias(call: TfliteCall, bias: Value, x: Quantization, weights: Quantization) -> Value:
     require(bias.dtype in (np.int32, np.int64), f"a quantized layer's bias cannot be {bias.dtype}")
     if bias.rank == 1 and counts_in_sums(bias.quant, x, weights):
         return bias
@@ -98,5 +98,5 @@ def _integer_bias(call: Call, bias: Value, x: Quantization, weights: Quantizatio
     return call.relabelled(bias, quant)
 
 
-def _vector(call: Call, bias: Value) -> Value:
+def _vector(call: TfliteCall, bias: Value) -> Value:
     return bias if bias.rank == 1 else call.sketch.reshape(bias, (-1,))
