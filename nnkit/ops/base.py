@@ -76,6 +76,13 @@ class Op:
         """The NumPy reference, on operands that `infer` accepts. It must not write to them."""
         raise NotImplementedError
 
+    def decompose(self, *args: Any, **kwargs: Any) -> Value | Sequence[Value] | None:
+        """The outputs in terms of other ops, for a target that lacks this one, or None.
+
+        It gets a Patch, then the operands. nnkit's own decompositions are in `nnkit.lowering`.
+        """
+        return None
+
     def macs(self, output: Value, *args: Any, **kwargs: Any) -> int | None:
         """Multiply-accumulates in one run, or None if that depends on a named dim."""
         return 0

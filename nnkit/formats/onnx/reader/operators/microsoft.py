@@ -76,8 +76,8 @@ def softmax(
 @lowers_contrib("QLinearAveragePool")
 def average_pool(
     call: OnnxCall, x: Value, x_scale: Value, x_zero: Value | None, scale: Value,
-    zero: Value | None, *, kernel_shape: Ints, auto_pad: str = "NOTSET", pads: Ints = (), strides: Ints = (),
-    ceil_mode: int = 0, count_include_pad: int = 0, channels_last: int = 0,
+    zero: Value | None, *, kernel_shape: Ints, auto_pad: str = "NOTSET", pads: Ints = (),
+    strides: Ints = (), ceil_mode: int = 0, count_include_pad: int = 0, channels_last: int = 0,
 ) -> Value:  # fmt: skip
     if ceil_mode and count_include_pad:
         raise UnsupportedError("ceil_mode with count_include_pad")
