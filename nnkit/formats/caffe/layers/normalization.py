@@ -10,6 +10,7 @@ from nnkit.formats.caffe.records import Params
 from nnkit.formats.caffe.weights import Spread
 from nnkit.ir import Value
 from nnkit.ops.base import require
+from nnkit.rewrite.moments import moments
 
 
 @lowers("BatchNorm", params="batch_norm_param")
@@ -19,7 +20,7 @@ def batch_norm(call: CaffeCall, p: Params, x: Value) -> Value:
     squares = call.array("variance", sums.shape, NEAR_ONE)
     count = call.array("scale factor", (), Spread(1, 0))
     if not (p.use_global_stats if "use_global_stats" in p else not call.is_training):
-        centered, variance = _moments(call, x, [0, *range(2, x.rank)])
+        _, centered, variance = moments(call.sketch, x, [0, *range(2, x.rank)])
         return call.op("Div", centered, call.op("Sqrt", call.op("Add", variance, p.eps)))
     with np.errstate(all="ignore"):
         factor = 1 / count if count else count
@@ -29,19 +30,13 @@ def batch_norm(call: CaffeCall, p: Params, x: Value) -> Value:
     return call.op("Div", centered, aligned(call, deviation, x, 1))
 
 
-def _moments(call: CaffeCall, x: Value, axes: list[int]) -> tuple[Value, Value]:
-    """`x` less its mean, and its variance."""
-    centered = call.op("Sub", x, call.op("ReduceMean", x, axes))
-    return centered, call.op("ReduceMean", call.op("Mul", centered, centered), axes)
-
-
 @lowers("MVN", params="mvn_param")
 def mean_variance(call: CaffeCall, p: Params, x: Value) -> Value:
     """Unlike in BatchNorm, eps is added after the root. The top always has four axes."""
     require(x.rank <= 4, f"it needs at most four axes, not {x.type}")
     if x.rank < 4:
         x = call.op("Unsqueeze", x, list(range(x.rank, 4)))
-    centered, variance = _moments(call, x, [1, 2, 3] if p.across_channels else [2, 3])
+    _, centered, variance = moments(call.sketch, x, [1, 2, 3] if p.across_channels else [2, 3])
     if not p.normalize_variance:
         return centered
     return call.op("Div", centered, call.op("Add", call.op("Sqrt", variance), p.eps))

@@ -12,6 +12,7 @@ from nnkit.formats.onnx.reader.context import OnnxCall, lowers
 from nnkit.formats.onnx.reader.operators.shaping import reshaped_like
 from nnkit.ir import Ints, Value
 from nnkit.ops.base import require
+from nnkit.rewrite.moments import moments
 
 
 def window(attrs: dict[str, Any]) -> dict[str, Any]:
@@ -197,9 +198,7 @@ def _train_batch_normalization(
     add, (scale, bias, *running) = call.op, vectors
     axes = [0, *range(2, x.rank)]
     wide = add("Cast", x, to=np.promote_types(x.dtype, np.float32))
-    mean = add("ReduceMean", wide, axes)
-    centered = add("Sub", wide, mean)
-    variance = add("ReduceMean", add("Mul", centered, centered), axes)
+    mean, _, variance = moments(call.sketch, wide, axes)
     batch = [add("Cast", add("Reshape", s, [-1]), to=running[0].dtype) for s in (mean, variance)]
     updated = [
         add("Add", add("Mul", old, momentum), add("Mul", new, 1 - momentum))
@@ -225,9 +224,7 @@ def layer_normalization(
     if not (call.wants(1) or call.wants(2)):
         return [y]
     [wide], axes = call.as_op("Cast", x, to=stash_type), list(range(x.rank)[axis:])
-    mean = add("ReduceMean", wide, axes)
-    centered = add("Sub", wide, mean)
-    variance = add("ReduceMean", add("Mul", centered, centered), axes)
+    mean, _, variance = moments(call.sketch, wide, axes)
     return [y, mean, add("Reciprocal", add("Sqrt", add("Add", variance, epsilon)))]
 
 
