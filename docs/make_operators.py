@@ -54,7 +54,7 @@ def onnx_reading(name, opset):
     if name in sequences.OPERATORS:
         return "Within [limits](onnx.md#sequences)."
     if name in OPS and OPS[name].in_onnx:
-        return "" if opset >= onnx_lowering.MEANING_SINCE.get(name, 1) else None
+        return "" if opset >= schemas.MEANING_SINCE.get(name, 1) else None
     schema = defs.get_schema(name, opset)
     has_body = schema.has_function or schema.has_context_dependent_function
     return "Through ONNX's function." if has_body and name != "SequenceMap" else None

@@ -11,8 +11,8 @@ import numpy as np
 
 from nnkit.backends.external.runtime import ExternalRuntime, imported
 from nnkit.errors import InputError, UnsupportedError
-from nnkit.formats.tflite.reader import flatfile
-from nnkit.formats.tflite.reader.tensors import Tensors
+from nnkit.formats.tflite import flatfile
+from nnkit.formats.tflite.tensors import Tensors
 from nnkit.ir import Array, Graph
 from nnkit.ops import Visitor
 

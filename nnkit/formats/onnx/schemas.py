@@ -18,6 +18,22 @@ from nnkit.ops.inference import MAX_CONTENTS
 NEWEST_OPSET = 29
 """A definition newer than this may mean something that nnkit does not know."""
 
+# Operators whose meaning changed in this opset, although their attributes do not show it.
+MEANING_SINCE = {
+    "PRelu": 7,
+    "BatchNormalization": 7,
+    "Dropout": 7,
+    "Tile": 6,
+    "Resize": 11,
+    "Hardmax": 13,
+    "LogSoftmax": 13,
+    "Softmax": 13,
+    "RoiAlign": 16,
+    "DFT": 20,
+    "GridSample": 20,
+    "GroupNormalization": 21,
+}
+
 # What the C++ side raises, which includes its standard exceptions.
 _REFUSALS = (
     onnx.checker.ValidationError,

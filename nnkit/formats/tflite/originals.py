@@ -6,8 +6,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from nnkit.formats.tflite.reader.tensors import Tensors
 from nnkit.formats.tflite.records import Operator, Subgraph
+from nnkit.formats.tflite.tensors import Tensors
 from nnkit.ir import Graph, Node, SourceLayer, Value
 
 

@@ -28,21 +28,6 @@ from nnkit.rewrite import Operand, Sketch
 if TYPE_CHECKING:
     from nnkit.formats.onnx.reader.scope import Scope
 
-# Operators that meant something else before an opset, which their attributes do not give away.
-MEANING_SINCE = {
-    "PRelu": 7,
-    "BatchNormalization": 7,
-    "Dropout": 7,
-    "Tile": 6,
-    "Resize": 11,
-    "Hardmax": 13,
-    "LogSoftmax": 13,
-    "Softmax": 13,
-    "RoiAlign": 16,
-    "DFT": 20,
-    "GridSample": 20,
-    "GroupNormalization": 21,
-}
 _ATTRIBUTE_TYPES = {
     "int": "INT",
     "float": "FLOAT",
@@ -196,7 +181,7 @@ def _results(call: OnnxCall, operands: list[Value | None]) -> Value | Sequence[V
         if call.opset in opsets:
             return _apply(lowering, call, operands)
     if schema and not domain and op in OPS and OPS[op].in_onnx:
-        if call.opset >= MEANING_SINCE.get(op, 1):
+        if call.opset >= schemas.MEANING_SINCE.get(op, 1):
             return _one_to_one(call, operands)
         raise UnsupportedError(f"as opset {call.opset} defines it")
     if domain and not schema:

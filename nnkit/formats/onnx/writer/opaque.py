@@ -16,9 +16,8 @@ from onnx import (
 )
 
 from nnkit.formats.onnx.originals import Original
-from nnkit.formats.onnx.reader.context import MEANING_SINCE
 from nnkit.formats.onnx.records import Operator, domain_of, functions_of, initializers_of, opsets_of
-from nnkit.formats.onnx.schemas import defaults_of, node_proto, schema_of
+from nnkit.formats.onnx.schemas import MEANING_SINCE, defaults_of, node_proto, schema_of
 from nnkit.formats.onnx.tensors import DTYPES, shape_of
 from nnkit.formats.onnx.writer.opsets import NO_KERNEL_SINCE, Obstacle, require_opset
 from nnkit.formats.onnx.writer.scope import Scope, writes

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, TypeProto, ValueInfoProto, helper, numpy_helper
 
 from nnkit.formats.names import Names
-from nnkit.formats.onnx.reader.context import MEANING_SINCE
+from nnkit.formats.onnx.schemas import MEANING_SINCE
 from nnkit.formats.onnx.tensors import type_proto
 from nnkit.formats.onnx.writer.nodes import spelled
 from nnkit.formats.onnx.writer.opsets import Obstacle

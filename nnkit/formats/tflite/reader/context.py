@@ -14,6 +14,7 @@ from flatbuffers import flexbuffers
 
 from nnkit.errors import UnsupportedError
 from nnkit.formats.custom import CONVERTERS, CustomLayer, convert
+from nnkit.formats.tflite.activations import CLAMPS
 from nnkit.formats.tflite.records import Operator
 from nnkit.formats.tflite.tables import OUT_OF_BOUNDS, default_options, enum_names
 from nnkit.ir import Ints, Quantization, TensorType, Value
@@ -79,13 +80,6 @@ class TfliteCall:
         bounds = CLAMPS[name]
         return self.result("Clip", x, *bounds) if bounds else self.result("Relu", x)
 
-
-CLAMPS: dict[str, tuple[int, ...]] = {
-    "RELU": (),
-    "RELU6": (0, 6),
-    "RELU_N1_TO_1": (-1, 1),
-    "RELU_0_TO_1": (0, 1),
-}
 
 Result = Value | str
 """A tensor, or a handle, which is the name of a variable."""

@@ -10,11 +10,11 @@ import numpy as np
 from nnkit.errors import FileError, UnsupportedError
 from nnkit.formats import provenance
 from nnkit.formats.options import ReadOptions, with_shapes
+from nnkit.formats.tflite import flatfile
 from nnkit.formats.tflite.metadata import attachments_of, labels_of, provenance_key
-from nnkit.formats.tflite.reader import flatfile
 from nnkit.formats.tflite.reader.subgraph import SubgraphReader
-from nnkit.formats.tflite.reader.tensors import Tensors
 from nnkit.formats.tflite.records import File, Signature
+from nnkit.formats.tflite.tensors import Tensors
 from nnkit.ir import Aliases, Array, Graph, Ints, Module, Shape, TensorType, Variable, read_only
 from nnkit.ops import Interpreter
 from nnkit.ops.base import require

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from nnkit.errors import UnsupportedError
 from nnkit.formats.tflite.originals import Original
-from nnkit.formats.tflite.reader.tensors import Tensors
+from nnkit.formats.tflite.tensors import Tensors
 from nnkit.formats.tflite.writer.kernels import check_kernel
 from nnkit.ir import Graph, Ints, Node, Quantization, TensorType, Value
 from nnkit.ops import OPS, op_of

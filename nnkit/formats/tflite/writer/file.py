@@ -12,8 +12,8 @@ from nnkit.errors import UnsupportedError
 from nnkit.files import write_file
 from nnkit.formats import provenance
 from nnkit.formats.options import WriteOptions
+from nnkit.formats.tflite.flatfile import OPERATORS
 from nnkit.formats.tflite.metadata import provenance_key, with_attachments
-from nnkit.formats.tflite.reader.flatfile import OPERATORS
 from nnkit.formats.tflite.records import File, Operator, Signature, Subgraph, Tensor
 from nnkit.formats.tflite.writer.drafts import draft, need
 from nnkit.formats.tflite.writer.numbering import Numbering

@@ -13,7 +13,7 @@ import tflite
 from numpy.typing import ArrayLike, DTypeLike
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.tflite.reader.flatfile import BLOCKWISE, OPERATORS, TENSOR_TYPES
+from nnkit.formats.tflite.flatfile import BLOCKWISE, OPERATORS, TENSOR_TYPES
 from nnkit.formats.tflite.records import File, Level, Operator, Signature, Subgraph, Tensor
 from nnkit.formats.tflite.tables import accessors
 from nnkit.ir import Array

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from nnkit.formats.tflite.reader.context import CLAMPS, TfliteCall, lowers
+from nnkit.formats.tflite.activations import CLAMPS
+from nnkit.formats.tflite.reader.context import TfliteCall, lowers
 from nnkit.formats.tflite.reader.operators.elementwise import computed, on_reals
 from nnkit.ir import Value
 from nnkit.ops.quantized.kernels.softmax import probabilities

@@ -10,6 +10,7 @@ import numpy as np
 import tflite
 
 from nnkit.errors import UnsupportedError
+from nnkit.formats.tflite.activations import ACTIVATIONS
 from nnkit.formats.tflite.reader.context import TfliteCall, lowers
 from nnkit.formats.tflite.reader.operators.weights import dynamic_range, layer_operands
 from nnkit.ir import Quantization, Value
@@ -33,15 +34,6 @@ from nnkit.ops.recurrent.fused_lstm import (
 )
 from nnkit.ops.recurrent.fused_rnn import SVDF, BidirectionalRNN, SequenceRNN
 
-_CODES = tflite.ActivationFunctionType
-ACTIVATIONS = {
-    _CODES.NONE: "Identity",
-    _CODES.RELU: "Relu",
-    _CODES.RELU_N1_TO_1: "ReluN1To1",
-    _CODES.RELU6: "Relu6",
-    _CODES.TANH: "Tanh",
-    _CODES.SIGN_BIT: "SignBit",
-}
 # What a dynamic-range model stores as integers.
 _WEIGHT_ROLES = ("W", "R", "A", "peephole", "projection", "taps")
 

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from nnkit.formats.tflite.reader.context import CLAMPS
+from nnkit.formats.tflite.activations import CLAMPS
 from nnkit.formats.tflite.writer.drafts import Emission, constant, emits, is_single_scale, need
 from nnkit.formats.tflite.writer.kernels import MAX_RANK
 from nnkit.formats.tflite.writer.reforms import Reform, reforms

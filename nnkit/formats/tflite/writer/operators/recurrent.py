@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tflite
 
-from nnkit.formats.tflite.reader.operators.recurrent import ACTIVATIONS
+from nnkit.formats.tflite.activations import ACTIVATIONS
 from nnkit.formats.tflite.writer.drafts import Emission, emits, need
 from nnkit.ir import Quantization, TensorType, Value
 from nnkit.ops import Op

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import FileError, GraphError, UnsupportedError
-from nnkit.formats.tflite.reader.sparse import stored_places
 from nnkit.formats.tflite.records import Blocks, Subgraph, Tensor
+from nnkit.formats.tflite.sparse import stored_places
 from nnkit.ir import UNKNOWN, Array, Quantization, TensorType, format_shape
 from nnkit.settings import MAX_RANK
 
