@@ -10,9 +10,9 @@ from onnx import defs
 import nnkit.formats.onnx.reader.operators
 import nnkit.formats.tflite.reader.operators  # noqa: F401
 from nnkit.formats.onnx import schemas
-from nnkit.formats.onnx.reader import context as onnx_lowering
+from nnkit.formats.onnx.reader import context as onnx_context
 from nnkit.formats.onnx.reader import sequences
-from nnkit.formats.tflite.reader.context import LOWERINGS
+from nnkit.formats.tflite.reader.context import READERS
 from nnkit.ops import OPS, OPSET
 from nnkit.ops.quantized.kernels import INTEGER_KERNELS
 from nnkit.plan.kernels import GENERATORS
@@ -24,18 +24,18 @@ def table(header, rows):
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
-def note(lowering):
+def note(reader):
     """The first paragraph of its docstring."""
-    return " ".join((inspect.getdoc(lowering) or "").split("\n\n")[0].split())
+    return " ".join((inspect.getdoc(reader) or "").split("\n\n")[0].split())
 
 
 def operator_rows(names):
-    """Operators that share a lowering share a row."""
+    """Operators that share a reader share a row."""
     rows = {}
     for name in sorted(names):
-        rows.setdefault(LOWERINGS[name], []).append(name)
-    for lowering, group in rows.items():
-        yield ", ".join(group), note(lowering)
+        rows.setdefault(READERS[name], []).append(name)
+    for reader, group in rows.items():
+        yield ", ".join(group), note(reader)
 
 
 def op_rows():
@@ -48,9 +48,9 @@ def onnx_reading(name, opset):
     """A note on how the operator is read in this opset, or None if it is not."""
     if not defs.has(name, opset):
         return None
-    for opsets, lowering in onnx_lowering.LOWERINGS.get(("", name), ()):
+    for opsets, reader in onnx_context.READERS.get(("", name), ()):
         if opset in opsets:
-            return note(lowering)
+            return note(reader)
     if name in sequences.OPERATORS:
         return "Within [limits](onnx.md#sequences)."
     if name in OPS and OPS[name].in_onnx:
@@ -77,9 +77,9 @@ def onnx_rows(names):
 
 def contrib_rows():
     rows = {}
-    for (domain, name), [(_, lowering), *_] in sorted(onnx_lowering.LOWERINGS.items()):
+    for (domain, name), [(_, reader), *_] in sorted(onnx_context.READERS.items()):
         if domain == "com.microsoft":
-            rows.setdefault(note(lowering), []).append(name)
+            rows.setdefault(note(reader), []).append(name)
     return [(", ".join(group), text) for text, group in rows.items()]
 
 
@@ -108,7 +108,7 @@ These load as opaque layers: {", ".join(opaque)}.
 
 
 def page():
-    builtins = [name for name in LOWERINGS if name.isupper()]
+    builtins = [name for name in READERS if name.isupper()]
     return f"""# Operators
 
 `python docs/make_operators.py` writes this page from the code.
@@ -121,7 +121,7 @@ nnkit reads these {len(builtins)} builtins. Any other loads as an opaque node.
 
 {table(["builtins", "notes"], operator_rows(builtins))}
 
-{table(["custom op", "notes"], operator_rows(LOWERINGS.keys() - builtins))}
+{table(["custom op", "notes"], operator_rows(READERS.keys() - builtins))}
 
 ## nnkit's ops
 

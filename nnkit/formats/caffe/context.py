@@ -81,36 +81,36 @@ class CaffeCall:
         return self.reshaped(x, axis, x.rank, [size_of(x.shape[axis:]) or -1])
 
 
-Lowering = Callable[..., Value | Sequence[Value]]
-"""Takes a CaffeCall, the layer's parameters if it has any, and its bottoms. Returns its tops."""
+Reader = Callable[..., Value | Sequence[Value]]
+"""Takes the call, the layer's parameters if it has any, and its bottoms. Returns its tops."""
 
-_Lowering = TypeVar("_Lowering", bound=Lowering)
+_Reader = TypeVar("_Reader", bound=Reader)
 
 
 class _Entry(NamedTuple):
-    function: Lowering
+    function: Reader
     message: str | None
 
 
-LOWERINGS: dict[str, _Entry] = {}
+READERS: dict[str, _Entry] = {}
 
 
-def lowers(*types: str, params: str | None = None) -> Callable[[_Lowering], _Lowering]:
-    def register(lowering: _Lowering) -> _Lowering:
-        LOWERINGS.update(dict.fromkeys(types, _Entry(lowering, params)))
-        return lowering
+def reads(*types: str, params: str | None = None) -> Callable[[_Reader], _Reader]:
+    def register(reader: _Reader) -> _Reader:
+        READERS.update(dict.fromkeys(types, _Entry(reader, params)))
+        return reader
 
     return register
 
 
-def lower(call: CaffeCall, bottoms: Sequence[Value]) -> list[Value]:
+def read_layer(call: CaffeCall, bottoms: Sequence[Value]) -> list[Value]:
     """The layer's tops, or an UnsupportedError with the reason why it must stay opaque."""
     layer = call.layer
     if converter := CONVERTERS.get(("caffe", layer.type)):
         operands = [*bottoms, *call.stored_values()]
         tops = convert(converter, CustomLayer(layer.name, operands, layer.attrs, call.op))
     else:
-        tops = _by_lowering(call, bottoms)
+        tops = _by_reader(call, bottoms)
         if call.blobs_used < len(call.stored):
             raise MisfitError(
                 f"it takes {call.blobs_used} blobs, but the file has {len(call.stored)}"
@@ -119,12 +119,12 @@ def lower(call: CaffeCall, bottoms: Sequence[Value]) -> list[Value]:
     return tops
 
 
-def _by_lowering(call: CaffeCall, bottoms: Sequence[Value]) -> list[Value]:
+def _by_reader(call: CaffeCall, bottoms: Sequence[Value]) -> list[Value]:
     layer = call.layer
     require(layer.type, "it has no type")
-    if layer.type not in LOWERINGS:
+    if layer.type not in READERS:
         raise UnsupportedError("")
-    function, message = LOWERINGS[layer.type]
+    function, message = READERS[layer.type]
     _refuse_unknown_fields(call, message)
     arguments: list[Any] = [call, *([layer.params(message)] if message else []), *bottoms]
     try:

@@ -8,7 +8,7 @@ import numpy as np
 
 import nnkit.formats.caffe.layers  # noqa: F401
 from nnkit.errors import FileError, GraphError, UnsupportedError
-from nnkit.formats.caffe.context import CaffeCall, fixed, lower
+from nnkit.formats.caffe.context import CaffeCall, fixed, read_layer
 from nnkit.formats.caffe.deployment import Deployment
 from nnkit.formats.caffe.inputs import declared_shape, for_top, input_shape, is_source
 from nnkit.formats.caffe.records import Layer
@@ -76,7 +76,7 @@ class NetworkReader:
         sketch = self._builder.layer(layer.tops[0], layer.type)
         call = CaffeCall(layer, sketch, self._weights, self._is_binary)
         try:
-            tops = lower(call, bottoms)
+            tops = read_layer(call, bottoms)
         except (UnsupportedError, GraphError) as error:
             reason = str(error).removeprefix(f"layer {layer.tops[0]!r}: ")
             if is_guessed and reason == NEEDS_SIZES:

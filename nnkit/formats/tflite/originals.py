@@ -19,7 +19,7 @@ class Original:
     """All of its file, since its options may name one."""
     operands: Sequence[Value | str | None]
     nodes: list[Node] = field(default_factory=list)
-    """What it was lowered to."""
+    """The nodes that it was read as."""
     values: dict[str, Value] = field(default_factory=dict)
     """Those that its nodes had at their ports."""
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import nnkit
 from nnkit import NNKitError, passes
-from nnkit.formats.caffe.context import LOWERINGS
+from nnkit.formats.caffe.context import READERS
 from nnkit.formats.custom import CONVERTERS
 from tests.support.caffe_files import blob, caffemodel, declared, dims, field, layer, load_caffe
 
@@ -244,7 +244,7 @@ def test_a_converter_gets_bottoms_then_blobs_and_the_parameters(no_lasting_conve
 def test_the_table_in_the_docs_lists_the_layers_that_are_read():
     table = (ROOT / "docs/caffe.md").read_text("utf-8").split("## Layers")[1].split("\n## ")[0]
     cells = re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)
-    assert sorted(re.findall(r"`(\w+)`", " ".join(cells))) == sorted(LOWERINGS)
+    assert sorted(re.findall(r"`(\w+)`", " ".join(cells))) == sorted(READERS)
 
 
 def only_refusals(*files, **options):
@@ -256,7 +256,7 @@ def only_refusals(*files, **options):
 
 
 WORDS = [
-    *LOWERINGS,
+    *READERS,
     *[
         "{",
         "}",

@@ -5,7 +5,7 @@ import csv
 import pytest
 
 import nnkit.formats.caffe.layers  # noqa: F401
-from nnkit.formats.caffe.context import LOWERINGS
+from nnkit.formats.caffe.context import READERS
 from nnkit.formats.caffe.records import Params
 from nnkit.formats.caffe.schema import ENUMS, MESSAGES, net_class
 
@@ -17,7 +17,7 @@ OWN_DEFAULTS = {
     ("upsample_param", "scale"),
     ("Suppression", "top_k"),
 }
-COMPUTED_WITH = {entry.message for entry in LOWERINGS.values()} | {"Suppression"}
+COMPUTED_WITH = {entry.message for entry in READERS.values()} | {"Suppression"}
 
 
 @pytest.fixture(scope="module")

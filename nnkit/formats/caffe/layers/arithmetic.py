@@ -6,7 +6,7 @@ import functools
 
 import numpy as np
 
-from nnkit.formats.caffe.context import NEAR_ONE, NEAR_ZERO, CaffeCall, fixed, lowers
+from nnkit.formats.caffe.context import NEAR_ONE, NEAR_ZERO, CaffeCall, fixed, reads
 from nnkit.formats.caffe.records import Params
 from nnkit.formats.caffe.weights import FLOAT32
 from nnkit.ir import Shape, Value
@@ -43,7 +43,7 @@ def _learned_shape(p: Params, x: Value) -> Shape:
     return x.shape[start:end]
 
 
-@lowers("Scale", params="scale_param")
+@reads("Scale", params="scale_param")
 def scale(call: CaffeCall, p: Params, x: Value, factor: Value | None = None) -> Value:
     factor = factor or call.blob("scale", _learned_shape(p, x), NEAR_ONE)
     y = call.op("Mul", x, aligned(call, factor, x, p.axis))
@@ -52,13 +52,13 @@ def scale(call: CaffeCall, p: Params, x: Value, factor: Value | None = None) -> 
     return call.op("Add", y, aligned(call, call.blob("bias", factor.shape, NEAR_ZERO), x, p.axis))
 
 
-@lowers("Bias", params="bias_param")
+@reads("Bias", params="bias_param")
 def bias(call: CaffeCall, p: Params, x: Value, term: Value | None = None) -> Value:
     term = term or call.blob("bias", _learned_shape(p, x), NEAR_ZERO)
     return call.op("Add", x, aligned(call, term, x, p.axis))
 
 
-@lowers("Eltwise", params="eltwise_param")
+@reads("Eltwise", params="eltwise_param")
 def eltwise(call: CaffeCall, p: Params, first: Value, *others: Value) -> Value:
     require(others, "it needs two bottoms or more")
     for other in others:
@@ -72,7 +72,7 @@ def eltwise(call: CaffeCall, p: Params, first: Value, *others: Value) -> Value:
     return functools.reduce(functools.partial(call.op, _ELTWISE[p.operation]), terms)
 
 
-@lowers("Axpy")
+@reads("Axpy")
 def axpy(call: CaffeCall, gains: Value, x: Value, y: Value) -> Value:
     require(x.type.admits(y.shape), f"{x.type} and {y.type} differ in shape")
     fits = gains.type.admits([*x.shape[:2], *[1] * (gains.rank - 2)]) and gains.rank <= x.rank
@@ -82,7 +82,7 @@ def axpy(call: CaffeCall, gains: Value, x: Value, y: Value) -> Value:
     return call.op("Add", call.op("Mul", gains, x), y)
 
 
-@lowers("Reduction", params="reduction_param")
+@reads("Reduction", params="reduction_param")
 def reduction(call: CaffeCall, p: Params, x: Value) -> Value:
     axes = list(range(axis_of(p.axis, x.rank), x.rank))
     if p.operation == "ASUM":
@@ -93,7 +93,7 @@ def reduction(call: CaffeCall, p: Params, x: Value) -> Value:
     return scaled(call, call.op(reduce, x, axes, keepdims=False), p.coeff)
 
 
-@lowers("ArgMax", params="argmax_param")
+@reads("ArgMax", params="argmax_param")
 def argmax(call: CaffeCall, p: Params, x: Value) -> Value:
     require(p.top_k, "top_k must be positive")
     if "axis" in p:

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.caffe.context import CaffeCall, fixed, image_size, lowers, per_side
+from nnkit.formats.caffe.context import CaffeCall, fixed, image_size, per_side, reads
 from nnkit.formats.caffe.records import Params
 from nnkit.formats.caffe.weights import FLOAT32
 from nnkit.ir import UNKNOWN, Value
@@ -19,7 +19,7 @@ _FRACTIONS = (
 )
 
 
-@lowers("PriorBox", params="prior_box_param")
+@reads("PriorBox", params="prior_box_param")
 def prior_boxes(call: CaffeCall, p: Params, features: Value, image: Value | None = None) -> Value:
     """A row of boxes, as left, top, right and bottom in [0, 1], and a row of their variances."""
     call.likely_shape = (1, 2, UNKNOWN)
@@ -66,7 +66,7 @@ def _box_sizes(p: Params) -> list[tuple[float, float]]:
     return sizes
 
 
-@lowers("DetectionOutput", params="detection_output_param")
+@reads("DetectionOutput", params="detection_output_param")
 def detections(
     call: CaffeCall,
     p: Params,

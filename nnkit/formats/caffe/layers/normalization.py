@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkit.formats.caffe.context import NEAR_ONE, NEAR_ZERO, CaffeCall, image_size, lowers
+from nnkit.formats.caffe.context import NEAR_ONE, NEAR_ZERO, CaffeCall, image_size, reads
 from nnkit.formats.caffe.layers.arithmetic import aligned, scaled
 from nnkit.formats.caffe.records import Params
 from nnkit.formats.caffe.weights import Spread
@@ -13,7 +13,7 @@ from nnkit.ops.base import require
 from nnkit.rewrite.moments import moments
 
 
-@lowers("BatchNorm", params="batch_norm_param")
+@reads("BatchNorm", params="batch_norm_param")
 def batch_norm(call: CaffeCall, p: Params, x: Value) -> Value:
     channels = x.shape[1:2]
     sums = call.array("mean", channels, NEAR_ZERO)
@@ -30,7 +30,7 @@ def batch_norm(call: CaffeCall, p: Params, x: Value) -> Value:
     return call.op("Div", centered, aligned(call, deviation, x, 1))
 
 
-@lowers("MVN", params="mvn_param")
+@reads("MVN", params="mvn_param")
 def mean_variance(call: CaffeCall, p: Params, x: Value) -> Value:
     """Unlike in BatchNorm, eps is added after the root. The top always has four axes."""
     require(x.rank <= 4, f"it needs at most four axes, not {x.type}")
@@ -42,7 +42,7 @@ def mean_variance(call: CaffeCall, p: Params, x: Value) -> Value:
     return call.op("Div", centered, call.op("Add", call.op("Sqrt", variance), p.eps))
 
 
-@lowers("LRN", params="lrn_param")
+@reads("LRN", params="lrn_param")
 def local_response(call: CaffeCall, p: Params, x: Value) -> Value:
     """Within a channel, Caffe ignores k."""
     image_size(x)
@@ -57,7 +57,7 @@ def local_response(call: CaffeCall, p: Params, x: Value) -> Value:
     return call.op("Mul", x, call.op("Pow", scaled(call, means, p.alpha, 1), -p.beta))
 
 
-@lowers("Normalize", params="norm_param")
+@reads("Normalize", params="norm_param")
 def normalize(call: CaffeCall, p: Params, x: Value) -> Value:
     require(x.rank > 1, f"{x.type} has no channels")
     scale = call.blob("scale", () if p.channel_shared else x.shape[1:2], NEAR_ONE)

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.caffe.context import CaffeCall, fixed, image_size, lowers, per_side
+from nnkit.formats.caffe.context import CaffeCall, fixed, image_size, per_side, reads
 from nnkit.formats.caffe.records import Params
 from nnkit.formats.caffe.weights import FLOAT32
 from nnkit.ir import UNKNOWN, Ints, Value
 from nnkit.ops.base import require
 
 
-@lowers("Pooling", params="pooling_param")
+@reads("Pooling", params="pooling_param")
 def pooling(call: CaffeCall, p: Params, x: Value) -> list[Value]:
     """A second top tells where in its plane each maximum lies."""
     sizes = image_size(x)
@@ -64,7 +64,7 @@ def _mask(call: CaffeCall, x: Value, window: Mapping[str, Any]) -> Value:
     return call.op("Cast", places, to=FLOAT32)
 
 
-@lowers("SPP", params="spp_param")
+@reads("SPP", params="spp_param")
 def pyramid(call: CaffeCall, p: Params, x: Value) -> Value:
     sizes = fixed(image_size(x))
     require(0 < p.pyramid_height < 32, "pyramid_height must be from 1 to 31")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.caffe.context import NEAR_ZERO, CaffeCall, fixed, lowers, per_side, product
+from nnkit.formats.caffe.context import NEAR_ZERO, CaffeCall, fixed, per_side, product, reads
 from nnkit.formats.caffe.records import Params
 from nnkit.formats.caffe.weights import FLOAT32, Spread
 from nnkit.ir import UNKNOWN, Ints, Value
@@ -19,8 +19,8 @@ from nnkit.ops.dims import axis_of, mapped
 _MAX_IM2COL_WEIGHTS = 1 << 26
 
 
-@lowers("Convolution", "Deconvolution", params="convolution_param")
-@lowers("ConvolutionDepthwise", "DepthwiseConvolution", params="convolution_param")
+@reads("Convolution", "Deconvolution", params="convolution_param")
+@reads("ConvolutionDepthwise", "DepthwiseConvolution", params="convolution_param")
 def convolution(call: CaffeCall, p: Params, x: Value, *others: Value) -> list[Value]:
     """Each bottom gives a top, all with the same weights."""
     axis, kernel, attrs = _window(p, x)
@@ -51,7 +51,7 @@ def convolution(call: CaffeCall, p: Params, x: Value, *others: Value) -> list[Va
     return [_batched(call, bottom, axis, convolve) for bottom in (x, *others)]
 
 
-@lowers("Im2col", params="convolution_param")
+@reads("Im2col", params="convolution_param")
 def image_to_columns(call: CaffeCall, p: Params, x: Value) -> Value:
     """A convolution with a filter for each channel and tap."""
     axis, kernel, attrs = _window(p, x)
@@ -89,7 +89,7 @@ def _batched(call: CaffeCall, x: Value, axis: int, function: Callable[[Value], V
     return call.reshaped(y, 0, 1, fixed(x.shape[:axis]))
 
 
-@lowers("InnerProduct", params="inner_product_param")
+@reads("InnerProduct", params="inner_product_param")
 def inner_product(call: CaffeCall, p: Params, x: Value) -> Value:
     axis = axis_of(p.axis, x.rank)
     require(p.num_output, "num_output must be positive")
@@ -111,7 +111,7 @@ def dense(
     return call.op("Add", y, bias) if bias else y
 
 
-@lowers("Embed", params="embed_param")
+@reads("Embed", params="embed_param")
 def embed(call: CaffeCall, p: Params, x: Value) -> Value:
     require(p.num_output and p.input_dim, "num_output and input_dim must be positive")
     table = call.blob("weights", [p.input_dim, p.num_output], Spread(0, 1))
@@ -119,7 +119,7 @@ def embed(call: CaffeCall, p: Params, x: Value) -> Value:
     return call.op("Add", y, call.blob("bias", [p.num_output], NEAR_ZERO)) if p.bias_term else y
 
 
-@lowers("Parameter", params="parameter_param")
+@reads("Parameter", params="parameter_param")
 def parameter(call: CaffeCall, p: Params) -> Value:
     require(min(p.shape.dim, default=1) > 0, "its sizes must be positive")
     return call.op("Identity", call.blob("weights", p.shape.dim, Spread(0, 1)))

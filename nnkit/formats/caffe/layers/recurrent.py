@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.caffe.context import NEAR_ZERO, CaffeCall, fixed, lowers, product
+from nnkit.formats.caffe.context import NEAR_ZERO, CaffeCall, fixed, product, reads
 from nnkit.formats.caffe.layers.products import dense
 from nnkit.formats.caffe.records import Params
 from nnkit.formats.caffe.weights import FLOAT32
@@ -13,7 +13,7 @@ from nnkit.ops.base import require
 MAX_STEPS = 256
 
 
-@lowers("LSTM", "RNN", params="recurrent_param")
+@reads("LSTM", "RNN", params="recurrent_param")
 def recurrent(
     call: CaffeCall, p: Params, x: Value, continues: Value, *others: Value
 ) -> list[Value]:

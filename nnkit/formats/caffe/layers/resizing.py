@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.caffe.context import CaffeCall, fixed, image_size, lowers, per_side
+from nnkit.formats.caffe.context import CaffeCall, fixed, image_size, per_side, reads
 from nnkit.formats.caffe.records import Params
 from nnkit.ir import Value
 from nnkit.ops.base import require
 
 
-@lowers("Upsample", params="upsample_param")
+@reads("Upsample", params="upsample_param")
 def upsample(call: CaffeCall, p: Params, x: Value, mask: Value | None = None) -> Value:
     """Two forks have this name: one repeats pixels, and SegNet's undoes a pool by its mask."""
     image_size(x)
@@ -42,7 +42,7 @@ def _unpooled(call: CaffeCall, p: Params, x: Value, mask: Value) -> Value:
     return call.op("Reshape", y, [batch, channels, *sizes])
 
 
-@lowers("Interp", params="interp_param")
+@reads("Interp", params="interp_param")
 def interpolate(call: CaffeCall, p: Params, x: Value, like: Value | None = None) -> Value:
     """Bilinear with aligned corners, after the crop that negative pads ask for."""
     require(p.pad_beg <= 0 and p.pad_end <= 0, "its pads can only crop")

@@ -6,7 +6,7 @@ import itertools
 
 import numpy as np
 
-from nnkit.formats.caffe.context import CaffeCall, fixed, lowers
+from nnkit.formats.caffe.context import CaffeCall, fixed, reads
 from nnkit.formats.caffe.records import Params
 from nnkit.formats.caffe.sharing import SHARED
 from nnkit.ir import Value, size_of
@@ -19,12 +19,12 @@ def _axis(p: Params, older_name: str, x: Value) -> int:
     return axis_of(getattr(p, older_name) if older_name in p else p.axis, x.rank)
 
 
-@lowers("Concat", params="concat_param")
+@reads("Concat", params="concat_param")
 def concat(call: CaffeCall, p: Params, x: Value, *others: Value) -> Value:
     return call.op("Concat", x, *others, axis=_axis(p, "concat_dim", x))
 
 
-@lowers("Slice", params="slice_param")
+@reads("Slice", params="slice_param")
 def slice_(call: CaffeCall, p: Params, x: Value) -> list[Value]:
     axis, count, points = _axis(p, "slice_dim", x), len(call.layer.tops), p.slice_point
     [size] = fixed([x.shape[axis]])
@@ -36,24 +36,24 @@ def slice_(call: CaffeCall, p: Params, x: Value) -> list[Value]:
     return call.sketch.ops("Split", [x, sizes], {"axis": axis})
 
 
-@lowers("Split")
+@reads("Split")
 def split(call: CaffeCall, x: Value) -> list[Value]:
     return [x] * len(call.layer.tops)
 
 
-@lowers(SHARED)
+@reads(SHARED)
 def shared_data(call: CaffeCall, x: Value, changed: Value) -> Value:
     return call.op("Reshape", changed, call.sketch.shape_of(x, x.rank))
 
 
-@lowers("Flatten", params="flatten_param")
+@reads("Flatten", params="flatten_param")
 def flatten(call: CaffeCall, p: Params, x: Value) -> Value:
     start, end = axis_of(p.axis, x.rank), axis_of(p.end_axis, x.rank) + 1
     require(start <= end, "its end_axis comes before its axis")
     return call.reshaped(x, start, end, [size_of(x.shape[start:end]) or -1])
 
 
-@lowers("Reshape", params="reshape_param")
+@reads("Reshape", params="reshape_param")
 def reshape(call: CaffeCall, p: Params, x: Value) -> Value:
     start = p.axis if p.axis >= 0 else x.rank + p.axis + 1
     end = x.rank if p.num_axes == -1 else start + p.num_axes
@@ -61,7 +61,7 @@ def reshape(call: CaffeCall, p: Params, x: Value) -> Value:
     return call.reshaped(x, start, end, p.shape.dim)
 
 
-@lowers("Crop", params="crop_param")
+@reads("Crop", params="crop_param")
 def crop(call: CaffeCall, p: Params, x: Value, like: Value) -> Value:
     require(x.rank == like.rank, f"{x.type} and {like.type} differ in rank")
     axes = list(range(axis_of(p.axis, x.rank), x.rank))
@@ -77,21 +77,21 @@ def crop(call: CaffeCall, p: Params, x: Value, like: Value) -> Value:
     return call.op("Slice", x, offsets, ends, axes)
 
 
-@lowers("Tile", params="tile_param")
+@reads("Tile", params="tile_param")
 def tile(call: CaffeCall, p: Params, x: Value) -> Value:
     require(p.tiles > 0, "tiles must be positive")
     axis = axis_of(p.axis, x.rank)
     return call.op("Tile", x, [p.tiles if index == axis else 1 for index in range(x.rank)])
 
 
-@lowers("Permute", params="permute_param")
+@reads("Permute", params="permute_param")
 def permute(call: CaffeCall, p: Params, x: Value) -> Value:
     """The axes that are not listed follow in their order."""
     rest = [axis for axis in range(x.rank) if axis not in p.order]
     return call.op("Transpose", x, perm=[*p.order, *rest])
 
 
-@lowers("ShuffleChannel", params="shuffle_channel_param")
+@reads("ShuffleChannel", params="shuffle_channel_param")
 def shuffle_channels(call: CaffeCall, p: Params, x: Value) -> Value:
     require(x.rank > 1, f"{x.type} has no channels")
     [channels] = fixed(x.shape[1:2])
@@ -102,13 +102,13 @@ def shuffle_channels(call: CaffeCall, p: Params, x: Value) -> Value:
     return call.reshaped(swapped, 1, 3, [channels])
 
 
-@lowers("BatchReindex")
+@reads("BatchReindex")
 def reindex(call: CaffeCall, x: Value, indices: Value) -> Value:
     require(indices.rank == 1, f"its indices must be a vector, not {indices.type}")
     return call.op("Gather", x, call.op("Cast", indices, to=np.int64), strict=True)
 
 
-@lowers("Filter")
+@reads("Filter")
 def filter_(call: CaffeCall, first: Value, second: Value, *others: Value) -> list[Value]:
     """The last bottom selects among the batch of each of the others."""
     bottoms = [first, second, *others]

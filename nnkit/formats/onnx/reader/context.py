@@ -1,40 +1,24 @@
-"""What a function needs to express one ONNX operator in nnkit's ops.
-
-An operator is read by the first of these that applies: a user's converter, a function of the
-model, a `@lowers` function, nnkit's op of the same name, and the body that ONNX defines it by.
-"""
+"""What the reader of an ONNX operator is given, and the registry of those readers."""
 
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import fields
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from onnx import AttributeProto, FunctionProto, helper
+from onnx import AttributeProto, helper
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.custom import CONVERTERS, CustomLayer, convert
 from nnkit.formats.onnx import schemas
-from nnkit.formats.onnx.records import Operator, opsets_of
+from nnkit.formats.onnx.reader.scope import Scope
+from nnkit.formats.onnx.records import Operator
 from nnkit.formats.onnx.tensors import dtype_of, text
 from nnkit.ir import Ints, Value
-from nnkit.ops import OPS, OPSET
+from nnkit.ops import OPS
 from nnkit.ops.base import require
 from nnkit.ops.dims import known_ints
 from nnkit.rewrite import Operand, Sketch
-
-if TYPE_CHECKING:
-    from nnkit.formats.onnx.reader.scope import Scope
-
-_ATTRIBUTE_TYPES = {
-    "int": "INT",
-    "float": "FLOAT",
-    "str": "STRING",
-    "Ints": "INTS",
-    "tuple[float, ...]": "FLOATS",
-}
 
 
 class OnnxCall:
@@ -82,30 +66,6 @@ class OnnxCall:
                 raise UnsupportedError(f"the attribute {key}")
         return {key: value for key, value in attrs.items() if key in understood}
 
-    def expanded(self, *operands: Value | None) -> Sequence[Value | None]:
-        """The outputs of the function body by which ONNX defines the operator."""
-        body = self.schema and schemas.function_of(self.schema, self.opset, self.operator, operands)
-        if not body:
-            raise UnsupportedError("")
-        return self.inlined(body, operands, schemas.defaults_of(self.schema))
-
-    def inlined(
-        self,
-        function: FunctionProto,
-        operands: Sequence[Value | None],
-        defaults: Mapping[str, AttributeProto],
-    ) -> Sequence[Value | None]:
-        require(len(operands) <= len(function.input), f"it has {len(operands)} inputs")
-        given = dict.fromkeys(map(text, function.input)) | dict(
-            zip(map(text, function.input), operands, strict=False)
-        )
-        opsets = {**self.scope.opsets, **opsets_of(function.opset_import)}
-        scope = self.scope.for_function(given, opsets, {**defaults, **self.operator.attributes})
-        wanted = [
-            text(name) if self.wants(port) else "" for port, name in enumerate(function.output)
-        ]
-        return scope.inline(function.node, wanted, self.sketch)
-
     def _decoded(self, attribute: AttributeProto) -> Any:
         require(attribute.type, f"its attribute {text(attribute.name)!r} has no type")
         value = helper.get_attribute_value(attribute)
@@ -120,120 +80,30 @@ class OnnxCall:
         return tuple(map(decode, value)) if isinstance(value, list) else decode(value)
 
 
-Lowering = Callable[..., Value | Sequence[Value | None]]
-"""Takes a OnnxCall, the operator's inputs, and its attributes as keywords; returns its outputs.
+Reader = Callable[..., Value | Sequence[Value | None]]
+"""Takes the call, the operator's inputs, and its attributes as keywords. Returns its outputs.
 
-An attribute that it has no keyword for makes the operator opaque, unless that has its default,
-and so does a wanted output that it does not return.
+The operator stays opaque if it sets an attribute for which the reader has no keyword, or asks for
+an output that the reader does not return.
 """
 
-_Lowering = TypeVar("_Lowering", bound=Lowering)
+_Reader = TypeVar("_Reader", bound=Reader)
 
-LOWERINGS: dict[tuple[str, str], list[tuple[range, Lowering]]] = {}
+READERS: dict[tuple[str, str], list[tuple[range, Reader]]] = {}
 """By domain and op, with the opsets that each is for."""
 
 
-def lowers(
+def reads(
     *names: str, domain: str = "", since: int = 0, before: int = 1 << 31
-) -> Callable[[_Lowering], _Lowering]:
-    """Register a lowering for the opsets from `since` up to, but without, `before`."""
+) -> Callable[[_Reader], _Reader]:
+    """Register a reader for the opsets in `range(since, before)`."""
 
-    def register(lowering: _Lowering) -> _Lowering:
+    def register(reader: _Reader) -> _Reader:
         for name in names:
-            LOWERINGS.setdefault((domain, name), []).append((range(since, before), lowering))
-        return lowering
+            READERS.setdefault((domain, name), []).append((range(since, before), reader))
+        return reader
 
     return register
-
-
-def lower(call: OnnxCall, operands: Sequence[Value | None]) -> dict[str, Value]:
-    """The outputs by name, or an UnsupportedError with the reason why it must stay opaque."""
-    operands = list(operands)
-    while operands and operands[-1] is None:
-        operands.pop()
-    result = _results(call, operands)
-    results = dict(enumerate([result] if isinstance(result, Value) else result))
-    outputs = {}
-    for port, name in enumerate(call.operator.outputs):
-        if name and (value := results.get(port)):
-            outputs[name] = value
-        elif name:
-            formal = call.schema.outputs[port:] if call.schema else []
-            raise UnsupportedError(f"the output {formal[0].name if formal else port}")
-    return outputs
-
-
-def _results(call: OnnxCall, operands: list[Value | None]) -> Value | Sequence[Value | None]:
-    operator, schema = call.operator, call.schema
-    op, domain = operator.op, operator.domain
-    if converter := CONVERTERS.get(("onnx", operator.qualified_op), CONVERTERS.get(("onnx", op))):
-        return convert(converter, CustomLayer(operator.label, operands, call.attrs, call.op))
-    if function := call.scope.file.functions.get((domain, op, operator.overload)):
-        return call.inlined(function, operands, {text(a.name): a for a in function.attribute_proto})
-    if schema:
-        if not domain and schema.since_version > schemas.NEWEST_OPSET:
-            raise UnsupportedError(f"as opset {schema.since_version} defines it")
-        schemas.check(schema, operator)
-        call.only(schema.attributes, call.attrs)
-    elif not domain:
-        raise UnsupportedError(f"opset {call.opset} has no such op")
-    for opsets, lowering in LOWERINGS.get((domain, op), ()):
-        if call.opset in opsets:
-            return _apply(lowering, call, operands)
-    if schema and not domain and op in OPS and OPS[op].in_onnx:
-        if call.opset >= schemas.MEANING_SINCE.get(op, 1):
-            return _one_to_one(call, operands)
-        raise UnsupportedError(f"as opset {call.opset} defines it")
-    if domain and not schema:
-        raise UnsupportedError(f"a custom op of {domain}")
-    return call.expanded(*operands)
-
-
-def _one_to_one(call: OnnxCall, operands: Sequence[Value | None]) -> Sequence[Value | None]:
-    """nnkit's op of the same name, or ONNX's function where that lacks an attribute or output."""
-    name = call.operator.op
-    ours = schemas.schema_of(name, "", OPSET)
-    try:
-        if ours and len(operands) > ours.max_input:
-            raise UnsupportedError(f"{len(operands)} inputs")
-        return call.as_op(name, *operands, **call.attrs)
-    except UnsupportedError:
-        if call.schema and schemas.function_of(call.schema, call.opset, call.operator, operands):
-            return call.expanded(*operands)
-        raise
-
-
-@functools.cache
-def _parameters(lowering: Lowering) -> list[inspect.Parameter]:
-    return list(inspect.signature(lowering).parameters.values())[1:]
-
-
-def _apply(
-    lowering: Lowering, call: OnnxCall, operands: Sequence[Value | None]
-) -> Value | Sequence[Value | None]:
-    parameters = _parameters(lowering)
-    kinds = {parameter.kind: parameter for parameter in parameters}
-    ports = [p for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
-    keywords = {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY}
-    if rest := kinds.get(inspect.Parameter.VAR_POSITIONAL):
-        is_whole = "None" in str(rest.annotation) or all(operands[len(ports) :])
-        require(is_whole, "one of its inputs is missing")
-    elif len(operands) > len(ports):
-        raise UnsupportedError(f"{len(operands)} inputs")
-    padded = [*operands, *[None] * (len(ports) - len(operands))]
-    for port, operand in zip(ports, padded, strict=False):
-        require(operand or "None" in str(port.annotation), f"its input {port.name!r} is missing")
-    takes_all = inspect.Parameter.VAR_KEYWORD in kinds
-    attrs = call.attrs if takes_all else call.only(keywords, call.attrs)
-    for key, keyword in keywords.items():
-        is_given = key in attrs or keyword.default is not keyword.empty
-        require(is_given, f"it needs the attribute {key!r}")
-        # Outside ONNX's own domain, no schema has checked the types.
-        if (given := call.operator.attributes.get(key)) and not call.schema:
-            kind = _ATTRIBUTE_TYPES[str(keyword.annotation).removesuffix(" | None")]
-            fits = given.type == AttributeProto.AttributeType.Value(kind)
-            require(fits, f"its attribute {key!r} must be of the type {kind}")
-    return lowering(call, *padded, **attrs)
 
 
 def fixed(value: Value, what: str) -> Ints:

@@ -1,4 +1,4 @@
-"""What names mean within one graph or function body of the file."""
+"""The state of reading an ONNX file, and the tensors in scope in one graph or function body."""
 
 from __future__ import annotations
 
@@ -7,16 +7,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto
+from onnx import AttributeProto, ModelProto, NodeProto
 
 from nnkit.errors import FileError, UnsupportedError
-from nnkit.formats.onnx.reader.context import OnnxCall
-from nnkit.formats.onnx.reader.guards import Guards
 from nnkit.formats.onnx.reader.sequences import without_sequences
-from nnkit.formats.onnx.records import Operator, functions_of, initializers_of, operators_of
-from nnkit.formats.onnx.tensors import Storage, text
+from nnkit.formats.onnx.records import Operator, functions_of, operators_of
+from nnkit.formats.onnx.tensors import Storage
 from nnkit.ir import Value
-from nnkit.rewrite import Sketch
 from nnkit.settings import beyond, limits
 
 # A small graph may well call large functions, so it counts as so many nodes more.
@@ -109,36 +106,3 @@ class Scope:
         self.file.body_count += 1
         ordered = operators_of(nodes, lambda name: name in self or name in stored, self.bindings)
         return without_sequences(ordered, outputs)
-
-    def inline(
-        self, nodes: Sequence[NodeProto], outputs: Sequence[str], sketch: Sketch
-    ) -> list[Value | None]:
-        """Add to one layer those of `nodes` that the `outputs` depend on."""
-        needed, operators = set(outputs) - {""}, []
-        for operator in reversed(self.operators(nodes, outputs)):
-            if needed.intersection(operator.outputs):
-                needed.update(filter(None, operator.inputs + operator.captures))
-                operators.append(operator)
-        guards = Guards(outputs)
-        for operator in reversed(operators):
-            try:
-                operands = list(map(self.value, operator.inputs))
-                results = guards.lower(OnnxCall(operator, sketch, self), operands)
-            except UnsupportedError as error:
-                if str(error).startswith("it needs "):
-                    raise
-                reason = f"it needs {operator.op}" + (f": {error}" if str(error) else "")
-                raise UnsupportedError(reason) from None
-            # What types alone decide, as shapes do, needs no node.
-            self.values |= {
-                name: sketch.constant(v.known) if v.data is None and v.known is not None else v
-                for name, v in results.items()
-            }
-        return list(map(self.value, outputs))
-
-    def inline_graph(self, graph: GraphProto, sketch: Sketch) -> list[Value | None]:
-        """Add to one layer a subgraph that takes no inputs."""
-        scope = self.nested(outer=self)
-        for name, tensor in initializers_of(graph).items():
-            scope.values[name] = sketch.constant(self.file.storage.array(tensor), name=name)
-        return scope.inline(graph.node, [text(entry.name) for entry in graph.output], sketch)

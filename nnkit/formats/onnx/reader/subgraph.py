@@ -11,6 +11,7 @@ from nnkit.errors import GraphError, UnsupportedError
 from nnkit.formats.onnx import schemas
 from nnkit.formats.onnx.originals import Entry, Follower, Original
 from nnkit.formats.onnx.reader.context import OnnxCall
+from nnkit.formats.onnx.reader.dispatch import read_operator
 from nnkit.formats.onnx.reader.guards import READ_ONLY_TYPES, Guards
 from nnkit.formats.onnx.reader.scope import Scope
 from nnkit.formats.onnx.records import Operator, initializers_of
@@ -87,7 +88,7 @@ class SubgraphReader:
         try:
             if is_guessed and operator.op in READ_ONLY_TYPES:
                 raise UnsupportedError(_FOLLOWS_OPAQUE)
-            outputs = self._guards.lower(call, operands)
+            outputs = read_operator(call, operands, self._guards)
         except (UnsupportedError, GraphError) as error:
             reason = str(error).removeprefix(f"layer {operator.label!r}: ")
             reason = reason.removeprefix(f"{operator.op}: ")

@@ -1,4 +1,4 @@
-"""What a function needs to express one TFLite operator in nnkit's ops."""
+"""What the reader of a TFLite operator is given, and the registry of those readers."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import tflite
 from flatbuffers import flexbuffers
@@ -15,6 +15,7 @@ from flatbuffers import flexbuffers
 from nnkit.errors import UnsupportedError
 from nnkit.formats.custom import CONVERTERS, CustomLayer, convert
 from nnkit.formats.tflite.activations import CLAMPS
+from nnkit.formats.tflite.reader.scope import Scope
 from nnkit.formats.tflite.records import Operator
 from nnkit.formats.tflite.tables import OUT_OF_BOUNDS, default_options, enum_names
 from nnkit.ir import Ints, Quantization, TensorType, Value
@@ -22,25 +23,22 @@ from nnkit.ops.base import require
 from nnkit.ops.dims import known_ints
 from nnkit.rewrite import Operand, Sketch
 
-if TYPE_CHECKING:
-    from nnkit.formats.tflite.reader.subgraph import SubgraphReader
-
 _ACTIVATIONS = enum_names(tflite.ActivationFunctionType)
 
 
 class TfliteCall:
     """One operator of the file, and the sketch that receives its nodes.
 
-    A lowering must give its outputs the declared dtypes. One that does not provide for
-    quantized tensors gives floats there, and the operator becomes opaque.
+    A reader must give its outputs the declared dtypes. One that does not handle quantized
+    tensors returns floats for them, so the operator stays opaque.
     """
 
-    def __init__(self, operator: Operator, sketch: Sketch, reader: SubgraphReader) -> None:
+    def __init__(self, operator: Operator, sketch: Sketch, scope: Scope) -> None:
         self.operator = operator
         self.sketch = sketch
-        self.reader = reader
-        self.declared = [reader.tensors.type(index) for index in operator.outputs]
-        self.intermediates = [reader.tensors.type(index) for index in operator.intermediates]
+        self.scope = scope
+        self.declared = [scope.tensors.type(index) for index in operator.outputs]
+        self.intermediates = [scope.tensors.type(index) for index in operator.intermediates]
         self.op = sketch.op
         self.assigned: dict[int, Value] = {}
         self.changed_variables: dict[str, Value] = {}
@@ -84,49 +82,47 @@ class TfliteCall:
 Result = Value | str
 """A tensor, or a handle, which is the name of a variable."""
 
-Lowering = Callable[..., Result | Sequence[Result]]
-"""Takes a TfliteCall and then the operator's inputs, and returns its outputs."""
+Reader = Callable[..., Result | Sequence[Result]]
+"""Takes the call and then the operator's inputs, and returns its outputs."""
 
-_Lowering = TypeVar("_Lowering", bound=Lowering)
+_Reader = TypeVar("_Reader", bound=Reader)
 
-LOWERINGS: dict[str, Lowering] = {}
-_TAKES_HANDLES: set[Lowering] = set()
+READERS: dict[str, Reader] = {}
+_TAKES_HANDLES: set[Reader] = set()
 
 
-def lowers(*names: str, takes_handles: bool = False) -> Callable[[_Lowering], _Lowering]:
-    """Register a lowering for builtins, whose names are in capitals, or for custom ops."""
+def reads(*names: str, takes_handles: bool = False) -> Callable[[_Reader], _Reader]:
+    """Register a reader for builtins, whose names are in capitals, or for custom ops."""
 
-    def register(lowering: _Lowering) -> _Lowering:
-        LOWERINGS.update(dict.fromkeys(names, lowering))
+    def register(reader: _Reader) -> _Reader:
+        READERS.update(dict.fromkeys(names, reader))
         if takes_handles:
-            _TAKES_HANDLES.add(lowering)
-        return lowering
+            _TAKES_HANDLES.add(reader)
+        return reader
 
     return register
 
 
-def lower(call: TfliteCall, operands: Sequence[Result | None]) -> list[Result]:
+def read_operator(call: TfliteCall, operands: Sequence[Result | None]) -> list[Result]:
     """The operator's outputs, or an UnsupportedError with the reason why it must stay opaque."""
-    operator, tensors = call.operator, call.reader.tensors
-    lowering: Lowering | None = LOWERINGS.get(operator.name)
+    operator, tensors = call.operator, call.scope.tensors
+    reader: Reader | None = READERS.get(operator.name)
     if ("tflite", operator.name) in CONVERTERS:
-        lowering = _by_converter
-    elif lowering is None or operator.is_custom == operator.name.isupper():
+        reader = _by_converter
+    elif reader is None or operator.is_custom == operator.name.isupper():
         raise UnsupportedError("a custom op" if operator.is_custom else "")
     if operator.has_unknown_options:
         raise UnsupportedError("options that are newer than nnkit")
     for index in (*operator.inputs, *operator.outputs):
         if index is not None and (obstacle := tensors.obstacle(index)):
-            is_handle = (
-                tensors.records[index].type == "RESOURCE" and index not in call.reader.values
-            )
-            if not (is_handle and lowering in _TAKES_HANDLES):
+            is_handle = tensors.records[index].type == "RESOURCE" and index not in call.scope.values
+            if not (is_handle and reader in _TAKES_HANDLES):
                 raise UnsupportedError(obstacle)
     require(
         call.declared or operator.name in ("ASSIGN_VARIABLE", "CALL_ONCE", "IF"), "it has no output"
     )
-    _check_operands(lowering, operands)
-    result = lowering(call, *operands)
+    _check_operands(reader, operands)
+    result = reader(call, *operands)
     outputs = [result] if isinstance(result, Value | str) else result
     require(len(outputs) == len(call.declared), f"it must have {len(outputs)} outputs")
     return list(map(functools.partial(_as_declared, call), outputs, call.declared))
@@ -137,7 +133,7 @@ def _by_converter(call: TfliteCall, *operands: Any | None) -> list[Value]:
     attrs = {**vars(operator.options), "custom_options": operator.custom_options}
     with suppress(*OUT_OF_BOUNDS, KeyError, RecursionError):  # the bytes need not be a flexbuffer
         attrs |= flexbuffers.Loads(operator.custom_options)
-    layer = CustomLayer(call.reader.tensors.names[operator.outputs[0]], operands, attrs, call.op)
+    layer = CustomLayer(call.scope.tensors.names[operator.outputs[0]], operands, attrs, call.op)
     return convert(CONVERTERS["tflite", operator.name], layer)
 
 
@@ -149,12 +145,12 @@ def _as_declared(call: TfliteCall, output: Result, declared: TensorType) -> Resu
 
 
 @functools.cache
-def _parameters(lowering: Lowering) -> list[inspect.Parameter]:
-    return list(inspect.signature(lowering).parameters.values())[1:]
+def _parameters(reader: Reader) -> list[inspect.Parameter]:
+    return list(inspect.signature(reader).parameters.values())[1:]
 
 
-def _check_operands(lowering: Lowering, operands: Sequence[Result | None]) -> None:
-    parameters = _parameters(lowering)
+def _check_operands(reader: Reader, operands: Sequence[Result | None]) -> None:
+    parameters = _parameters(reader)
     if parameters and parameters[-1].kind is inspect.Parameter.VAR_POSITIONAL:
         may_be_absent = "None" in str(parameters[-1].annotation)
         require(may_be_absent or all(operands), "one of its inputs is missing")

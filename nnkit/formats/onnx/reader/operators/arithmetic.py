@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.onnx.reader.context import OnnxCall, lowers
+from nnkit.formats.onnx.reader.context import OnnxCall, reads
 from nnkit.formats.onnx.reader.operators.shaping import flatten, reshaped_like, scalar, vector
 from nnkit.ir import Ints, Value
 from nnkit.ops import OPS
@@ -16,19 +16,19 @@ from nnkit.ops.dims import axis_of
 from nnkit.ops.math.reduction import Reduce
 
 
-@lowers("Clip", since=6, before=11)
+@reads("Clip", since=6, before=11)
 def clip_by_attributes(call: OnnxCall, x: Value, **bounds: float) -> Value:
     require(x.dtype.kind == "f", f"before opset 11 it takes only floats, not {x.dtype}")
     with np.errstate(over="ignore"):  # the defaults are infinite in float16
         return call.op("Clip", x, *(np.array(bounds[key], x.dtype) for key in ("min", "max")))
 
 
-@lowers("Clip", since=11)
+@reads("Clip", since=11)
 def clip(call: OnnxCall, x: Value, low: Value | None, high: Value | None) -> Value:
     return call.op("Clip", x, *(bound and scalar(call, bound) for bound in (low, high)))
 
 
-@lowers("Cast", since=6)
+@reads("Cast", since=6)
 def cast(
     call: OnnxCall, x: Value, *, to: int, saturate: int = 1, round_mode: str = ""
 ) -> list[Value]:
@@ -36,12 +36,12 @@ def cast(
     return call.as_op("Cast", x, to=to)
 
 
-@lowers("Mean", since=6)
+@reads("Mean", since=6)
 def mean(call: OnnxCall, *terms: Value) -> Value:
     return call.op("Div", call.op("Sum", *terms), len(terms))
 
 
-@lowers("Mod", since=28)
+@reads("Mod", since=28)
 def mod(call: OnnxCall, a: Value, b: Value, *, fmod: int) -> Value:
     add = call.op
     if fmod or a.dtype.kind != "f":
@@ -51,7 +51,7 @@ def mod(call: OnnxCall, a: Value, b: Value, *, fmod: int) -> Value:
     return add("Where", is_opposed, add("Add", rest, b), add("Mul", add("Abs", rest), sign))
 
 
-@lowers("BitShift", since=28)
+@reads("BitShift", since=28)
 def bit_shift(call: OnnxCall, x: Value, amount: Value, *, direction: str) -> Value:
     """Signed integers are shifted as unsigned ones; rightward, a negative one as its complement."""
     add, bits = call.op, 8 * x.dtype.itemsize
@@ -70,7 +70,7 @@ def bit_shift(call: OnnxCall, x: Value, amount: Value, *, direction: str) -> Val
     return add("BitwiseXor", shifted(add("BitwiseXor", x, signs)), signs)
 
 
-@lowers("Log", since=6)
+@reads("Log", since=6)
 def log(call: OnnxCall, x: Value) -> Value:
     """In a spelled-out LogSoftmax it is a ReduceLogSumExp, which keeps logarithms near 0 exact."""
     graph, chain, name = call.sketch.graph, [], x.name
@@ -87,13 +87,13 @@ def log(call: OnnxCall, x: Value) -> Value:
     return call.op("ReduceLogSumExp", *operands, **total.attrs)
 
 
-@lowers("Log1p", "Expm1", "BitCast", "CumProd")
+@reads("Log1p", "Expm1", "BitCast", "CumProd")
 def newer_op(call: OnnxCall, *operands: Value, **attrs: Any) -> list[Value]:
     """Opset 22 lacks it, so it is an op of nnkit's own."""
     return call.as_op(call.operator.op, *operands, **attrs)
 
 
-@lowers("Softmax", "LogSoftmax", "Hardmax", before=13)
+@reads("Softmax", "LogSoftmax", "Hardmax", before=13)
 def over_trailing_axes(call: OnnxCall, x: Value, *, axis: int) -> Value:
     """Works on all axes from `axis` on together."""
     axis = axis_of(axis, x.rank)
@@ -103,7 +103,7 @@ def over_trailing_axes(call: OnnxCall, x: Value, *, axis: int) -> Value:
     return reshaped_like(call, call.op(call.operator.op, flatten(call, x, axis=axis)), x)
 
 
-@lowers(*(name for name, op in OPS.items() if issubclass(op, Reduce)))
+@reads(*(name for name, op in OPS.items() if issubclass(op, Reduce)))
 def reduce(
     call: OnnxCall, x: Value, listed: Value | None, *, axes: Ints = (), **attrs: Any
 ) -> list[Value]:

@@ -8,13 +8,13 @@ import numpy as np
 
 from nnkit.errors import GraphError, UnsupportedError
 from nnkit.formats.onnx.reader.context import OnnxCall
-from nnkit.formats.onnx.reader.operators.microsoft import lowers_contrib, matmul_to_float
+from nnkit.formats.onnx.reader.operators.microsoft import matmul_to_float, reads_contrib
 from nnkit.formats.onnx.reader.operators.shaping import positions
 from nnkit.ir import Ints, Value
 from nnkit.ops.base import require
 
 
-@lowers_contrib("EmbedLayerNormalization")
+@reads_contrib("EmbedLayerNormalization")
 def embedding(
     call: OnnxCall, ids: Value, segment_ids: Value | None,
     words: Value, places: Value, segments: Value | None, gamma: Value, beta: Value,
@@ -37,7 +37,7 @@ def embedding(
     return [y, lengths if mask_index_type else None, total]
 
 
-@lowers_contrib("QEmbedLayerNormalization")
+@reads_contrib("QEmbedLayerNormalization")
 def quantized_embedding(
     call: OnnxCall,
     ids: Value,
@@ -57,7 +57,7 @@ def quantized_embedding(
     return embedding(call, ids, segment_ids, *tables, gamma, beta, mask, None, epsilon=epsilon)
 
 
-@lowers_contrib("Attention")
+@reads_contrib("Attention")
 def attention(
     call: OnnxCall, x: Value, weights: Value, bias: Value | None, mask: Value | None,
     past: Value | None, offsets: Value | None, *, num_heads: int, scale: float = 0.0,
@@ -70,7 +70,7 @@ def attention(
     return _attended(call, heads, scale, mask, mask_filter_value, offsets)
 
 
-@lowers_contrib("QAttention")
+@reads_contrib("QAttention")
 def quantized_attention(
     call: OnnxCall, x: Value, weights: Value, bias: Value, x_scale: Value, weight_scale: Value,
     mask: Value | None, x_zero: Value | None, weight_zero: Value | None, past: Value | None, *,

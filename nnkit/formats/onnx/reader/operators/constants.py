@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.onnx.reader.context import OnnxCall, lowers
+from nnkit.formats.onnx.reader.context import OnnxCall, reads
 from nnkit.ir import Value
 from nnkit.ops.base import require
 
@@ -19,7 +19,7 @@ _LITERALS = {
 }
 
 
-@lowers("Constant")
+@reads("Constant")
 def constant(call: OnnxCall, **attrs: Any) -> Value:
     """Is a constant, and no layer."""
     require(len(attrs) == 1, f"it must have one value, not {len(attrs)}")
@@ -29,7 +29,7 @@ def constant(call: OnnxCall, **attrs: Any) -> Value:
     return call.sketch.constant(value, _LITERALS.get(key))
 
 
-@lowers("CastLike")
+@reads("CastLike")
 def cast_like(
     call: OnnxCall, x: Value, like: Value, *, saturate: int = 1, round_mode: str = ""
 ) -> Value:
@@ -42,20 +42,20 @@ def cast_like(
     return call.op("Cast", x, to=like.dtype)
 
 
-@lowers("Size")
+@reads("Size")
 def size(call: OnnxCall, x: Value) -> Value:
     if x.type.size is not None:
         return call.sketch.constant(x.type.size, np.int64)
     return call.op("ReduceProd", call.op("Shape", x), keepdims=False)
 
 
-@lowers("OptionalHasElement")
+@reads("OptionalHasElement")
 def has_element(call: OnnxCall, x: Value | None) -> Value:
     """Only of a tensor or an absent input."""
     return call.sketch.constant(x is not None)
 
 
-@lowers("OptionalGetElement")
+@reads("OptionalGetElement")
 def get_element(call: OnnxCall, x: Value) -> Value:
     """Only of a tensor."""
     return x

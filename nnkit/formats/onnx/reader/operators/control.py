@@ -10,7 +10,8 @@ import numpy as np
 from onnx import GraphProto
 
 from nnkit.errors import GraphError, UnsupportedError
-from nnkit.formats.onnx.reader.context import OnnxCall, lowers
+from nnkit.formats.onnx.reader.context import OnnxCall, reads
+from nnkit.formats.onnx.reader.dispatch import inline_graph
 from nnkit.formats.onnx.reader.subgraph import SubgraphReader
 from nnkit.formats.onnx.tensors import text
 from nnkit.ir import UNKNOWN, Graph, Ints, TensorType, Value
@@ -60,7 +61,7 @@ def _captured(call: OnnxCall) -> list[Value]:
     return [value for value in values if value and value.known is None]
 
 
-@lowers("If")
+@reads("If")
 def if_(
     call: OnnxCall, condition: Value, *, then_branch: GraphProto, else_branch: GraphProto
 ) -> Sequence[Value | None]:
@@ -69,7 +70,7 @@ def if_(
     protos = {"then": then_branch, "else": else_branch}
     require(not (then_branch.input or else_branch.input), "a branch cannot have inputs")
     if condition.known is not None and condition.known.size == 1:
-        return call.scope.inline_graph(protos["then" if condition.known else "else"], call.sketch)
+        return inline_graph(call.scope, protos["then" if condition.known else "else"], call.sketch)
     graphs: dict[str, Graph] = {}
     reason = "its branches give different ranks; load the model with fixed shapes="
     for role, proto in protos.items():
@@ -135,7 +136,7 @@ def _widened(type_: TensorType, old: Value, new: Value) -> TensorType:
     return type_.with_shape([dim if a == b else UNKNOWN for dim, a, b in dims])
 
 
-@lowers("Loop")
+@reads("Loop")
 def loop(
     call: OnnxCall, limit: Value | None, condition: Value | None, *carried: Value, body: GraphProto
 ) -> list[Value]:
@@ -157,7 +158,7 @@ def loop(
     return _looped(call, body, control, carried, [], read, [names[0], *names[2:]])
 
 
-@lowers("Scan", since=9)
+@reads("Scan", since=9)
 def scan(
     call: OnnxCall, *operands: Value, body: GraphProto, num_scan_inputs: int,
     scan_input_axes: Ints = (), scan_input_directions: Ints = (),
@@ -193,7 +194,7 @@ def scan(
     ]
 
 
-@lowers("Scan", before=9)
+@reads("Scan", before=9)
 def batched_scan(
     call: OnnxCall, lengths: Value | None, *operands: Value,
     body: GraphProto, num_scan_inputs: int, directions: Ints = (),

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-from nnkit.formats.onnx.reader.context import OnnxCall, lowers
+from nnkit.formats.onnx.reader.context import OnnxCall, reads
 from nnkit.ir import Value
 
 
-@lowers("DFT", before=20)
+@reads("DFT", before=20)
 def dft_by_attribute(
     call: OnnxCall, x: Value, length: Value | None, *, axis: int, **attrs: Any
 ) -> list[Value]:
     return call.as_op("DFT", x, length, axis, **attrs)
 
 
-@lowers("STFT")
+@reads("STFT")
 def stft(call: OnnxCall, x: Value, *others: Value | None, onesided: int) -> Value:
     """PyTorch writes real signals without their last axis, and onnxruntime takes them."""
     signal = call.op("Unsqueeze", x, [2]) if x.rank == 2 else x

@@ -7,7 +7,7 @@ from typing import Any
 from nnkit.errors import UnsupportedError
 from nnkit.formats.onnx.reader.context import OnnxCall
 from nnkit.formats.onnx.reader.operators.layers import conv
-from nnkit.formats.onnx.reader.operators.microsoft import lowers_contrib
+from nnkit.formats.onnx.reader.operators.microsoft import reads_contrib
 from nnkit.ir import Ints, Value
 from nnkit.ops.base import require
 
@@ -34,18 +34,18 @@ def _activated(call: OnnxCall, x: Value, name: str, numbers: tuple[float, ...]) 
     return call.as_op(name, x, **dict(zip(keys, numbers, strict=False)))[0]
 
 
-@lowers_contrib("Gelu", "BiasGelu", "FastGelu")
+@reads_contrib("Gelu", "BiasGelu", "FastGelu")
 def gelu(call: OnnxCall, x: Value, bias: Value | None) -> Value:
     approximate = "tanh" if call.operator.op == "FastGelu" else "none"
     return call.op("Gelu", _plus(call, x, bias), approximate=approximate)
 
 
-@lowers_contrib("QuickGelu")
+@reads_contrib("QuickGelu")
 def quick_gelu(call: OnnxCall, x: Value, *, alpha: float = 1.702) -> Value:
     return call.op("Mul", x, call.op("Sigmoid", call.op("Mul", x, alpha)))
 
 
-@lowers_contrib("FusedConv")
+@reads_contrib("FusedConv")
 def fused_conv(
     call: OnnxCall, x: Value, weights: Value, bias: Value | None, term: Value | None, *,
     activation: str = "", activation_params: tuple[float, ...] = (),
@@ -60,7 +60,7 @@ def fused_conv(
     return _activated(call, y, activation, activation_params) if activation else y
 
 
-@lowers_contrib("FusedGemm")
+@reads_contrib("FusedGemm")
 def fused_gemm(
     call: OnnxCall, a: Value, b: Value, c: Value | None, *, activation: str, **attrs: Any
 ) -> Value:
@@ -69,7 +69,7 @@ def fused_gemm(
     return _activated(call, call.as_op("Gemm", a, b, c, **attrs)[0], activation, numbers)
 
 
-@lowers_contrib("FusedMatMul")
+@reads_contrib("FusedMatMul")
 def fused_matmul(
     call: OnnxCall, a: Value, b: Value, *, alpha: float = 1.0,
     transA: int = 0, transB: int = 0, transBatchA: int = 0, transBatchB: int = 0,
@@ -87,7 +87,7 @@ def fused_matmul(
     return y if alpha == 1 else call.op("Mul", y, alpha)
 
 
-@lowers_contrib("SkipLayerNormalization")
+@reads_contrib("SkipLayerNormalization")
 def skip_layer_normalization(
     call: OnnxCall, x: Value, skip: Value, gamma: Value, beta: Value | None, bias: Value | None,
     *, epsilon: float = 1e-12,

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.onnx.reader.context import OnnxCall, lowers
+from nnkit.formats.onnx.reader.context import OnnxCall, reads
 from nnkit.formats.onnx.reader.operators.shaping import positions, scalar
 from nnkit.ir import Value
 from nnkit.ops.base import require, require_choice
 from nnkit.ops.dims import axis_of
 
 
-@lowers("Scatter")
+@reads("Scatter")
 def scatter(call: OnnxCall, x: Value, indices: Value, updates: Value, *, axis: int) -> Value:
     return call.op("ScatterElements", x, indices, updates, axis=axis)
 
 
-@lowers("ScatterElements", "ScatterND", since=29)
+@reads("ScatterElements", "ScatterND", since=29)
 def scatter_with_mean(
     call: OnnxCall, x: Value, indices: Value, updates: Value, *, reduction: str, **attrs: Any
 ) -> Value:
@@ -39,7 +39,7 @@ def scatter_with_mean(
     return add("Cast", add("Div", total, count), to=x.dtype)
 
 
-@lowers("Compress")
+@reads("Compress")
 def compress(call: OnnxCall, x: Value, condition: Value, *, axis: int | None = None) -> Value:
     require(condition.rank == 1, f"its condition must be a vector, not {condition.type}")
     chosen = call.op("Squeeze", call.op("NonZero", condition), [0])
@@ -48,7 +48,7 @@ def compress(call: OnnxCall, x: Value, condition: Value, *, axis: int | None = N
     return call.op("Gather", x, chosen, axis=axis)
 
 
-@lowers("OneHot")
+@reads("OneHot")
 def one_hot(call: OnnxCall, indices: Value, depth: Value, values: Value, *, axis: int) -> Value:
     """A negative index counts from the end, in every opset, as in onnxruntime."""
     add, axis = call.op, axis_of(axis, indices.rank + 1)
@@ -65,7 +65,7 @@ def one_hot(call: OnnxCall, indices: Value, depth: Value, values: Value, *, axis
     return add("Gather", values, add("Cast", add("Equal", wanted, classes), to=np.int64))
 
 
-@lowers("TensorScatter")
+@reads("TensorScatter")
 def tensor_scatter(
     call: OnnxCall, cache: Value, update: Value, starts: Value | None, *, axis: int, mode: str
 ) -> Value:

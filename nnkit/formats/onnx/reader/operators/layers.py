@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.onnx.reader.context import OnnxCall, lowers
+from nnkit.formats.onnx.reader.context import OnnxCall, reads
+from nnkit.formats.onnx.reader.dispatch import expanded
 from nnkit.formats.onnx.reader.operators.shaping import reshaped_like
 from nnkit.ir import Ints, Value
 from nnkit.ops.base import require
@@ -27,7 +28,7 @@ def _check_kernel(weights: Value, kernel_shape: Ints) -> None:
     require(fits, f"the kernel_shape {list(kernel_shape)} is not that of {weights.type}")
 
 
-@lowers("Conv")
+@reads("Conv")
 def conv(
     call: OnnxCall,
     x: Value,
@@ -41,7 +42,7 @@ def conv(
     return call.as_op("Conv", x, weights, bias, **window(attrs))
 
 
-@lowers("DeformConv")
+@reads("DeformConv")
 def deform_conv(
     call: OnnxCall,
     x: Value,
@@ -54,7 +55,7 @@ def deform_conv(
     return call.as_op("DeformConv", x, weights, *others, **attrs)
 
 
-@lowers("ConvTranspose")
+@reads("ConvTranspose")
 def conv_transpose(
     call: OnnxCall,
     x: Value,
@@ -83,7 +84,7 @@ def conv_transpose(
     return call.as_op("ConvTranspose", x, weights, bias, output_shape=output_shape, **attrs)
 
 
-@lowers("Gemm", since=7)
+@reads("Gemm", since=7)
 def gemm(
     call: OnnxCall, a: Value, b: Value, c: Value | None, **attrs: Any
 ) -> Sequence[Value | None]:
@@ -91,11 +92,11 @@ def gemm(
     if a.dtype.kind in "iu":
         raise UnsupportedError("integers")
     if a.rank != 2 and call.opset >= 29:
-        return call.expanded(a, b, c)
+        return expanded(call, a, b, c)
     return call.as_op("Gemm", a, b, c, **attrs)
 
 
-@lowers("AveragePool")
+@reads("AveragePool")
 def average_pool(call: OnnxCall, x: Value, **attrs: Any) -> list[Value]:
     """Is refused where onnxruntime and ONNX's own case divide by different numbers."""
     [y] = call.as_op("AveragePool", x, **window(attrs))
@@ -107,12 +108,12 @@ def average_pool(call: OnnxCall, x: Value, **attrs: Any) -> list[Value]:
     return [y]
 
 
-@lowers("LpPool", since=2)
+@reads("LpPool", since=2)
 def lp_pool(call: OnnxCall, x: Value, **attrs: Any) -> list[Value]:
     return call.as_op("LpPool", x, **window(attrs))
 
 
-@lowers("MaxPool")
+@reads("MaxPool")
 def max_pool(call: OnnxCall, x: Value, *, storage_order: int = 0, **attrs: Any) -> list[Value]:
     outputs = call.as_op("MaxPool", x, **window(attrs))
     if call.wants(1):
@@ -120,7 +121,7 @@ def max_pool(call: OnnxCall, x: Value, *, storage_order: int = 0, **attrs: Any) 
     return outputs
 
 
-@lowers("MaxUnpool")
+@reads("MaxUnpool")
 def max_unpool(
     call: OnnxCall,
     x: Value,
@@ -150,17 +151,17 @@ def _spatial_axes(x: Value) -> list[int]:
     return list(range(2, x.rank))
 
 
-@lowers("GlobalAveragePool")
+@reads("GlobalAveragePool")
 def global_average_pool(call: OnnxCall, x: Value) -> Value:
     return call.op("ReduceMean", x, _spatial_axes(x))
 
 
-@lowers("GlobalMaxPool")
+@reads("GlobalMaxPool")
 def global_max_pool(call: OnnxCall, x: Value) -> Value:
     return call.op("ReduceMax", x, _spatial_axes(x))
 
 
-@lowers("GlobalLpPool", since=2)
+@reads("GlobalLpPool", since=2)
 def global_lp_pool(call: OnnxCall, x: Value, *, p: int) -> Value:
     require(p > 0, f"p must be positive, not {p}")
     if p <= 2:
@@ -170,7 +171,7 @@ def global_lp_pool(call: OnnxCall, x: Value, *, p: int) -> Value:
     return call.op("Cast", call.op("Pow", total, 1 / p), to=x.dtype)
 
 
-@lowers("BatchNormalization", since=7)
+@reads("BatchNormalization", since=7)
 def batch_normalization(
     call: OnnxCall,
     x: Value,
@@ -207,7 +208,7 @@ def _train_batch_normalization(
     return [add("BatchNormalization", x, scale, bias, *batch, epsilon=epsilon), *updated]
 
 
-@lowers("LayerNormalization")
+@reads("LayerNormalization")
 def layer_normalization(
     call: OnnxCall,
     x: Value,
@@ -228,7 +229,7 @@ def layer_normalization(
     return [y, mean, add("Reciprocal", add("Sqrt", add("Add", variance, epsilon)))]
 
 
-@lowers("GroupNormalization")
+@reads("GroupNormalization")
 def group_normalization(
     call: OnnxCall,
     x: Value,

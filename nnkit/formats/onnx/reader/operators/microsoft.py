@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.onnx.reader.context import OnnxCall, lowers
+from nnkit.formats.onnx.reader.context import OnnxCall, reads
 from nnkit.ir import Array, Ints, Value
 from nnkit.ops.base import require
 from nnkit.ops.dims import axis_of
 
-lowers_contrib = partial(lowers, domain="com.microsoft")
+reads_contrib = partial(reads, domain="com.microsoft")
 
 
 def _reals(call: OnnxCall, *operands: Value | None) -> list[Value]:
@@ -32,7 +32,7 @@ def _stored(
     return call.op("QuantizeLinear", y, scale, zero or np.zeros((), like.dtype))
 
 
-@lowers_contrib("QLinearAdd", "QLinearMul")
+@reads_contrib("QLinearAdd", "QLinearMul")
 def binary(
     call: OnnxCall, a: Value, a_scale: Value, a_zero: Value | None,
     b: Value, b_scale: Value, b_zero: Value | None, scale: Value, zero: Value | None,
@@ -41,14 +41,14 @@ def binary(
     return _stored(call, call.op(call.operator.op.removeprefix("QLinear"), *reals), scale, zero, a)
 
 
-@lowers_contrib("QLinearSigmoid")
+@reads_contrib("QLinearSigmoid")
 def sigmoid(
     call: OnnxCall, x: Value, x_scale: Value, x_zero: Value | None, scale: Value, zero: Value | None
 ) -> Value:
     return _stored(call, call.op("Sigmoid", *_reals(call, x, x_scale, x_zero)), scale, zero, x)
 
 
-@lowers_contrib("QLinearLeakyRelu")
+@reads_contrib("QLinearLeakyRelu")
 def leaky_relu(
     call: OnnxCall, x: Value, x_scale: Value, x_zero: Value | None, scale: Value,
     zero: Value | None, *, alpha: float = 0.01,
@@ -57,7 +57,7 @@ def leaky_relu(
     return _stored(call, y, scale, zero, x)
 
 
-@lowers_contrib("QLinearSoftmax")
+@reads_contrib("QLinearSoftmax")
 def softmax(
     call: OnnxCall, x: Value, x_scale: Value, x_zero: Value | None, scale: Value,
     zero: Value | None, *, opset: int, axis: int | None = None,
@@ -73,7 +73,7 @@ def softmax(
     return _stored(call, y, scale, zero, x)
 
 
-@lowers_contrib("QLinearAveragePool")
+@reads_contrib("QLinearAveragePool")
 def average_pool(
     call: OnnxCall, x: Value, x_scale: Value, x_zero: Value | None, scale: Value,
     zero: Value | None, *, kernel_shape: Ints, auto_pad: str = "NOTSET", pads: Ints = (),
@@ -89,7 +89,7 @@ def average_pool(
     return _stored(call, y, scale, zero, x)
 
 
-@lowers_contrib("QLinearGlobalAveragePool")
+@reads_contrib("QLinearGlobalAveragePool")
 def global_average_pool(
     call: OnnxCall, x: Value, x_scale: Value, x_zero: Value, scale: Value, zero: Value,
     *, channels_last: int = 0,
@@ -100,19 +100,19 @@ def global_average_pool(
     return _stored(call, y, scale, zero, x)
 
 
-@lowers_contrib("QLinearConcat")
+@reads_contrib("QLinearConcat")
 def concat(call: OnnxCall, scale: Value, zero: Value, *operands: Value, axis: int) -> Value:
     return _stored(call, call.op("Concat", *_reals(call, *operands), axis=axis), scale, zero, zero)
 
 
-@lowers_contrib("QLinearWhere")
+@reads_contrib("QLinearWhere")
 def where(call: OnnxCall, condition: Value, *operands: Value) -> Value:
     require(len(operands) == 8, f"it has {len(operands) + 1} inputs")
     *choices, scale, zero = operands
     return _stored(call, call.op("Where", condition, *_reals(call, *choices)), scale, zero, zero)
 
 
-@lowers_contrib("QGemm")
+@reads_contrib("QGemm")
 def gemm(
     call: OnnxCall, a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value,
     b_zero: Value, bias: Value | None, scale: Value | None, zero: Value | None,
@@ -131,7 +131,7 @@ def gemm(
     return _stored(call, steps, call.sketch.constant(1, np.float32), zero, a)
 
 
-@lowers_contrib("MatMulIntegerToFloat")
+@reads_contrib("MatMulIntegerToFloat")
 def matmul_to_float(
     call: OnnxCall, a: Value, b: Value, a_scale: Value, b_scale: Value,
     a_zero: Value | None, b_zero: Value | None, bias: Value | None,
@@ -143,7 +143,7 @@ def matmul_to_float(
     return call.op("Add", y, bias) if bias else y
 
 
-@lowers_contrib("DynamicQuantizeMatMul")
+@reads_contrib("DynamicQuantizeMatMul")
 def dynamic_matmul(
     call: OnnxCall, a: Value, b: Value, b_scale: Value, b_zero: Value | None, bias: Value | None
 ) -> Value:
@@ -151,7 +151,7 @@ def dynamic_matmul(
     return matmul_to_float(call, stored, b, a_scale, b_scale, a_zero, b_zero, bias)
 
 
-@lowers_contrib("MatMulNBits")
+@reads_contrib("MatMulNBits")
 def matmul_of_blocks(
     call: OnnxCall, a: Value, b: Value, scales: Value, zeros: Value | None, groups: Value | None,
     bias: Value | None, *, K: int, N: int, block_size: int, bits: int = 4, accuracy_level: int = 0,
@@ -180,7 +180,7 @@ def _unpacked(packed: Value, bits: int, rows: int, columns: int) -> Array:
     return (numbers & (1 << bits) - 1).reshape(rows, -1)[:, :columns]
 
 
-@lowers_contrib("DynamicQuantizeLSTM")
+@reads_contrib("DynamicQuantizeLSTM")
 def dynamic_lstm(
     call: OnnxCall, x: Value, w: Value, r: Value, *others: Value | None, **attrs: Any
 ) -> list[Value]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.onnx.reader.context import OnnxCall, lowers
+from nnkit.formats.onnx.reader.context import OnnxCall, reads
 from nnkit.formats.onnx.reader.operators.layers import window
 from nnkit.formats.onnx.tensors import dtype_of
 from nnkit.ir import Ints, Value
@@ -17,8 +17,8 @@ def _as(call: OnnxCall, x: Value, dtype: np.dtype[Any]) -> Value:
     return x if x.dtype == dtype else call.op("Cast", x, to=dtype)
 
 
-@lowers("QuantizeLinear")
-@lowers("QuantizeLinear", domain="com.microsoft")
+@reads("QuantizeLinear")
+@reads("QuantizeLinear", domain="com.microsoft")
 def quantize_linear(
     call: OnnxCall, x: Value, scale: Value, zero_point: Value | None, *,
     axis: int = 1, block_size: int = 0, output_dtype: int = 0, saturate: int = 1,
@@ -34,8 +34,8 @@ def quantize_linear(
     return call.op("QuantizeLinear", x, scale, zero_point, axis=axis, block_size=block_size)
 
 
-@lowers("DequantizeLinear")
-@lowers("DequantizeLinear", domain="com.microsoft")
+@reads("DequantizeLinear")
+@reads("DequantizeLinear", domain="com.microsoft")
 def dequantize_linear(
     call: OnnxCall, x: Value, scale: Value, zero_point: Value | None, *,
     axis: int = 1, block_size: int = 0, output_dtype: int = 0,
@@ -47,7 +47,7 @@ def dequantize_linear(
     return _as(call, y, dtype)
 
 
-@lowers("ConvInteger", "QLinearConv")
+@reads("ConvInteger", "QLinearConv")
 def integer_conv(
     call: OnnxCall, *operands: Value | None, kernel_shape: Ints = (), **attrs: Any
 ) -> list[Value]:

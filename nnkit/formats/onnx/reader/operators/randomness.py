@@ -6,12 +6,12 @@ import numpy as np
 
 from nnkit.errors import UnsupportedError
 from nnkit.formats.onnx.originals import Original
-from nnkit.formats.onnx.reader.context import OnnxCall, lowers
+from nnkit.formats.onnx.reader.context import OnnxCall, reads
 from nnkit.formats.onnx.tensors import dtype_of, type_proto
 from nnkit.ir import Ints, Value
 
 
-@lowers("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
+@reads("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 def draw(
     call: OnnxCall, like: Value | None, *, shape: Ints = (), dtype: int = 0, seed: float = 0.0,
     **distribution: float,

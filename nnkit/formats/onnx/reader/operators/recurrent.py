@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from nnkit.formats.onnx.reader.context import OnnxCall, lowers
+from nnkit.formats.onnx.reader.context import OnnxCall, reads
 from nnkit.ir import Value
 from nnkit.ops.base import require
 
 _BATCHED_PORTS = (0, 5, 6)
 
 
-@lowers("LSTM", "GRU", "RNN", since=7)
+@reads("LSTM", "GRU", "RNN", since=7)
 def recurrent(
     call: OnnxCall, *operands: Value | None, layout: int = 0, **attrs: Any
 ) -> list[Value]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.onnx.reader.context import OnnxCall, lowers
+from nnkit.formats.onnx.reader.context import OnnxCall, reads
 from nnkit.ir import Value
 from nnkit.ops.base import require, require_choice
 from nnkit.ops.dims import length_of
@@ -33,7 +33,7 @@ def _asymmetric(
     return _resized(call, x, None, scales, mode=mode, **how)
 
 
-@lowers("Upsample", since=7)
+@reads("Upsample", since=7)
 def upsample(
     call: OnnxCall, x: Value, listed: Value | None, *, mode: str, scales: tuple[float, ...] = ()
 ) -> Value:
@@ -41,7 +41,7 @@ def upsample(
     return _asymmetric(call, x, factors, "linear" if mode == "bilinear" else mode)
 
 
-@lowers("Resize", before=11)
+@reads("Resize", before=11)
 def first_resize(call: OnnxCall, x: Value, scales: Value, *, mode: str) -> Value:
     """As in onnxruntime, nearest rounds down on axes that grow and up on those that shrink."""
     if mode != "nearest" or (scales.known is not None and (scales.known >= 1).all()):
@@ -53,7 +53,7 @@ def first_resize(call: OnnxCall, x: Value, scales: Value, *, mode: str) -> Value
     return _asymmetric(call, _asymmetric(call, x, down, mode, "ceil"), up, mode)
 
 
-@lowers("Resize", since=11)
+@reads("Resize", since=11)
 def resize(
     call: OnnxCall,
     x: Value,
@@ -74,7 +74,7 @@ def resize(
     return _resized(call, x, *(v if v and v.type.size != 0 else None for v in listed), **attrs)
 
 
-@lowers("GridSample", before=20)
+@reads("GridSample", before=20)
 def first_grid_sample(
     call: OnnxCall, x: Value, grid: Value, *, mode: str, **attrs: Any
 ) -> list[Value]:
@@ -82,14 +82,14 @@ def first_grid_sample(
     return call.as_op("GridSample", x, grid, mode=mode.removeprefix("bi"), **attrs)
 
 
-@lowers("RoiAlign", before=16)
+@reads("RoiAlign", before=16)
 def first_roi_align(call: OnnxCall, *operands: Value, **attrs: Any) -> list[Value]:
     """Boxes were not shifted by half a pixel."""
     unshifted = {"coordinate_transformation_mode": "output_half_pixel"}
     return call.as_op("RoiAlign", *operands, **attrs, **unshifted)
 
 
-@lowers("AffineGrid")
+@reads("AffineGrid")
 def affine_grid(call: OnnxCall, theta: Value, size: Value, *, align_corners: int) -> Value:
     add, count = call.op, length_of(size) - 2
     fits = count in (2, 3) and theta.type.admits(("?", count, count + 1))

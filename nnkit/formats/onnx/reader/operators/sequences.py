@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkit.formats.onnx.reader.context import OnnxCall, fixed, lowers
+from nnkit.formats.onnx.reader.context import OnnxCall, fixed, reads
 from nnkit.formats.onnx.reader.operators.shaping import scalar, vector
 from nnkit.formats.onnx.reader.sequences import LISTED, SPLIT
 from nnkit.ir import Value
@@ -12,7 +12,7 @@ from nnkit.ops.base import require
 from nnkit.ops.dims import axis_of
 
 
-@lowers("SequenceAt", domain=LISTED)
+@reads("SequenceAt", domain=LISTED)
 def listed_item(call: OnnxCall, position: Value, *items: Value) -> Value:
     [index] = fixed(scalar(call, position), "a position")
     fits = position.dtype.kind == "i" and -len(items) <= index < len(items)
@@ -20,12 +20,12 @@ def listed_item(call: OnnxCall, position: Value, *items: Value) -> Value:
     return items[index]
 
 
-@lowers("SequenceLength", domain=LISTED)
+@reads("SequenceLength", domain=LISTED)
 def listed_length(call: OnnxCall, *items: Value) -> Value:
     return call.sketch.constant(len(items), np.int64)
 
 
-@lowers("ConcatFromSequence", domain=LISTED)
+@reads("ConcatFromSequence", domain=LISTED)
 def joined(call: OnnxCall, *items: Value, axis: int, new_axis: int = 0) -> Value:
     require(items, "its sequence is empty")
     parts = [call.op("Unsqueeze", item, [axis]) if new_axis else item for item in items]
@@ -43,7 +43,7 @@ def _spans(call: OnnxCall, x: Value, sizes: Value | None, axis: int) -> tuple[Va
     return starts, add("Min", add("Add", starts, sizes), size)
 
 
-@lowers("SequenceAt", domain=SPLIT)
+@reads("SequenceAt", domain=SPLIT)
 def split_item(
     call: OnnxCall,
     position: Value,
@@ -60,7 +60,7 @@ def split_item(
     return call.op("Slice", x, start, end, [axis], strict=True)
 
 
-@lowers("SequenceLength", domain=SPLIT)
+@reads("SequenceLength", domain=SPLIT)
 def split_length(
     call: OnnxCall, x: Value, sizes: Value | None, *, axis: int = 0, keepdims: int = 1
 ) -> Value:

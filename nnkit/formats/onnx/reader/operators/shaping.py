@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.onnx.reader.context import OnnxCall, lowers
+from nnkit.formats.onnx.reader.context import OnnxCall, reads
+from nnkit.formats.onnx.reader.dispatch import expanded
 from nnkit.formats.onnx.tensors import dtype_of
 from nnkit.ir import Array, Ints, Value, size_of
 from nnkit.ops.base import require, require_choice
@@ -33,7 +34,7 @@ def positions(call: OnnxCall, x: Value, axis: int) -> Value:
     return call.sketch.reshape(call.op("Range", 0, size, 1), (-1,) + (1,) * (x.rank - axis - 1))
 
 
-@lowers("Flatten")
+@reads("Flatten")
 def flatten(call: OnnxCall, x: Value, *, axis: int) -> Value:
     require(-x.rank <= axis <= x.rank, f"it cannot cut {x.type} at axis {axis}")
     rows, columns = size_of(x.shape[:axis]), size_of(x.shape[axis:])
@@ -45,7 +46,7 @@ def flatten(call: OnnxCall, x: Value, *, axis: int) -> Value:
     return call.op("Reshape", x, call.op("Concat", *sizes, axis=0), allowzero=True)
 
 
-@lowers("Squeeze")
+@reads("Squeeze")
 def squeeze(call: OnnxCall, x: Value, listed: Value | None, *, axes: Ints = ()) -> Value:
     """An empty list of axes counts as none, as in onnxruntime."""
     if listed and listed.type.size != 0:
@@ -55,19 +56,19 @@ def squeeze(call: OnnxCall, x: Value, listed: Value | None, *, axes: Ints = ()) 
     return call.op("Squeeze", x, axes or None)
 
 
-@lowers("Unsqueeze")
+@reads("Unsqueeze")
 def unsqueeze(call: OnnxCall, x: Value, listed: Value | None, *, axes: Ints = ()) -> Value:
     return call.op("Unsqueeze", x, vector(call, listed) if listed else axes)
 
 
-@lowers("Slice", before=10)
+@reads("Slice", before=10)
 def slice_by_attributes(
     call: OnnxCall, x: Value, *, starts: Ints, ends: Ints, axes: Ints = ()
 ) -> Value:
     return call.op("Slice", x, starts, ends, axes or None)
 
 
-@lowers("Split", since=2)
+@reads("Split", since=2)
 def split(
     call: OnnxCall,
     x: Value,
@@ -91,23 +92,23 @@ def split(
     return parts
 
 
-@lowers("Pad", since=2, before=11)
+@reads("Pad", since=2, before=11)
 def pad_by_attributes(call: OnnxCall, x: Value, *, pads: Ints, mode: str, value: float) -> Value:
     return call.op("Pad", x, pads, value if mode == "constant" and value else None, mode=mode)
 
 
-@lowers("TopK", before=10)
+@reads("TopK", before=10)
 def top_k_by_attribute(call: OnnxCall, x: Value, *, k: int, axis: int) -> list[Value]:
     return call.as_op("TopK", x, [k], axis=axis)
 
 
-@lowers("SpaceToDepth", since=28)
+@reads("SpaceToDepth", since=28)
 def space_to_depth(call: OnnxCall, x: Value, *, blocksize: int, mode: str) -> Any:
     require_choice("mode", mode, ("DCR", "CRD"))
-    return call.op("SpaceToDepth", x, blocksize=blocksize) if mode == "DCR" else call.expanded(x)
+    return call.op("SpaceToDepth", x, blocksize=blocksize) if mode == "DCR" else expanded(call, x)
 
 
-@lowers("Dropout", since=7)
+@reads("Dropout", since=7)
 def dropout(
     call: OnnxCall, x: Value, rate: Value | None, training: Value | None, **attrs: Any
 ) -> list[Value]:
@@ -121,14 +122,14 @@ def dropout(
     return [x, call.op("Expand", kept, call.sketch.shape_of(x, x.rank))]
 
 
-@lowers("ConstantOfShape")
+@reads("ConstantOfShape")
 def constant_of_shape(call: OnnxCall, shape: Value, *, value: Array | None = None) -> Value:
     value = np.zeros(1, np.float32) if value is None else value
     require(value.size == 1, f"its value must be one number, not {value.size}")
     return call.op("Expand", value.reshape(()), vector(call, shape))
 
 
-@lowers("Range")
+@reads("Range")
 def range_(
     call: OnnxCall, start: Value, limit: Value, delta: Value, *, stash_type: int = 1
 ) -> Value:
@@ -139,7 +140,7 @@ def range_(
     return call.op("Cast", call.op("Range", *wide), to=np.float16)
 
 
-@lowers("EyeLike")
+@reads("EyeLike")
 def eye_like(call: OnnxCall, x: Value, *, k: int, dtype: int = 0) -> Value:
     require(x.rank == 2, f"it needs a matrix, not {x.type}")
     diagonal = call.op("Equal", call.op("Add", positions(call, x, 0), k), positions(call, x, 1))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnkit.formats.tflite.activations import CLAMPS
-from nnkit.formats.tflite.reader.context import TfliteCall, lowers
+from nnkit.formats.tflite.reader.context import TfliteCall, reads
 from nnkit.formats.tflite.reader.operators.elementwise import computed, on_reals
 from nnkit.ir import Value
 from nnkit.ops.quantized.kernels.softmax import probabilities
@@ -17,34 +17,34 @@ _PLAIN = {
 }
 
 
-@lowers(*_PLAIN)
+@reads(*_PLAIN)
 def plain(call: TfliteCall, x: Value) -> Value:
     return computed(call, _PLAIN[call.operator.name], x)
 
 
-@lowers(*CLAMPS)
+@reads(*CLAMPS)
 def clamp(call: TfliteCall, x: Value) -> Value:
     call, [x] = on_reals(call, x)
     return call.clamped(x, call.operator.name)
 
 
-@lowers("LEAKY_RELU")
+@reads("LEAKY_RELU")
 def leaky_relu(call: TfliteCall, x: Value) -> Value:
     return computed(call, "LeakyRelu", x, alpha=call.options("LeakyReluOptions").alpha)
 
 
-@lowers("PRELU")
+@reads("PRELU")
 def prelu(call: TfliteCall, x: Value, slope: Value) -> Value:
     return computed(call, "PRelu", x, slope)
 
 
-@lowers("GELU")
+@reads("GELU")
 def gelu(call: TfliteCall, x: Value) -> Value:
     is_approximate = call.options("GeluOptions").approximate
     return computed(call, "Gelu", x, approximate="tanh" if is_approximate else "none")
 
 
-@lowers("SOFTMAX")
+@reads("SOFTMAX")
 def softmax(call: TfliteCall, x: Value) -> Value:
     """A quantized output spans 0 to 1, whatever its parameters say."""
     beta = call.options("SoftmaxOptions").beta

@@ -10,9 +10,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.tflite.reader.context import Result, TfliteCall, lowers
+from nnkit.formats.tflite.reader.context import Result, TfliteCall, reads
+from nnkit.formats.tflite.reader.subgraph import read_operators
 from nnkit.formats.tflite.tables import text
-from nnkit.ir import Graph, TensorType, Value
+from nnkit.ir import Graph, TensorType, Value, read_only
+from nnkit.ops import Interpreter
 from nnkit.ops.base import require
 
 _CALLS = {
@@ -22,7 +24,7 @@ _CALLS = {
 }
 
 
-@lowers("VAR_HANDLE", takes_handles=True)
+@reads("VAR_HANDLE", takes_handles=True)
 def var_handle(call: TfliteCall) -> str:
     options = call.options("VarHandleOptions")
     return (
@@ -30,34 +32,45 @@ def var_handle(call: TfliteCall) -> str:
     )
 
 
-@lowers("READ_VARIABLE", takes_handles=True)
+@reads("READ_VARIABLE", takes_handles=True)
 def read_variable(call: TfliteCall, handle: Result) -> Value:
     name, [declared] = _variable(handle), call.declared
-    held = call.reader.file.variable_types.setdefault(name, declared)
-    return call.op("Identity", call.reader.variable(name, held))
+    held = call.scope.file.variable_types.setdefault(name, declared)
+    return call.op("Identity", call.scope.variable(name, held))
 
 
-@lowers("ASSIGN_VARIABLE", takes_handles=True)
+@reads("ASSIGN_VARIABLE", takes_handles=True)
 def assign_variable(call: TfliteCall, handle: Result, value: Value) -> list[Value]:
     require(isinstance(value, Value), "it assigns a handle")
     call.changed_variables[_variable(handle)] = value
     return []
 
 
-@lowers("CALL_ONCE")
+@reads("CALL_ONCE")
 def call_once(call: TfliteCall) -> list[Value]:
     """Runs when the model is loaded, and may only assign variables."""
-    call.reader.file.initialize(call.options("CallOnceOptions").init_subgraph_index, call.reader)
+    file, index = call.scope.file, call.options("CallOnceOptions").init_subgraph_index
+    if index in file.initializers_run:
+        return []
+    scope = call.scope.nested(index)
+    read_operators(scope)
+    if scope.variable_inputs or any(node.op == "Opaque" for node in scope.builder.graph.nodes):
+        raise UnsupportedError("an initializer that does more than assign variables")
+    if scope.variables:
+        arrays = Interpreter(scope.builder.finish(list(scope.variables.values()))).run({})
+        for name, value in scope.variables.items():
+            file.initial_values[name] = read_only(arrays[value.name])
+    file.initializers_run.add(index)
     return []
 
 
-@lowers("DENSIFY")
+@reads("DENSIFY")
 def densify(call: TfliteCall, x: Value) -> Value:
     """Sparse weights are expanded when the model is loaded."""
     return call.op("Identity", x)
 
 
-@lowers("IF", takes_handles=True)
+@reads("IF", takes_handles=True)
 def if_(call: TfliteCall, condition: Value, *arguments: Result) -> list[Result]:
     """The branches must return equal ranks."""
     require(isinstance(condition, Value), "its condition is a handle")
@@ -69,7 +82,7 @@ def if_(call: TfliteCall, condition: Value, *arguments: Result) -> list[Result]:
     return site.add("If", [condition], then, then_branch=then.graph, else_branch=otherwise.graph)
 
 
-@lowers("WHILE", takes_handles=True)
+@reads("WHILE", takes_handles=True)
 def while_(call: TfliteCall, *arguments: Result) -> list[Result]:
     """What the loop carries may change its size but not its rank."""
     site = _Site(call, arguments)
@@ -88,7 +101,7 @@ def while_(call: TfliteCall, *arguments: Result) -> list[Result]:
     return site.add("While", [], body, condition=condition.graph, body=body.graph)
 
 
-@lowers("STABLEHLO_COMPOSITE", takes_handles=True)
+@reads("STABLEHLO_COMPOSITE", takes_handles=True)
 def composite(call: TfliteCall, *arguments: Result) -> list[Result]:
     """Runs as its decomposition."""
     options, site = call.options("StableHLOCompositeOptions"), _Site(call, arguments)
@@ -117,37 +130,37 @@ class _Site:
         table, *fields = _CALLS[call.operator.name]
         self.callees = [getattr(call.options(table), field) for field in fields]
         self.handles = {place: x for place, x in enumerate(arguments) if isinstance(x, str)}
-        file = call.reader.file
+        file = call.scope.file
         held = dict(file.variable_types) if self._touches_variables() else {}
-        self._variables = {name: call.reader.variable(name, type_) for name, type_ in held.items()}
+        self._variables = {name: call.scope.variable(name, type_) for name, type_ in held.items()}
         self._operands = [
             x for x in (*arguments, *self._variables.values()) if isinstance(x, Value)
         ]
         self.types: list[TensorType] = [value.type.anonymous for value in self._operands]
 
     def read(self, index: int, may_assign: bool = True) -> _Callee:
-        reader = self._call.reader.file.nested(index, self._call.reader)
-        inputs, types = reader.subgraph.inputs, iter(self.types)
+        scope = self._call.scope.nested(index)
+        inputs, types = scope.subgraph.inputs, iter(self.types)
         require(len(inputs) == len(self._arguments), f"subgraph {index} takes {len(inputs)} inputs")
         for tensor, argument in zip(inputs, self._arguments, strict=True):
             if isinstance(argument, str):
-                reader.handles[tensor] = argument
+                scope.handles[tensor] = argument
                 continue
-            type_, declared = next(types), reader.tensors.type(tensor)
+            type_, declared = next(types), scope.tensors.type(tensor)
             if (type_.dtype, type_.quant) != (declared.dtype, declared.quant):
                 raise UnsupportedError("a subgraph that takes other types than it is given")
-            reader.add_input(tensor, type_)
-        given = {name: reader.variable(name, next(types)) for name in self._variables}
-        reader.add_operators()
-        if reader.variables.keys() != given.keys() or not (may_assign or reader.variables == given):
+            scope.add_input(tensor, type_)
+        given = {name: scope.variable(name, next(types)) for name in self._variables}
+        read_operators(scope)
+        if scope.variables.keys() != given.keys() or not (may_assign or scope.variables == given):
             raise UnsupportedError(
                 "a variable that a condition assigns, or a subgraph first defines"
             )
-        results = dict(enumerate(reader.subgraph.outputs))
-        handles = {place: reader.handles[i] for place, i in results.items() if i in reader.handles}
-        outputs = [reader.value(i) for place, i in results.items() if place not in handles]
-        outputs += reader.variables.values() if may_assign else ()
-        return _Callee(reader.builder.finish(outputs).freeze(), outputs, handles)
+        results = dict(enumerate(scope.subgraph.outputs))
+        handles = {place: scope.handles[i] for place, i in results.items() if i in scope.handles}
+        outputs = [scope.value(i) for place, i in results.items() if place not in handles]
+        outputs += scope.variables.values() if may_assign else ()
+        return _Callee(scope.builder.finish(outputs).freeze(), outputs, handles)
 
     def add(
         self, op: str, leading: list[Value], callee: _Callee, /, **attrs: object
@@ -160,7 +173,7 @@ class _Site:
         return [callee.handles.get(i) or next(tensors) for i in range(own + len(callee.handles))]
 
     def _touches_variables(self) -> bool:
-        subgraphs, pending, seen = self._call.reader.file.subgraphs, list(self.callees), set()
+        subgraphs, pending, seen = self._call.scope.file.subgraphs, list(self.callees), set()
         while pending:
             if (index := pending.pop()) in seen or not 0 <= index < len(subgraphs):
                 continue

@@ -5,21 +5,21 @@ from __future__ import annotations
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.tflite.reader.context import TfliteCall, lowers
+from nnkit.formats.tflite.reader.context import TfliteCall, reads
 from nnkit.formats.tflite.reader.copying import stored
 from nnkit.ir import Value
 from nnkit.ops.base import require
 from nnkit.ops.quantized.kernels.fixed_point import round_half_away
 
 
-@lowers("QUANTIZE")
+@reads("QUANTIZE")
 def quantize(call: TfliteCall, x: Value) -> Value:
     if x.type.real.dtype.kind != "f":
         raise UnsupportedError("from integers that have no scale")
     return call.result("Quantize", x)
 
 
-@lowers("DEQUANTIZE")
+@reads("DEQUANTIZE")
 def dequantize(call: TfliteCall, x: Value) -> Value:
     if x.quant:
         return call.op("Dequantize", x)
@@ -27,18 +27,18 @@ def dequantize(call: TfliteCall, x: Value) -> Value:
     return y if x.dtype.kind == "f" else call.op("Mul", y, 0)  # their scale is 0
 
 
-@lowers("CAST")
+@reads("CAST")
 def cast(call: TfliteCall, x: Value) -> Value:
     """Casts the stored integers of a quantized tensor. Floats that do not fit saturate."""
     return call.op("Cast", stored(call, x), to=call.declared[0].dtype)
 
 
-@lowers("BITCAST")
+@reads("BITCAST")
 def bitcast(call: TfliteCall, x: Value) -> Value:
     return call.op("ByteView", stored(call, x), to=call.declared[0].dtype)
 
 
-@lowers("FAKE_QUANT")
+@reads("FAKE_QUANT")
 def fake_quant(call: TfliteCall, x: Value) -> Value:
     """Without narrow_range, which LiteRT refuses too."""
     options = call.options("FakeQuantOptions")

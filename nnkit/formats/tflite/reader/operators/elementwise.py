@@ -8,7 +8,7 @@ import functools
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.tflite.reader.context import TfliteCall, lowers
+from nnkit.formats.tflite.reader.context import TfliteCall, reads
 from nnkit.formats.tflite.reader.copying import all_copied, copied_quantization, stored
 from nnkit.ir import Quantization, TensorType, Value
 from nnkit.ops.quantized.kernels.activations import power_of_two
@@ -39,35 +39,35 @@ _SAME_OPS = {
 }
 
 
-@lowers(*_SAME_OPS)
+@reads(*_SAME_OPS)
 def unary(call: TfliteCall, x: Value) -> Value:
     return computed(call, _SAME_OPS[call.operator.name], x)
 
 
-@lowers("NEG")
+@reads("NEG")
 def negate(call: TfliteCall, x: Value) -> Value:
     """Negates the stored integers of a quantized tensor, whatever its zero point."""
     return call.op("Neg", stored(call, x))
 
 
-@lowers("SQUARE")
+@reads("SQUARE")
 def square(call: TfliteCall, x: Value) -> Value:
     return computed(call, "Mul", x, x)
 
 
-@lowers("SQRT")
+@reads("SQRT")
 def sqrt(call: TfliteCall, x: Value) -> Value:
     """A quantized root is rounded down, and refuses negative inputs."""
     return computed(call, "Sqrt", x)
 
 
-@lowers("RSQRT")
+@reads("RSQRT")
 def rsqrt(call: TfliteCall, x: Value) -> Value:
     """A quantized root refuses negative inputs."""
     return computed(call, "Rsqrt", x) if x.quant else call.op("Reciprocal", call.op("Sqrt", x))
 
 
-@lowers("ADD", "SUB", "MUL", "DIV")
+@reads("ADD", "SUB", "MUL", "DIV")
 def arithmetic(call: TfliteCall, a: Value, b: Value) -> Value:
     """On integers, DIV refuses a divisor of zero."""
     op = call.operator.name.title()
@@ -105,7 +105,7 @@ def _shifted_to_output(call: TfliteCall, operands: list[Value]) -> list[Value]:
     return shifted
 
 
-@lowers("ADD_N")
+@reads("ADD_N")
 def add_n(call: TfliteCall, *operands: Value) -> Value:
     call, terms = on_reals(call, *operands)
     if terms[0].type.real.dtype.kind == "f":
@@ -113,7 +113,7 @@ def add_n(call: TfliteCall, *operands: Value) -> Value:
     return functools.reduce(functools.partial(call.op, "Add"), terms)
 
 
-@lowers("MAXIMUM", "MINIMUM")
+@reads("MAXIMUM", "MINIMUM")
 def extreme(call: TfliteCall, a: Value, b: Value) -> Value:
     """Compares the stored integers of quantized tensors, whatever their parameters."""
     call, operands = on_reals(call, a, b)
@@ -121,7 +121,7 @@ def extreme(call: TfliteCall, a: Value, b: Value) -> Value:
     return call.op(op, *all_copied(call, operands), quant=copied_quantization(call))
 
 
-@lowers("SQUARED_DIFFERENCE")
+@reads("SQUARED_DIFFERENCE")
 def squared_difference(call: TfliteCall, a: Value, b: Value) -> Value:
     call, (a, b) = on_reals(call, a, b)
     if a.quant:
@@ -130,12 +130,12 @@ def squared_difference(call: TfliteCall, a: Value, b: Value) -> Value:
     return call.op("Mul", difference, difference)
 
 
-@lowers("POW", "ATAN2")
+@reads("POW", "ATAN2")
 def binary(call: TfliteCall, a: Value, b: Value) -> Value:
     return computed(call, call.operator.name.title(), a, b)
 
 
-@lowers("FLOOR_DIV")
+@reads("FLOOR_DIV")
 def floor_div(call: TfliteCall, a: Value, b: Value) -> Value:
     """Divides the stored integers of quantized tensors."""
     # In float32, a quotient just below a whole number would be rounded up to it.
@@ -149,7 +149,7 @@ def floor_div(call: TfliteCall, a: Value, b: Value) -> Value:
     return call.op("Cast", quotient, to=a.dtype)
 
 
-@lowers("FLOOR_MOD")
+@reads("FLOOR_MOD")
 def floor_mod(call: TfliteCall, a: Value, b: Value) -> Value:
     """Divides the stored integers of quantized tensors."""
     if a.dtype.kind != "f":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkit.formats.tflite.reader.context import TfliteCall, for_each_axis, lowers
+from nnkit.formats.tflite.reader.context import TfliteCall, for_each_axis, reads
 from nnkit.formats.tflite.reader.copying import copied, copied_quantization, stored
 from nnkit.ir import UNKNOWN, Value, format_shape
 from nnkit.ops.base import require
@@ -12,7 +12,7 @@ from nnkit.ops.dims import axis_of, listed_dims
 from nnkit.rewrite.indices import Index, Indices
 
 
-@lowers("BROADCAST_TO", "FILL")
+@reads("BROADCAST_TO", "FILL")
 def broadcast_to(call: TfliteCall, first: Value, second: Value) -> Value:
     x, shape = (second, first) if call.operator.name == "FILL" else (first, second)
     shape = for_each_axis(call, shape)
@@ -23,20 +23,20 @@ def broadcast_to(call: TfliteCall, first: Value, second: Value) -> Value:
     return Indices(call.sketch).with_dims(y, ones)
 
 
-@lowers("BROADCAST_ARGS")
+@reads("BROADCAST_ARGS")
 def broadcast_args(call: TfliteCall, a: Value, b: Value) -> Value:
     both = call.op("Expand", call.op("Expand", np.False_, a), b)
     return call.op("Cast", call.op("Shape", both), to=a.dtype)
 
 
-@lowers("ZEROS_LIKE")
+@reads("ZEROS_LIKE")
 def zeros_like(call: TfliteCall, x: Value) -> Value:
     quant = copied_quantization(call)
     zero = call.sketch.constant(quant.zero_point if quant else 0, x.dtype, quant=quant)
     return call.op("Expand", zero, call.sketch.shape_of(x, x.rank))
 
 
-@lowers("RANGE")
+@reads("RANGE")
 def range_(call: TfliteCall, start: Value, limit: Value, delta: Value) -> Value:
     """A step away from the limit gives no elements, where LiteRT fails."""
     return call.op("Range", start, limit, delta)
@@ -48,7 +48,7 @@ def _count_to(call: TfliteCall, limit: Index, trailing_axes: int = 0) -> Value:
     return call.op("Unsqueeze", numbers, added) if added else numbers
 
 
-@lowers("ONE_HOT")
+@reads("ONE_HOT")
 def one_hot(call: TfliteCall, labels: Value, depth: Value, on: Value, off: Value) -> Value:
     """A label outside 0 to depth - 1 turns nothing on."""
     axis = axis_of(call.options("OneHotOptions").axis, labels.rank + 1)
@@ -68,7 +68,7 @@ def _with_diagonal(
     return call.op("Where", on_diagonal, call.op("Unsqueeze", diagonal, [-1]), base)
 
 
-@lowers("MATRIX_DIAG")
+@reads("MATRIX_DIAG")
 def matrix_diag(call: TfliteCall, diagonal: Value) -> Value:
     """Off the diagonal the stored integer is 0, whatever the zero point."""
     size = Indices(call.sketch).dim(diagonal, axis_of(-1, diagonal.rank))
@@ -76,7 +76,7 @@ def matrix_diag(call: TfliteCall, diagonal: Value) -> Value:
     return _with_diagonal(call, zero, stored(call, diagonal), size, size)
 
 
-@lowers("MATRIX_SET_DIAG")
+@reads("MATRIX_SET_DIAG")
 def matrix_set_diag(call: TfliteCall, x: Value, diagonal: Value) -> Value:
     indices = Indices(call.sketch)
     fits = x.rank >= 2 and diagonal.type.admits([*x.shape[:-2], UNKNOWN])

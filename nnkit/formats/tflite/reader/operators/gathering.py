@@ -7,14 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.tflite.reader.context import TfliteCall, lowers
+from nnkit.formats.tflite.reader.context import TfliteCall, reads
 from nnkit.formats.tflite.reader.copying import copied
 from nnkit.ir import Value, inverse
 from nnkit.ops.base import require
 from nnkit.ops.dims import axes_of, axis_of
 
 
-@lowers("GATHER")
+@reads("GATHER")
 def gather(call: TfliteCall, x: Value, indices: Value) -> Value:
     """A negative index is refused, as in LiteRT."""
     x, options = copied(call, x), call.options("GatherOptions")
@@ -36,13 +36,13 @@ def _with_axes_moved(call: TfliteCall, x: Value, axes: range, to: int) -> Value:
     return x if perm == sorted(perm) else call.sketch.transpose(x, perm)
 
 
-@lowers("GATHER_ND")
+@reads("GATHER_ND")
 def gather_nd(call: TfliteCall, x: Value, indices: Value) -> Value:
     """A negative index is refused, as in LiteRT."""
     return call.op("GatherND", copied(call, x), indices, strict=True)
 
 
-@lowers("EMBEDDING_LOOKUP")
+@reads("EMBEDDING_LOOKUP")
 def embedding_lookup(call: TfliteCall, rows: Value, table: Value) -> Value:
     """A table that it dequantizes must have zero points of 0."""
     require(rows.rank == 1 and table.rank >= 2, "it needs a vector of rows and a table")
@@ -60,7 +60,7 @@ def embedding_lookup(call: TfliteCall, rows: Value, table: Value) -> Value:
     return y if y.dtype == dtype else call.op("Cast", y, to=dtype)
 
 
-@lowers("REVERSE_SEQUENCE")
+@reads("REVERSE_SEQUENCE")
 def reverse_sequence(call: TfliteCall, x: Value, lengths: Value) -> Value:
     x, options = copied(call, x), call.options("ReverseSequenceOptions")
     batch, time = axes_of((options.batch_dim, options.seq_dim), x.rank)

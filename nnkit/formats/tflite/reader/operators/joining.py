@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import tflite
 
-from nnkit.formats.tflite.reader.context import TfliteCall, for_each_axis, lowers
+from nnkit.formats.tflite.reader.context import TfliteCall, for_each_axis, reads
 from nnkit.formats.tflite.reader.copying import all_copied, copied
 from nnkit.ir import Value
 from nnkit.ops.base import require
@@ -13,7 +13,7 @@ from nnkit.ops.tensor.slice import FAR
 from nnkit.rewrite.indices import Cut, Indices
 
 
-@lowers("CONCATENATION")
+@reads("CONCATENATION")
 def concatenation(call: TfliteCall, *operands: Value) -> Value:
     """Only uint8 is rescaled to the output's parameters; other integers are copied."""
     options, quant = call.options("ConcatenationOptions"), call.declared[0].quant
@@ -26,7 +26,7 @@ def concatenation(call: TfliteCall, *operands: Value) -> Value:
     return call.activated(y, options.fused_activation_function)
 
 
-@lowers("PACK")
+@reads("PACK")
 def pack(call: TfliteCall, *operands: Value) -> Value:
     return _stacked(call, all_copied(call, operands), call.options("PackOptions").axis)
 
@@ -35,12 +35,12 @@ def _stacked(call: TfliteCall, operands: list[Value], axis: int) -> Value:
     return call.op("Concat", *(call.op("Unsqueeze", x, [axis]) for x in operands), axis=axis)
 
 
-@lowers("TILE")
+@reads("TILE")
 def tile(call: TfliteCall, x: Value, repeats: Value) -> Value:
     return call.op("Tile", copied(call, x), for_each_axis(call, repeats, x.rank))
 
 
-@lowers("PAD", "PADV2")
+@reads("PAD", "PADV2")
 def pad(call: TfliteCall, x: Value, amounts: Value, fill: Value | None = None) -> Value:
     """Without a value to fill with, a quantized tensor is padded with its zero point."""
     scalar = fill and call.sketch.reshape(copied(call, fill), ())
@@ -48,7 +48,7 @@ def pad(call: TfliteCall, x: Value, amounts: Value, fill: Value | None = None) -
     return call.op("Pad", copied(call, x), pads, scalar, strict=pads.known is None)
 
 
-@lowers("MIRROR_PAD")
+@reads("MIRROR_PAD")
 def mirror_pad(call: TfliteCall, x: Value, amounts: Value) -> Value:
     x, pads, mode = copied(call, x), _pads(call, x, amounts), call.options("MirrorPadOptions").mode
     if mode == tflite.MirrorPadMode.REFLECT:

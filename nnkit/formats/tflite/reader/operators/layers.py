@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.tflite.reader.context import TfliteCall, lowers, window_attrs
+from nnkit.formats.tflite.reader.context import TfliteCall, reads, window_attrs
 from nnkit.formats.tflite.reader.operators.weights import dynamic_range, fixed_point, layer_operands
 from nnkit.ir import Value
 from nnkit.ops.base import require
 
 
-@lowers("CONV_2D")
+@reads("CONV_2D")
 def conv(call: TfliteCall, x: Value, weights: Value, bias: Value | None = None) -> Value:
     """Dynamic range is symmetric if there is one group and all filters have the same scale."""
     options = call.options("Conv2DOptions")
@@ -29,7 +29,7 @@ def conv(call: TfliteCall, x: Value, weights: Value, bias: Value | None = None) 
     return _convolve(call, options, x, weights, bias, group=group, **attrs)
 
 
-@lowers("DEPTHWISE_CONV_2D")
+@reads("DEPTHWISE_CONV_2D")
 def depthwise(call: TfliteCall, x: Value, weights: Value, bias: Value | None = None) -> Value:
     """The shapes give the depth multiplier, since some files get the option wrong."""
     require(weights.shape[:1] == (1,), f"depthwise weights cannot be {weights.type}")
@@ -45,7 +45,7 @@ def _groups(call: TfliteCall, x: Value, weights: Value, depth_axis: int) -> int:
     channels, depth = x.shape[3], weights.shape[depth_axis]
     if isinstance(channels, str) and (index := call.operator.inputs[0]) is not None:
         # The file may declare what inference cannot see. A run checks it.
-        declared = call.reader.tensors.type(index).shape
+        declared = call.scope.tensors.type(index).shape
         channels = declared[3] if len(declared) == 4 else channels
     if isinstance(depth, str) or (isinstance(channels, str) and depth == 1):
         raise UnsupportedError("a number of channels that is not fixed")
@@ -60,7 +60,7 @@ def _convolve(
     return call.activated(y, options.fused_activation_function)
 
 
-@lowers("CONV_3D")
+@reads("CONV_3D")
 def conv_3d(call: TfliteCall, x: Value, weights: Value, bias: Value | None = None) -> Value:
     """Floats only, as in LiteRT."""
     options = call.options("Conv3DOptions")
@@ -84,7 +84,7 @@ def require_floats(*operands: Value | None) -> None:
             raise UnsupportedError(f"on {operand.dtype}")
 
 
-@lowers("AVERAGE_POOL_2D", "MAX_POOL_2D")
+@reads("AVERAGE_POOL_2D", "MAX_POOL_2D")
 def pool(call: TfliteCall, x: Value) -> Value:
     """Integers are pooled as they are stored, even if the output has other parameters."""
     options = call.options("Pool2DOptions")
@@ -96,7 +96,7 @@ def pool(call: TfliteCall, x: Value) -> Value:
     return call.activated(_pooled(call, op, x, options), options.fused_activation_function)
 
 
-@lowers("L2_POOL_2D")
+@reads("L2_POOL_2D")
 def l2_pool(call: TfliteCall, x: Value) -> Value:
     """The root of the mean square, where ONNX's LpPool takes the sum. Floats only, as in LiteRT."""
     options = call.options("Pool2DOptions")
@@ -110,7 +110,7 @@ def _pooled(call: TfliteCall, op: str, x: Value, options: SimpleNamespace) -> Va
     return call.result(op, x, kernel_shape=kernel, **window_attrs(options))
 
 
-@lowers("FULLY_CONNECTED")
+@reads("FULLY_CONNECTED")
 def fully_connected(call: TfliteCall, x: Value, weights: Value, bias: Value | None = None) -> Value:
     """Shuffled weights are refused. Dynamic range with blockwise weights is always asymmetric."""
     options = call.options("FullyConnectedOptions")
@@ -144,12 +144,12 @@ def _dense_arithmetic(
     if weights.dtype == np.int16:
         return {"rounding": "16_bit"}
     index = call.operator.inputs[1]
-    if x.dtype == np.int8 and index is not None and call.reader.tensors.records[index].sparsity:
+    if x.dtype == np.int8 and index is not None and call.scope.tensors.records[index].sparsity:
         return {"rounding": "twice"}
     return {}
 
 
-@lowers("BATCH_MATMUL")
+@reads("BATCH_MATMUL")
 def batch_matmul(call: TfliteCall, a: Value, b: Value) -> Value:
     """Per-channel integers and 4-D dynamic range follow their scales, which LiteRT mixes up."""
     options = call.options("BatchMatMulOptions")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkit.formats.tflite.reader.context import TfliteCall, lowers
+from nnkit.formats.tflite.reader.context import TfliteCall, reads
 from nnkit.formats.tflite.reader.copying import all_copied, stored
 from nnkit.ir import Value
 from nnkit.ops.base import require
@@ -20,7 +20,7 @@ _COMPARISONS = {
 _BITWISE = {"LOGICAL_AND": "And", "LOGICAL_OR": "Or", "BITWISE_XOR": "BitwiseXor"}
 
 
-@lowers(*_COMPARISONS)
+@reads(*_COMPARISONS)
 def compare(call: TfliteCall, a: Value, b: Value) -> Value:
     """Quantized tensors count in multiples of 1/256; int16 is ordered by its stored integers."""
     op = _COMPARISONS[call.operator.name]
@@ -30,17 +30,17 @@ def compare(call: TfliteCall, a: Value, b: Value) -> Value:
     return call.op("Not", y) if call.operator.name == "NOT_EQUAL" else y
 
 
-@lowers(*_BITWISE)
+@reads(*_BITWISE)
 def bitwise(call: TfliteCall, a: Value, b: Value) -> Value:
     return call.op(_BITWISE[call.operator.name], stored(call, a), stored(call, b))
 
 
-@lowers("LOGICAL_NOT")
+@reads("LOGICAL_NOT")
 def logical_not(call: TfliteCall, x: Value) -> Value:
     return call.op("Not", x)
 
 
-@lowers("RIGHT_SHIFT")
+@reads("RIGHT_SHIFT")
 def right_shift(call: TfliteCall, x: Value, places: Value) -> Value:
     """Shifts by no less than 0 and by less than the dtype's width."""
     bits = 8 * x.dtype.itemsize
@@ -51,7 +51,7 @@ def right_shift(call: TfliteCall, x: Value, places: Value) -> Value:
     return call.op("Cast", call.op("BitShift", *wide, direction="RIGHT"), to=x.dtype)
 
 
-@lowers("SELECT", "SELECT_V2")
+@reads("SELECT", "SELECT_V2")
 def select(call: TfliteCall, condition: Value, a: Value, b: Value) -> Value:
     """Picks the stored integers of quantized tensors, whatever their parameters."""
     if call.operator.name == "SELECT" and condition.rank == 1 and a.rank > 1:

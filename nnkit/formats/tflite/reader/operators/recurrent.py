@@ -11,7 +11,7 @@ import tflite
 
 from nnkit.errors import UnsupportedError
 from nnkit.formats.tflite.activations import ACTIVATIONS
-from nnkit.formats.tflite.reader.context import TfliteCall, lowers
+from nnkit.formats.tflite.reader.context import TfliteCall, reads
 from nnkit.formats.tflite.reader.operators.weights import dynamic_range, layer_operands
 from nnkit.ir import Quantization, Value
 from nnkit.ops.base import require
@@ -55,7 +55,7 @@ class _Layer:
         require("x" in self.values, "its input 'x' is missing")
         self.x = self.values["x"]
         require(self.x.rank == rank, f"its input must have rank {rank}, not be {self.x.type}")
-        records = call.reader.tensors.records
+        records = call.scope.tensors.records
         if any(records[index].sparsity for index in call.operator.inputs if index is not None):
             # LiteRT reads them as if dense, or scales the hidden state by the input's range.
             raise UnsupportedError("with sparse weights")
@@ -121,21 +121,21 @@ def _check_format(values: Mapping[str, Value], dtypes: Format) -> None:
             raise _unsupported(port, value)
 
 
-@lowers("RNN")
+@reads("RNN")
 def rnn(call: TfliteCall, *operands: Value | None) -> list[Value]:
     layer = _Layer(call, SequenceRNN, call.options("RNNOptions"), operands, rank=2)
     layer.as_floats()
     return layer.add()
 
 
-@lowers("UNIDIRECTIONAL_SEQUENCE_RNN")
+@reads("UNIDIRECTIONAL_SEQUENCE_RNN")
 def sequence_rnn(call: TfliteCall, *operands: Value | None) -> list[Value]:
     layer = _Layer(call, SequenceRNN, call.options("SequenceRNNOptions"), operands, rank=3)
     layer.as_floats()
     return layer.add()
 
 
-@lowers("BIDIRECTIONAL_SEQUENCE_RNN")
+@reads("BIDIRECTIONAL_SEQUENCE_RNN")
 def bidirectional_rnn(call: TfliteCall, *operands: Value | None) -> list[Value]:
     """As in LiteRT, a time-major one with integer weights reads its sequence once per step."""
     options = call.options("BidirectionalSequenceRNNOptions")
@@ -152,7 +152,7 @@ def bidirectional_rnn(call: TfliteCall, *operands: Value | None) -> list[Value]:
     return layer.add()
 
 
-@lowers("SVDF")
+@reads("SVDF")
 def svdf(call: TfliteCall, *operands: Value | None) -> list[Value]:
     """On int8 it needs an int16 state and RELU, which, as in LiteRT, is not applied."""
     layer = _Layer(call, SVDF, call.options("SVDFOptions"), operands, rank=2)
@@ -166,7 +166,7 @@ def svdf(call: TfliteCall, *operands: Value | None) -> list[Value]:
     return layer.add()
 
 
-@lowers("LSTM")
+@reads("LSTM")
 def lstm(call: TfliteCall, *operands: Value | None) -> list[Value]:
     """The 8x8->8 form is within 1 step; as in LiteRT, its output gate ignores the past."""
     options = call.options("LSTMOptions")
@@ -177,14 +177,14 @@ def lstm(call: TfliteCall, *operands: Value | None) -> list[Value]:
     return _add_lstm(_Layer(call, SequenceLSTM, options, operands, rank=2))
 
 
-@lowers("UNIDIRECTIONAL_SEQUENCE_LSTM")
+@reads("UNIDIRECTIONAL_SEQUENCE_LSTM")
 def sequence_lstm(call: TfliteCall, *operands: Value | None) -> list[Value]:
     """Floats need an activation; int8 always uses tanh. LiteRT has no kernel for int16 inputs."""
     options = call.options("UnidirectionalSequenceLSTMOptions")
     return _add_lstm(_Layer(call, SequenceLSTM, options, operands, rank=3))
 
 
-@lowers("BIDIRECTIONAL_SEQUENCE_LSTM")
+@reads("BIDIRECTIONAL_SEQUENCE_LSTM")
 def bidirectional_lstm(call: TfliteCall, *operands: Value | None) -> list[Value]:
     """Float or dynamic range, and it needs an activation."""
     options = call.options("BidirectionalSequenceLSTMOptions")
@@ -255,7 +255,7 @@ def _basic_lstm(call: TfliteCall, operands: Sequence[Value | None]) -> list[Valu
     results = call.sketch.ops("BasicLSTM", operands, {}, quants)
     for port, state in ((1, results[0]), (4, results[1])):
         index = call.operator.inputs[port]
-        if index is not None and call.reader.tensors.records[index].is_variable:
+        if index is not None and call.scope.tensors.records[index].is_variable:
             call.assign(port, state)
         elif (previous := operands[port]) and previous.data is not None:
             # LiteRT writes the new state over it, so it would not stay constant.

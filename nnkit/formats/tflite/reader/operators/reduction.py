@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.tflite.reader.context import TfliteCall, fixed, lowers
+from nnkit.formats.tflite.reader.context import TfliteCall, fixed, reads
 from nnkit.formats.tflite.reader.copying import stored
 from nnkit.formats.tflite.reader.operators.elementwise import computed, on_reals
 from nnkit.ir import Value
@@ -25,7 +25,7 @@ _REDUCTIONS = {
 _ON_BOOL = {"ReduceSum": "ReduceMax", "ReduceProd": "ReduceMin"}
 
 
-@lowers(*_REDUCTIONS)
+@reads(*_REDUCTIONS)
 def reduce(call: TfliteCall, x: Value, axes: Value) -> Value:
     """Axes that are computed at run time must be distinct, and their number known."""
     op, listed = _REDUCTIONS[call.operator.name], known_ints(axes) if x.rank else ()
@@ -46,7 +46,7 @@ def reduce(call: TfliteCall, x: Value, axes: Value) -> Value:
     )
 
 
-@lowers("ARG_MAX", "ARG_MIN")
+@reads("ARG_MAX", "ARG_MIN")
 def arg_extreme(call: TfliteCall, x: Value, axis: Value) -> Value:
     """The axis must be known without a run."""
     require(axis.type.size in (1, None), f"the axis must be one number, not {axis.type}")
@@ -57,7 +57,7 @@ def arg_extreme(call: TfliteCall, x: Value, axis: Value) -> Value:
     return y if wanted == np.int64 else call.op("Cast", y, to=np.int32)
 
 
-@lowers("CUMSUM")
+@reads("CUMSUM")
 def cumsum(call: TfliteCall, x: Value, axis: Value) -> Value:
     options = call.options("CumsumOptions")
     call, [x] = on_reals(call, x)
@@ -65,7 +65,7 @@ def cumsum(call: TfliteCall, x: Value, axis: Value) -> Value:
     return call.result("CumSum", x, scalar, exclusive=options.exclusive, reverse=options.reverse)
 
 
-@lowers("L2_NORMALIZATION")
+@reads("L2_NORMALIZATION")
 def l2_normalization(call: TfliteCall, x: Value) -> Value:
     """A float norm counts as at least 1e-6."""
     if x.quant:
@@ -75,7 +75,7 @@ def l2_normalization(call: TfliteCall, x: Value) -> Value:
     return call.activated(y, call.options("L2NormOptions").fused_activation_function)
 
 
-@lowers("LOCAL_RESPONSE_NORMALIZATION")
+@reads("LOCAL_RESPONSE_NORMALIZATION")
 def local_response_normalization(call: TfliteCall, x: Value) -> Value:
     """Follows LiteRT's default kernel and TensorFlow: the reference leaves out a channel."""
     options = call.options("LocalResponseNormalizationOptions")

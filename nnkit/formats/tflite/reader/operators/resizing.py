@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from types import SimpleNamespace
 
-from nnkit.formats.tflite.reader.context import TfliteCall, for_each_axis, lowers
+from nnkit.formats.tflite.reader.context import TfliteCall, for_each_axis, reads
 from nnkit.formats.tflite.reader.copying import copied, copied_quantization
 from nnkit.ir import Value, inverse
 from nnkit.ops.base import require
@@ -16,14 +16,14 @@ from nnkit.rewrite.indices import Cut, Index, Indices
 _GRID_NAMES = {grid: name for name, grid in GRIDS.items()}
 
 
-@lowers("RESIZE_BILINEAR")
+@reads("RESIZE_BILINEAR")
 def resize_bilinear(call: TfliteCall, x: Value, sizes: Value) -> Value:
     """In int8 and int16, a sample that LiteRT would read past the edge takes the edge."""
     grid = _grid(call.options("ResizeBilinearOptions"))
     return _resized(call, x, sizes, grid, mode="linear")
 
 
-@lowers("RESIZE_NEAREST_NEIGHBOR")
+@reads("RESIZE_NEAREST_NEIGHBOR")
 def resize_nearest_neighbor(call: TfliteCall, x: Value, sizes: Value) -> Value:
     grid = _grid(call.options("ResizeNearestNeighborOptions"))
     return _resized(call, x, sizes, grid, nearest_mode=grid.nearest_mode)
@@ -46,13 +46,13 @@ def _resized(call: TfliteCall, x: Value, sizes: Value, grid: Grid, **attrs: str)
     )
 
 
-@lowers("SPACE_TO_DEPTH")
+@reads("SPACE_TO_DEPTH")
 def space_to_depth(call: TfliteCall, x: Value) -> Value:
     size = call.options("SpaceToDepthOptions").block_size
     return call.op("SpaceToDepth", copied(call, x), blocksize=size, channels_last=True)
 
 
-@lowers("DEPTH_TO_SPACE")
+@reads("DEPTH_TO_SPACE")
 def depth_to_space(call: TfliteCall, x: Value) -> Value:
     size = call.options("DepthToSpaceOptions").block_size
     return call.op("DepthToSpace", copied(call, x), blocksize=size, channels_last=True)
@@ -82,7 +82,7 @@ class _Blocks:
         return self._call.op("Reshape", x, self.indices.vector(dims), allowzero=True)
 
 
-@lowers("SPACE_TO_BATCH_ND")
+@reads("SPACE_TO_BATCH_ND")
 def space_to_batch(call: TfliteCall, x: Value, sizes: Value, pads: Value) -> Value:
     x, blocks = copied(call, x), _Blocks(call, x, sizes, pads)
     indices = blocks.indices
@@ -96,7 +96,7 @@ def space_to_batch(call: TfliteCall, x: Value, sizes: Value, pads: Value) -> Val
     return blocks.reshaped(y, [indices.multiply(batch, blocks.area), *counts, channels])
 
 
-@lowers("BATCH_TO_SPACE_ND")
+@reads("BATCH_TO_SPACE_ND")
 def batch_to_space(call: TfliteCall, x: Value, sizes: Value, crops: Value) -> Value:
     x, blocks = copied(call, x), _Blocks(call, x, sizes, crops)
     indices = blocks.indices

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkit.formats.tflite.reader.context import TfliteCall, for_each_axis, lowers
+from nnkit.formats.tflite.reader.context import TfliteCall, for_each_axis, reads
 from nnkit.formats.tflite.reader.copying import copied, stored
 from nnkit.ir import Value
 from nnkit.ops.base import require
@@ -12,14 +12,14 @@ from nnkit.ops.tensor.slice import FAR
 from nnkit.rewrite.indices import Cut, Index, Indices
 
 
-@lowers("SCATTER_ND")
+@reads("SCATTER_ND")
 def scatter_nd(call: TfliteCall, places: Value, updates: Value, shape: Value) -> Value:
     """Adds stored integers onto 0, whatever the zero point."""
     zeros = call.op("Expand", np.zeros((), updates.dtype), for_each_axis(call, shape))
     return call.op("ScatterND", zeros, places, stored(call, updates), reduction="add", strict=True)
 
 
-@lowers("SPARSE_TO_DENSE")
+@reads("SPARSE_TO_DENSE")
 def sparse_to_dense(
     call: TfliteCall, places: Value, shape: Value, values: Value, fill: Value
 ) -> Value:
@@ -44,7 +44,7 @@ def _by_segment(call: TfliteCall, x: Value, segments: Value, count: Index, reduc
     return call.op("ScatterND", base, places, x, reduction=reduction, strict=True)
 
 
-@lowers("SEGMENT_SUM")
+@reads("SEGMENT_SUM")
 def segment_sum(call: TfliteCall, x: Value, segments: Value) -> Value:
     require(segments.rank == 1, f"its segments must be a vector, not {segments.type}")
     indices = Indices(call.sketch)
@@ -63,7 +63,7 @@ _REDUCTIONS = {
 }
 
 
-@lowers(*_REDUCTIONS)
+@reads(*_REDUCTIONS)
 def unsorted_segments(call: TfliteCall, x: Value, segments: Value, count: Value) -> Value:
     """Elements of a negative segment are dropped."""
     indices = Indices(call.sketch)
@@ -74,7 +74,7 @@ def unsorted_segments(call: TfliteCall, x: Value, segments: Value, count: Value)
     return indices.sliced(y, {0: Cut(1, FAR)}, strict=True)
 
 
-@lowers("DYNAMIC_UPDATE_SLICE")
+@reads("DYNAMIC_UPDATE_SLICE")
 def dynamic_update_slice(call: TfliteCall, x: Value, update: Value, start: Value) -> Value:
     """The start is moved as far as it takes for the update to fit."""
     x, update, indices = copied(call, x), copied(call, update), Indices(call.sketch)

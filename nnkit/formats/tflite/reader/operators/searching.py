@@ -11,33 +11,33 @@ import numpy as np
 from flatbuffers import flexbuffers
 
 from nnkit.errors import GraphError
-from nnkit.formats.tflite.reader.context import TfliteCall, lowers
+from nnkit.formats.tflite.reader.context import TfliteCall, reads
 from nnkit.formats.tflite.reader.copying import copied, copied_quantization, stored
 from nnkit.ir import Value
 from nnkit.ops.base import require
 from nnkit.ops.detection.postprocess import DetectionPostProcess
 
 
-@lowers("WHERE")
+@reads("WHERE")
 def where(call: TfliteCall, x: Value) -> Value:
     return call.op("Transpose", call.op("NonZero", stored(call, x)))
 
 
-@lowers("TOPK_V2")
+@reads("TOPK_V2")
 def top_k(call: TfliteCall, x: Value, k: Value) -> list[Value]:
     operands = [copied(call, x), call.sketch.reshape(k, (1,))]
     values, indices = call.sketch.ops("TopK", operands, {}, [copied_quantization(call), None])
     return [values, call.op("Cast", indices, to=call.declared[-1].dtype)]
 
 
-@lowers("UNIQUE")
+@reads("UNIQUE")
 def unique(call: TfliteCall, x: Value) -> list[Value]:
     require(x.rank == 1, f"it needs a vector, not {x.type}")
     values, _, which, _ = call.sketch.ops("Unique", [stored(call, x)], {"sorted": False})
     return [values, call.op("Cast", which, to=call.declared[-1].dtype)]
 
 
-@lowers("BUCKETIZE")
+@reads("BUCKETIZE")
 def bucketize(call: TfliteCall, x: Value) -> Value:
     boundaries = np.array(call.options("BucketizeOptions").boundaries, np.float32)
     require((boundaries[:-1] <= boundaries[1:]).all(), "its boundaries are not in order")
@@ -48,14 +48,14 @@ def bucketize(call: TfliteCall, x: Value) -> Value:
     return call.op("ReduceSum", passed, [-1], keepdims=False)
 
 
-@lowers("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
+@reads("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
 def non_max_suppression(call: TfliteCall, *operands: Value) -> list[Value]:
     """Of boxes with equal scores the first wins; LiteRT leaves that to its C++ library."""
     indices, scores, count = call.sketch.ops("PaddedNonMaxSuppression", operands, {})
     return [indices, scores, count] if len(operands) == 6 else [indices, count]
 
 
-@lowers("TFLite_Detection_PostProcess")
+@reads("TFLite_Detection_PostProcess")
 def detection_post_process(
     call: TfliteCall, boxes: Value, scores: Value, anchors: Value
 ) -> list[Value]:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.tflite.reader.context import TfliteCall, fixed, for_each_axis, lowers
+from nnkit.formats.tflite.reader.context import TfliteCall, fixed, for_each_axis, reads
 from nnkit.formats.tflite.reader.copying import copied
 from nnkit.ir import Value
 from nnkit.ops.dims import axis_of
 
 
-@lowers("RESHAPE")
+@reads("RESHAPE")
 def reshape(call: TfliteCall, x: Value, shape: Value | None = None) -> Value:
     if shape and shape.rank == 1 and shape.dtype == np.int32:
         shape = for_each_axis(call, shape)
@@ -22,7 +22,7 @@ def reshape(call: TfliteCall, x: Value, shape: Value | None = None) -> Value:
     return call.op("Reshape", copied(call, x), listed, allowzero=0 in listed)
 
 
-@lowers("SQUEEZE")
+@reads("SQUEEZE")
 def squeeze(call: TfliteCall, x: Value) -> Value:
     """Without axes, it drops those of fixed size 1, and must then have the declared rank."""
     axes = sorted({axis_of(axis, x.rank) for axis in call.options("SqueezeOptions").squeeze_dims})
@@ -34,23 +34,23 @@ def squeeze(call: TfliteCall, x: Value) -> Value:
     return call.op("Squeeze", x, axes) if axes else call.op("Identity", x)
 
 
-@lowers("EXPAND_DIMS")
+@reads("EXPAND_DIMS")
 def expand_dims(call: TfliteCall, x: Value, axis: Value) -> Value:
     return call.op("Unsqueeze", copied(call, x), call.sketch.reshape(axis, (1,)))
 
 
-@lowers("TRANSPOSE")
+@reads("TRANSPOSE")
 def transpose(call: TfliteCall, x: Value, perm: Value) -> Value:
     """The permutation must be known without a run."""
     axes = [axis_of(axis, x.rank) for axis in fixed(perm, "a permutation")]
     return call.op("Transpose", x, perm=axes)
 
 
-@lowers("SHAPE")
+@reads("SHAPE")
 def shape(call: TfliteCall, x: Value) -> Value:
     return call.op("Cast", call.op("Shape", x), to=call.declared[0].dtype)
 
 
-@lowers("RANK")
+@reads("RANK")
 def rank(call: TfliteCall, x: Value) -> Value:
     return call.op("Identity", np.int32(x.rank))

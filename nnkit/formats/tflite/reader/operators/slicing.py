@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.tflite.reader.context import TfliteCall, fixed, for_each_axis, lowers
+from nnkit.formats.tflite.reader.context import TfliteCall, fixed, for_each_axis, reads
 from nnkit.formats.tflite.reader.copying import copied
 from nnkit.ir import Value
 from nnkit.ops.base import require
@@ -22,7 +22,7 @@ def _as_layer(call: TfliteCall, y: Value, x: Value) -> Value:
     return call.op("Identity", x) if y is x else y
 
 
-@lowers("SLICE")
+@reads("SLICE")
 def slice_(call: TfliteCall, x: Value, begin: Value, size: Value) -> Value:
     x, indices = copied(call, x), Indices(call.sketch)
     starts, sizes = (indices.elements(for_each_axis(call, v, x.rank)) for v in (begin, size))
@@ -67,7 +67,7 @@ def _entries(options: SimpleNamespace, count: int, rank: int) -> Iterator[_Entry
             axis += not entry.is_in(added)
 
 
-@lowers("STRIDED_SLICE")
+@reads("STRIDED_SLICE")
 def strided_slice(call: TfliteCall, x: Value, begin: Value, end: Value, strides: Value) -> Value:
     """Refused: shrinking backward or out of range, and an empty ellipsis before other items."""
     x, indices, options = copied(call, x), Indices(call.sketch), call.options("StridedSliceOptions")
@@ -119,7 +119,7 @@ def _bounds(
     return Cut(start, end, step)
 
 
-@lowers("REVERSE_V2")
+@reads("REVERSE_V2")
 def reverse(call: TfliteCall, x: Value, axes: Value) -> Value:
     x, count = copied(call, x), length_of(axes)
     y = call.op("Slice", x, [-1] * count, [-FAR] * count, axes, [-1] * count) if count else x
@@ -140,20 +140,20 @@ def _equal_parts(call: TfliteCall, x: Value, axis: int, count: int) -> list[Valu
     return call.sketch.ops("Split", [copied(call, x)], attrs)
 
 
-@lowers("SPLIT")
+@reads("SPLIT")
 def split(call: TfliteCall, axis: Value, x: Value) -> list[Value]:
     """The axis must be known without a run."""
     return _equal_parts(call, x, _axis(axis, x), call.options("SplitOptions").num_splits)
 
 
-@lowers("UNPACK")
+@reads("UNPACK")
 def unpack(call: TfliteCall, x: Value) -> list[Value]:
     options = call.options("UnpackOptions")
     axis = axis_of(options.axis, x.rank)
     return [call.op("Squeeze", part, [axis]) for part in _equal_parts(call, x, axis, options.num)]
 
 
-@lowers("SPLIT_V")
+@reads("SPLIT_V")
 def split_v(call: TfliteCall, x: Value, sizes: Value, axis: Value) -> list[Value]:
     """The axis must be known without a run."""
     along, indices = _axis(axis, x), Indices(call.sketch)

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from nnkit.formats.tflite.reader.context import TfliteCall, lowers
+from nnkit.formats.tflite.reader.context import TfliteCall, reads
 from nnkit.ir import Value
 
 _PARTS = {"REAL": "Real", "IMAG": "Imag", "COMPLEX_ABS": "ComplexAbs"}
 
 
-@lowers("RFFT2D")
+@reads("RFFT2D")
 def rfft2d(call: TfliteCall, x: Value, lengths: Value) -> Value:
     """It has no ONNX form."""
     return call.op("Rfft2d", x, lengths)
 
 
-@lowers(*_PARTS)
+@reads(*_PARTS)
 def complex_part(call: TfliteCall, x: Value) -> Value:
     """It has no ONNX form."""
     return call.op(_PARTS[call.operator.name], x)

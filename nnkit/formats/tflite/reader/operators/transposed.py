@@ -10,7 +10,7 @@ import numpy as np
 import tflite
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.tflite.reader.context import TfliteCall, lowers, window_attrs
+from nnkit.formats.tflite.reader.context import TfliteCall, reads, window_attrs
 from nnkit.formats.tflite.reader.operators.layers import require_floats, volume_attrs
 from nnkit.formats.tflite.reader.operators.weights import dynamic_range, fixed_point, layer_operands
 from nnkit.ir import Ints, Shape, Value, format_shape, size_of
@@ -23,7 +23,7 @@ _MEDIAPIPE_OPTIONS = struct.Struct("<3i")
 _MEDIAPIPE_PADDINGS = {1: tflite.Padding.SAME, 2: tflite.Padding.VALID}
 
 
-@lowers("TRANSPOSE_CONV")
+@reads("TRANSPOSE_CONV")
 def transpose_conv(
     call: TfliteCall, shape: Value, weights: Value, x: Value, bias: Value | None = None
 ) -> Value:
@@ -40,7 +40,7 @@ def transpose_conv(
     return call.activated(y, options.fused_activation_function)
 
 
-@lowers("CONV_3D_TRANSPOSE")
+@reads("CONV_3D_TRANSPOSE")
 def conv_3d_transpose(
     call: TfliteCall, shape: Value, weights: Value, x: Value, bias: Value | None = None
 ) -> Value:
@@ -53,7 +53,7 @@ def conv_3d_transpose(
     return call.activated(y, options.fused_activation_function)
 
 
-@lowers("Convolution2DTransposeBias")
+@reads("Convolution2DTransposeBias")
 def mediapipe_transpose_conv(call: TfliteCall, x: Value, weights: Value, bias: Value) -> Value:
     """The output has its declared size, as in LiteRT, or the natural one if that does not fit."""
     packed = call.operator.custom_options
