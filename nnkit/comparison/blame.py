@@ -21,6 +21,7 @@ from nnkit.comparison.regions import Region
 from nnkit.comparison.tolerances import HALF_RTOL, Precision, Tolerances, real_range, same_step
 from nnkit.ir import Layer, format_shape
 from nnkit.ops import OPS
+from nnkit.ops.quantized.parameters import dequantizes, only_chooses
 
 Status = Literal["ok", "culprit", "not compared"]
 _SEVERITY = ("not compared", "ok", "culprit")
@@ -291,7 +292,7 @@ class Blame:
             return []
         self._spoiled[name] = "its input is quantized differently"
         passes_on = (
-            OPS[node.op].moves_data or node.op in ("MaxPool", "Dequantize", "DequantizeLinear")
+            OPS[node.op].moves_data or only_chooses(node) or dequantizes(self._first.graph, node)
             for node in region.nodes
         )
         if excuse and all(passes_on):

@@ -11,7 +11,9 @@ from nnkit.comparison.quant_params import QuantParams
 from nnkit.ir import Graph, Ints, Layer, Node, Value, layers_of, subgraphs_of, tensor_names
 from nnkit.ops import OPS
 from nnkit.ops.axis_roles import ChannelPlace, Roles, axis_roles, channel_places
+from nnkit.ops.base import WEIGHTED_FAMILIES
 from nnkit.ops.math.random import Random
+from nnkit.ops.opaque import RANDOM_LAYERS
 
 Role = Literal["layout", "conversion", "affine", "pointwise", "weighted", "other"]
 """Affine and pointwise nodes are a tail: they work element by element on one other op's result."""
@@ -23,16 +25,10 @@ PASSING: tuple[Role, ...] = ("layout", "conversion")
 """Roles that leave a tensor's numbers as they are, but for rounding."""
 TAIL: tuple[Role, ...] = (*PASSING, "affine", "pointwise")
 
-_LAYOUT = {"Transpose", "Reshape", "Squeeze", "Unsqueeze", "Identity"}
-_AFFINE = {"Add", "Sub", "Mul", "Div", "Neg", "BatchNormalization"}
-_ACROSS_AXES = {"Softmax", "ScaledSoftmax", "LogSoftmax", "Hardmax", "DFT", "STFT", "Rfft2d"}
-_WEIGHTED = {"convolution", "dense", "recurrent"}
-_RANDOM_LAYERS = ("Random", "RANDOM", "Bernoulli", "Multinomial", "MULTINOMIAL", "Dropout")
-
 
 def is_random(node: Node) -> bool:
     if node.op == "Opaque":
-        return any(source.op.startswith(_RANDOM_LAYERS) for source in node.sources)
+        return any(source.op.startswith(RANDOM_LAYERS) for source in node.sources)
     inner = (x for graph in subgraphs_of(node) for x in graph.nodes)
     return issubclass(OPS[node.op], Random) or any(map(is_random, inner))
 
@@ -69,20 +65,20 @@ class GraphIndex:
                 self._activated.add(name)
 
     def _role(self, node: Node, operands: list[str]) -> Role:
-        family = OPS[node.op].family
-        if family in _WEIGHTED:
+        op = OPS[node.op]
+        if op.weight_ports or op.family in WEIGHTED_FAMILIES:
             return "weighted"
-        if node.op in _LAYOUT:
+        if op.rearranges:
             return "layout"
         ends = (*node.inputs, *node.outputs)
         if node.op == "Reinterpret" and all(self.graph.value(str(x)).quant for x in ends):
             return "pointwise"  # the same integers stand for other numbers
-        if node.op == "Cast" or (family == "quantization" and node.op != "ByteView"):
+        if op.converts:
             return "conversion"
-        if node.op in _AFFINE and len(operands) == 1:
+        if op.affine and len(operands) == 1:
             return "affine"
-        by_element = family in ("arithmetic", "activation") and node.op not in _ACROSS_AXES
-        return "pointwise" if by_element and len({self.root[x] for x in operands}) == 1 else "other"
+        has_one_root = len({self.root[x] for x in operands}) == 1
+        return "pointwise" if op.elementwise and has_one_root else "other"
 
     @functools.cached_property
     def layers(self) -> list[Layer]:

@@ -9,12 +9,8 @@ import numpy as np
 
 from nnkit.ir import Array, Graph, Node, Quantization
 from nnkit.ops import OPS, Kernel
-
-# The ports of the quantized operands, each of which is followed by its scale and zero point.
-_READS = {"DequantizeLinear": (0,), "QLinearConv": (0, 3), "QLinearMatMul": (0, 3)}
-# The port of the result's scale.
-_WRITES = {"QuantizeLinear": 1, "QLinearConv": 6, "QLinearMatMul": 6}
-_KEEP_GRID = {"MaxPool", "Dequantize"}
+from nnkit.ops.base import data_ports
+from nnkit.ops.quantized.parameters import only_chooses, quantizes, stated_quantization
 
 
 class QuantParams:
@@ -27,9 +23,7 @@ class QuantParams:
         self._halves = {value.name for value in graph.values if value.dtype == np.float16}
         for node in graph.nodes:
             self._add(node)
-        self.any_quantized = bool(self._grids) or any(
-            node.op.endswith("QuantizeLinear") for node in graph.nodes
-        )
+        self.any_quantized = bool(self._grids) or any(map(quantizes, graph.nodes))
         self.any_halves = bool(self._halves)
 
     @functools.cached_property
@@ -80,33 +74,26 @@ class QuantParams:
     def _add(self, node: Node) -> None:
         if not node.present_inputs:
             return
-        x, y = node.present_inputs[0], node.outputs[0]
-        for port in _READS.get(node.op, ()):
-            name = str(node.inputs[port])
-            if grid := self._parameters(node, name, port + 1):
-                self._grids.setdefault(name, grid)
-                if node.op == "DequantizeLinear":
+        op, x, y = OPS[node.op], node.present_inputs[0], node.outputs[0]
+        for port in op.input_scale_ports:
+            if grid := stated_quantization(self._graph, node, port, self.constant):
+                self._grids.setdefault(str(node.inputs[port]), grid)
+                if op.converts:
                     self._grids[y] = grid
-        if node.op in _WRITES and (grid := self._parameters(node, y, _WRITES[node.op])):
+        if grid := stated_quantization(self._graph, node, None, self.constant):
             self._grids[y] = grid
-        moves = OPS[node.op].moves_data and node.op != "Where"
-        if (moves or node.op in _KEEP_GRID) and (grid := self._grids.get(x)):
-            agree = node.op != "Concat" or all(self.of(o) == grid for o in node.present_inputs)
-            if agree and (grid.axis is None or node.op == "Dequantize"):
-                for name in node.outputs:
-                    self._grids.setdefault(name, grid)
+        if grid := self._passed_on(node):
+            for name in node.outputs:
+                self._grids.setdefault(name, grid)
         if x in self._halves and y not in self._live:
             self._halves.add(y)
 
-    def _parameters(self, node: Node, stored: str, port: int) -> Quantization | None:
-        scale_name, zero_name = (*node.inputs[port : port + 2], None)[:2]
-        value, scale = self._graph.value(stored), self.constant(scale_name)
-        zero = self.constant(zero_name) if zero_name else np.zeros((), value.dtype)
-        if scale is None or zero is None or value.dtype.kind not in "iu":
+    def _passed_on(self, node: Node) -> Quantization | None:
+        """The operands' parameters, if the outputs hold only their numbers."""
+        found = {self.of(str(node.inputs[port])) for port in data_ports(node)}
+        if len(found) != 1 or (grid := found.pop()) is None:
             return None
-        if scale.size == 1:
-            return Quantization(scale.reshape(()), zero.reshape(()))
-        axis = node.attrs.get("axis", -1 if node.op == "QLinearMatMul" else 0) % value.rank
-        block = node.attrs.get("block_size") or None
-        grid = Quantization(scale, np.broadcast_to(zero, scale.shape), axis, block)
-        return grid if grid.fits(value.shape) else None
+        if node.op == "Dequantize":
+            return grid
+        keeps_numbers = OPS[node.op].moves_data or only_chooses(node)
+        return grid if keeps_numbers and grid.axis is None else None

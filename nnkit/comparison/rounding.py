@@ -9,7 +9,7 @@ import numpy as np
 from nnkit.comparison.graph_index import GraphIndex
 from nnkit.comparison.metrics import masked
 from nnkit.ir import Array
-from nnkit.ops import OPS
+from nnkit.ops import op_of
 
 FLOAT_NOISE, HALF_NOISE = 2.0**-20, 2.0**-10
 """The most that an element is changed: by 8 units in float32's last place, or 1 in float16's."""
@@ -17,8 +17,6 @@ NOISE_RUNS = 4
 NOISE_MARGIN = 4
 """Rounding accounts for this many times the largest change that the noise has made."""
 
-# No runtime rounds in these, and models rely on that, as in `x == max(x)`.
-_EXACT = {"Relu", "Clip", "Max", "Min", "Abs", "Neg", "MaxPool", "ReduceMax", "ReduceMin", "TopK"}
 _PATTERN_SIZE = 1 << 18
 
 
@@ -36,8 +34,8 @@ class Noise:
         return array if name in self._side.live else self._unless_exact(name, array)
 
     def _unless_exact(self, name: str, array: Array) -> Array:
-        op = self._side.producer[name].op
-        return array if OPS[op].moves_data or op in _EXACT else self.added(array)
+        # Models rely on exact ops, as in `x == max(x)`.
+        return array if op_of(self._side.producer[name]).exact else self.added(array)
 
     def added(self, array: Array) -> Array:
         if array.dtype.kind not in "fc" or _is_exact(array):

@@ -8,19 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnkit.comparison.diagnose.weights import WEIGHT_PORTS
 from nnkit.comparison.graph_index import GraphIndex
 from nnkit.comparison.metrics import Difference, Tolerance
 from nnkit.comparison.regions import Region
 from nnkit.ir import Array, Node, Quantization, nested_nodes, subgraphs_of
-from nnkit.ops import OPS
+from nnkit.ops import OPS, op_of
+from nnkit.ops.quantized.parameters import dequantizes, quantizes
 
 FLOAT_RTOL = 1e-4
 HALF_RTOL = 1e-2
 MIXED_RTOL = 0.1
 # Kernels for 16 bits interpolate in tables, and are not good to the last step.
 _STEP_OF_16_BITS = 32
-_ROUNDS_UNSEEN = {"DynamicQuantizeLinear", "ConvInteger", "MatMulInteger"}
 
 
 class Precision(NamedTuple):
@@ -63,8 +62,7 @@ class Precision(NamedTuple):
             weight_steps=frozenset(
                 float(f"{step:.4g}")
                 for node in nodes
-                if side.roles[node.id] == "weighted"
-                for port in WEIGHT_PORTS.get(node.op, ())[:1]
+                for port in OPS[node.op].weight_ports[:1]
                 if (grid := grids.of(str(node.inputs[port])))
                 for step in (grid.scale.min(), grid.scale.max())
             ),
@@ -124,7 +122,7 @@ def _rounded_steps(side: GraphIndex, names: Iterable[str]) -> frozenset[float]:
 
 
 def _rounds(side: GraphIndex, node: Node) -> bool:
-    is_exact = node.op in ("Dequantize", "DequantizeLinear") or side.roles[node.id] == "layout"
+    is_exact = dequantizes(side.graph, node) or side.roles[node.id] == "layout"
     return bool(side.grids.step(node.outputs[0])) and not is_exact
 
 
@@ -132,14 +130,9 @@ def _is_erratic(side: GraphIndex, node: Node) -> bool:
     """It rounds inside, where one step can grow into many."""
     has_inside = OPS[node.op].family in ("recurrent", "control")
     return (
-        node.op in _ROUNDS_UNSEEN
-        or node.attrs.get("dynamic_range", "none") != "none"
+        op_of(node).quantizes_dynamically
         or (has_inside and any(map(side.grids.step, node.present_inputs)))
-        or any(
-            x.op.endswith("QuantizeLinear") or x.attrs.get("dynamic_range", "none") != "none"
-            for graph in subgraphs_of(node)
-            for x in nested_nodes(graph)
-        )
+        or any(quantizes(x) for graph in subgraphs_of(node) for x in nested_nodes(graph))
     )
 
 

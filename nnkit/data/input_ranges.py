@@ -8,11 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nnkit.ir import Array, Dim, Graph, Ints, Node, Value, subgraphs_of
-from nnkit.ops import OPS
+from nnkit.ops import OPS, op_of
 
-_LOOKUPS = ("Gather", "GatherElements", "ScatterElements", "GatherND", "ScatterND")
-_LENGTH_PORTS = {"RNN": 4, "GRU": 4, "LSTM": 4, "ReverseSequence": 1}
-_KEEP_NUMBERS = ("Cast", "Clip", "Min", "Max", "Abs", "TopK")
 # A factor below this turns zeros and ones into an attention mask.
 _MASK_FACTOR = -1000
 
@@ -115,10 +112,10 @@ def _uses(graph: Graph, start: str, sizes: Mapping[Dim, int]) -> Iterator[Range 
 
 def _shift(graph: Graph, node: Node, port: int) -> float | None:
     """What the node adds to the operand's numbers. None if it does more to them."""
-    op = OPS[node.op]
+    op = op_of(node)
     if port in op.control_ports:
         return None
-    if op.moves_data or node.op in _KEEP_NUMBERS:
+    if op.selects or node.op in ("Cast", "Abs"):
         return 0
     if node.op in ("Add", "Sub") and (other := _scalar(graph, node, 1 - port)) is not None:
         if node.op == "Add" or not port:
@@ -140,14 +137,10 @@ def _expected(graph: Graph, node: Node, port: int, sizes: Mapping[Dim, int]) -> 
     def size(*dims: Dim) -> int:
         return min(dim if isinstance(dim, int) else sizes.get(dim, 0) for dim in dims)
 
-    if node.op in _LOOKUPS and port == 1:
-        if node.op.endswith("ND"):
-            depth = size(graph.value(str(node.inputs[1])).shape[-1]) or 1
-            return Range(0, size(*x.shape[node.attrs.get("batch_dims", 0) :][:depth]) - 1, True)
-        return Range(0, size(x.shape[node.attrs.get("axis", 0)]) - 1, is_whole=True)
-    if _LENGTH_PORTS.get(node.op) == port:
-        steps = x.shape[node.attrs.get("time_axis", 0)]
-        return Range(1, size(steps), is_whole=True)
+    if port in (OPS[node.op].index_port, OPS[node.op].length_port):
+        op = op_of(node)
+        count = size(*(x.shape[axis] for axis in op.indexed_axes(*graph.inputs_of(node))))
+        return Range(0, count - 1, True) if port == op.index_port else Range(1, count, True)
     if node.op == "Equal":
         special = _scalar(graph, node, 1 - port) or 0
         if special > 1 and graph.value(str(node.inputs[port])).type.size == 1:  # as a sample rate

@@ -9,6 +9,7 @@ import difflib
 import functools
 import inspect
 import operator
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields
 from typing import Any, ClassVar, TypeVar, dataclass_transform
@@ -21,6 +22,9 @@ from nnkit.ir import Array, Ints, Node, Quantization, Step, TensorType, Value
 OPSET = 22
 NUMBERS = "fiu"
 ANYTHING = "fiubc"
+OTHER = "other"
+"""The family of an op that states none."""
+WEIGHTED_FAMILIES = ("convolution", "dense", "recurrent")
 
 
 @dataclass(frozen=True)
@@ -51,21 +55,81 @@ class Permuted:
 
 @dataclass(frozen=True, kw_only=True)
 class Op:
-    family: ClassVar[str]
+    """An op defines `infer` and `run`, and states the facts by which passes and comparisons treat
+    it. The defaults promise nothing. A subclass states a fact as in `elementwise = True`, and one
+    that is a property here may also depend on its attributes, so read those from `op_of(node)`."""
+
+    family: ClassVar[str] = OTHER
+    """The kind of layer, which groups and colours it."""
     kinds: ClassVar[str] = "f"
     """The NumPy dtype kinds allowed for the data operands, which all have one dtype. Empty if
     `infer` checks dtypes itself."""
-    control_ports: ClassVar[Mapping[int, str]] = {}
-    """Operands that are not data, such as shapes and conditions, with their dtype kinds."""
     port_names: ClassVar[tuple[str, ...]] = ()
     """The ports, if they are too many to be the parameters of `infer`. Any may be absent."""
-    moves_data: ClassVar[bool] = False
-    """Its outputs hold only elements of its data operands."""
     widens_float16: ClassVar[bool] = False
     """It computes float16 in float32 and rounds once. NumPy is also far faster that way."""
     in_onnx: ClassVar[bool] = True
     folds: ClassVar[bool] = True
     """It may be computed ahead of a run, once its operands are known."""
+
+    elementwise: ClassVar[bool] = False
+    """Each output element depends only on the operands' elements at its place, with NumPy's
+    broadcasting. The op then follows any change of layout."""
+    moves_data: ClassVar[bool] = False
+    """Its outputs hold only elements of its data operands, whose values do not decide which."""
+    rearranges: ClassVar[bool] = False
+    """It only changes shape or layout: its output holds each element of its first operand once."""
+    converts: ClassVar[bool] = False
+    """It only changes how the numbers of its first operand are stored."""
+    affine: ClassVar[bool] = False
+    """With constants for its other operands, it scales and shifts its first."""
+    rectifies: ClassVar[bool] = False
+    """It is elementwise and changes only the numbers beyond fixed limits, as Relu and Clip do."""
+    quantizable: ClassVar[bool] = False
+    """On 8-bit tensors it is within a step of the float op, whatever their parameters."""
+    takes_sizes: ClassVar[bool] = False
+    """Its control operands hold sizes or positions, which may suit only one shape of its first."""
+
+    control_ports: ClassVar[Mapping[int, str]] = {}
+    """Operands that are not data, such as shapes and conditions, with their dtype kinds."""
+    scalar_ports: ClassVar[Ints] = ()
+    """Single numbers of the data's dtype that configure it, such as limits and fill values."""
+    weight_ports: ClassVar[Ints] = ()
+    """If it multiplies its first operand by weights: their port, then that of any bias."""
+    index_port: ClassVar[int | None] = None
+    """The operand that holds indices along `indexed_axes`."""
+    length_port: ClassVar[int | None] = None
+    """The operand that holds the lengths of sequences along `indexed_axes`."""
+    input_scale_ports: ClassVar[Mapping[int, int]] = {}
+    """For each operand of plain integers that it dequantizes, the port of the scale. The zero
+    point is at the next port."""
+    output_scale_port: ClassVar[int | None] = None
+    """Likewise for an output that it quantizes to plain integers."""
+
+    @property
+    def selects(self) -> bool:
+        """Its first output holds only elements of its data operands, or a 0 that it implies,
+        chosen by position or by comparison. So it commutes with increasing functions that keep 0,
+        such as rounding."""
+        return self.moves_data
+
+    @property
+    def exact(self) -> bool:
+        """No runtime rounds its float results."""
+        return self.selects
+
+    @property
+    def quantizes_dynamically(self) -> bool:
+        """It quantizes with scales that are found at run time, or multiplies such integers."""
+        return False
+
+    def channel_axis(self, weights: Value) -> int:
+        """For an op with `weight_ports`: the axis of the weights that lists output channels."""
+        return 0
+
+    def indexed_axes(self, *operands: Any) -> Ints:
+        """For an op with an `index_port` or a `length_port`: the axes of its first operand."""
+        return (0,)
 
     def infer(self, *args: Any, **kwargs: Any) -> TensorType | Sequence[TensorType]:
         """The output types for the operands' Values, or a GraphError. Its parameters are the
@@ -89,7 +153,12 @@ class Op:
 
     def permuted(self, perm: Ints, *args: Any, **kwargs: Any) -> Permuted | None:
         """How the op follows `perm`, or None if it cannot."""
-        return None
+        operands = [(port, value) for port, value in enumerate(args) if value]
+        if not self.elementwise or any(value.rank > len(perm) for _, value in operands):
+            return None
+        # A single element broadcasts the same way in any layout.
+        ports = (port for port, x in operands if x.type.size != 1 or x.rank == len(perm))
+        return Permuted(tuple(ports), perm)
 
     @property
     def carries_dims(self) -> bool:
@@ -111,15 +180,50 @@ OpClass = TypeVar("OpClass", bound=type[Op])
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 def op(cls: OpClass) -> OpClass:
-    """Add an op to the op set, under its class's name."""
-    # Most ops only inherit their attributes, and making a dataclass slows down every import.
-    inherits_all = len(cls.__bases__) == 1 and not cls.__annotations__
-    OPS[cls.__name__] = cls if inherits_all else dataclass(frozen=True, kw_only=True)(cls)
+    """Add an op to the op set, under its class's name. It replaces a user's op of that name."""
+    name = cls.__name__
+    require(issubclass(cls, Op), f"{name} must derive from Op")
+    if not _is_built_in(cls):
+        is_taken = name in OPS and _is_built_in(OPS[name])
+        require(not is_taken, f"nnkit has an op named {name}; give yours another name")
+    # Most of ours only inherit their attributes, and making a dataclass slows down every import.
+    inherits_all = _is_built_in(cls) and len(cls.__bases__) == 1 and not cls.__annotations__
+    if not inherits_all and "__dataclass_fields__" not in vars(cls):
+        dataclass(frozen=True, kw_only=True)(cls)
+    for spec in fields(cls):
+        require(
+            not hasattr(Op, spec.name),
+            f"{name} cannot have an attribute {spec.name!r}; state that fact with no annotation",
+        )
+    OPS[name] = cls
+    ports_of.cache_clear()
     return cls
+
+
+def _is_built_in(cls: type[Op]) -> bool:
+    return cls.__module__.startswith("nnkit.")
 
 
 def op_of(node: Node) -> Op:
     return OPS[node.op](**node.attrs)
+
+
+def names_of(base: type[Op]) -> tuple[str, ...]:
+    """The ops so far that derive from `base`."""
+    return tuple(name for name, cls in OPS.items() if issubclass(cls, base))
+
+
+def data_ports(node: Node) -> list[int]:
+    """The ports of the operands that the node computes on, and that are quantized if it is."""
+    others = (*OPS[node.op].control_ports, *OPS[node.op].scalar_ports)
+    return [port for port, name in enumerate(node.inputs) if name and port not in others]
+
+
+def is_unary(node: Node) -> bool:
+    """Whether it is an elementwise function from one tensor to one other."""
+    cls = OPS[node.op]
+    tensors = [port for port, x in enumerate(node.inputs) if x and port not in cls.scalar_ports]
+    return cls.elementwise and tensors == [0] and len(node.outputs) == 1
 
 
 def attributes(instance: Op) -> dict[str, Any]:
@@ -150,13 +254,22 @@ def _flag(value: Any) -> bool:
 
 
 _COERCIONS: dict[str, tuple[Callable[[Any], Any], str]] = {
-    "Ints": (lambda items: tuple(map(operator.index, items)), "a list of integers"),
+    "tuple[int, ...]": (lambda items: tuple(map(operator.index, items)), "a list of integers"),
     "int": (operator.index, "an integer"),
     "float": (float, "a number"),
     "bool": (_flag, "true or false"),
     "str": (str, "text"),
-    "np.dtype[Any]": (np.dtype, "a NumPy dtype"),
+    "dtype": (np.dtype, "a NumPy dtype"),
 }
+_MODULE_PREFIX = re.compile(r"\w+\.")
+_ALIASES = {"Ints": "tuple[int, ...]", "dtype[Any]": "dtype"}
+
+
+def _type_name(annotation: Any) -> str:
+    """The same for a type and for its text, which `from __future__ import annotations` leaves."""
+    text = annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
+    name = _MODULE_PREFIX.sub("", text)
+    return _ALIASES.get(name, name)
 
 
 def make_op(name: str, attrs: Mapping[str, Any]) -> Op:
@@ -173,7 +286,7 @@ def make_op(name: str, attrs: Mapping[str, Any]) -> Op:
     for key, spec in specs.items():
         if key not in attrs:
             require(spec.default is not MISSING, f"it needs the attribute {key!r}")
-        elif coercion := _COERCIONS.get(str(spec.type)):
+        elif coercion := _COERCIONS.get(_type_name(spec.type)):
             try:
                 clean[key] = coercion[0](attrs[key])
             except (TypeError, ValueError):

@@ -7,10 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from nnkit.ir import Graph, Layer, Node, Value, layers_of, subgraphs_of
-from nnkit.ops.base import OPS, op_of
-
-# Their further operands are bounds and fill values, not weights.
-_WITHOUT_WEIGHTS = ("Clip", "Pad")
+from nnkit.ops.base import data_ports, op_of
 
 
 class Cost(NamedTuple):
@@ -36,12 +33,7 @@ def cost_of(graph: Graph, layer: Layer) -> Cost:
 
 def weights_of(graph: Graph, layer: Layer) -> list[Value]:
     """The layer's constants, without those that only configure it, such as shapes and axes."""
-    used_as_data = {
-        name
-        for node in layer.nodes
-        for port, name in enumerate(node.inputs)
-        if port not in OPS[node.op].control_ports and not (port and node.op in _WITHOUT_WEIGHTS)
-    }
+    used_as_data = {node.inputs[port] for node in layer.nodes for port in data_ports(node)}
     return [value for value in layer.constants if value.name in used_as_data]
 
 

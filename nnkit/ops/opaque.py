@@ -8,6 +8,9 @@ from nnkit.errors import UnsupportedError
 from nnkit.ir import Graph, Node, TensorType, Value, nested_nodes
 from nnkit.ops.base import Op, op
 
+RANDOM_LAYERS = ("Random", "RANDOM", "Bernoulli", "Multinomial", "MULTINOMIAL", "Dropout")
+"""How the formats' names for layers that draw random numbers begin."""
+
 
 @op
 class Opaque(Op):

@@ -15,7 +15,6 @@ import numpy as np
 from nnkit.ir import Graph, Ints, Node, Quantization, Shape, Value
 from nnkit.ops import OPS
 from nnkit.ops.dims import broadcast, raised
-from nnkit.ops.math.elementwise import Broadcasting
 from nnkit.passes.base import Pass
 from nnkit.rewrite import NoMatch, Patch, rule
 
@@ -28,9 +27,13 @@ def expand_broadcasts(graph: Graph, *, full: bool = True) -> Graph:
     other operand gets an Expand or an Unsqueeze in front. Named dims are expanded at run time.
     """
 
-    @rule(*(name for name, op in OPS.items() if issubclass(op, Broadcasting)), quantized=True)
+    roots = [name for name, op in OPS.items() if op.elementwise and not op.scalar_ports]
+
+    @rule(*roots, quantized=True)
     def expand_broadcasts(patch: Patch, node: Node) -> list[Value] | NoMatch:
-        [result] = patch.graph.outputs_of(node)
+        if None in node.inputs:
+            return NoMatch("an operand is absent")
+        result = patch.graph.outputs_of(node)[0]
         operands = [patch.value(name) for name in node.present_inputs]
         if all(_is_explicit(patch.graph, operand, result, full) for operand in operands):
             return NoMatch("nothing is broadcast")

@@ -15,14 +15,15 @@ import numpy as np
 
 from nnkit.ir import Edit, Graph, Node, Value
 from nnkit.ops import OPS, op_of
+from nnkit.ops.base import is_unary, names_of
 from nnkit.ops.dims import known_ints
-from nnkit.ops.math.elementwise import Unary
+from nnkit.ops.tensor.shape import Regrouping
 from nnkit.passes.base import Pass, RulePass
 from nnkit.passes.shapes import constant_target
 from nnkit.rewrite import NoMatch, Patch, edited_everywhere, rule
 from nnkit.rewrite.sketch import with_names
 
-REGROUPINGS = ("Reshape", "Squeeze", "Unsqueeze")
+REGROUPINGS = names_of(Regrouping)
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1}
 
 
@@ -96,7 +97,7 @@ def merge_across_unary(patch: Patch, node: Node) -> Value | NoMatch:
     graph = patch.graph
     after, [y] = patch.operands(node)[0], graph.outputs_of(node)
     unary = graph.producer(after.name)
-    if not (unary and isinstance(op_of(unary), Unary) and graph.only_consumer(after.name)):
+    if not (unary and is_unary(unary) and graph.only_consumer(after.name)):
         return NoMatch("it is not the only user of an elementwise op")
     inner = patch.producer(before := patch.operands(unary)[0], *REGROUPINGS)
     x = inner and patch.operands(inner)[0]

@@ -10,12 +10,11 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from nnkit.ir import Graph, Ints, Node, Value, inverse, size_of
-from nnkit.ops import op_of
-from nnkit.ops.math.elementwise import Unary
+from nnkit.ops import OPS
+from nnkit.ops.base import is_unary
+from nnkit.ops.quantized.qdq import LinearConversion
 from nnkit.passes.cleanup import REGROUPINGS
 from nnkit.rewrite import Patch
-
-_CONVERSIONS = ("Identity", "Cast", "Quantize", "Dequantize", "QuantizeLinear", "DequantizeLinear")
 
 
 class Flattening(NamedTuple):
@@ -48,7 +47,7 @@ def flattening_of(graph: Graph, x: Value, perm: Ints, user: Node) -> Flattening 
     if stored.rank != 2 or not graph.only_consumer(stored.name):
         return None
     if widening := graph.producer(stored.name):
-        if widening.op not in _CONVERSIONS or _varies(graph, widening, axis):
+        if not _is_conversion(widening) or _varies(graph, widening, axis):
             return None
         stored = graph.value(widening.present_inputs[0])
     quant = stored.quant
@@ -57,8 +56,12 @@ def flattening_of(graph: Graph, x: Value, perm: Ints, user: Node) -> Flattening 
     return Flattening(between, node, widening, stored, axis)
 
 
+def _is_conversion(node: Node) -> bool:
+    return node.op == "Identity" or (OPS[node.op].converts and len(node.outputs) == 1)
+
+
 def _keeps_order(graph: Graph, node: Node) -> bool:
-    is_elementwise = node.op in _CONVERSIONS or isinstance(op_of(node), Unary)
+    is_elementwise = _is_conversion(node) or is_unary(node)
     return node.op in REGROUPINGS or (is_elementwise and not _varies(graph, node))
 
 
@@ -67,7 +70,7 @@ def _varies(graph: Graph, conversion: Node, axis: int | None = None) -> bool:
     if (quant := graph.value(conversion.outputs[0]).quant) and quant.axis is not None:
         return True
     if (
-        not conversion.op.endswith("Linear")
+        not issubclass(OPS[conversion.op], LinearConversion)
         or graph.value(conversion.present_inputs[1]).type.size == 1
     ):
         return False

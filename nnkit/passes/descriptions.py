@@ -11,17 +11,12 @@ from dataclasses import replace
 
 from nnkit.ir import Aliases, Graph, Module, Node, Value
 from nnkit.ops import OPS
-from nnkit.ops.math.elementwise import Broadcasting, Unary
 from nnkit.ops.nn.activations import AlongAxis
 
 # It has an entry for each input and output, by position, with its normalization, range and labels.
 _TENSOR_METADATA = "TFLITE_METADATA"
-# After these, a class has the same index, and an index the same number.
-_KEEPING_CLASSES = (
-    *("Softmax", "ScaledSoftmax", "LogSoftmax", "Sigmoid"),
-    *("Identity", "Cast", "Quantize", "Dequantize"),
-    *("Reshape", "Squeeze", "Unsqueeze"),
-)
+# The functions that a classifier ends in, which leave each class at its index.
+_SCORE_FUNCTIONS = ("Softmax", "ScaledSoftmax", "LogSoftmax", "Sigmoid")
 
 
 def without_outdated(before: Module, after: Module, keeps_results: bool) -> Module:
@@ -90,12 +85,18 @@ def _keeps_classes(old: Graph, new: Graph, count: int) -> bool:
 
     def classes(graph: Graph, output: Value) -> object:
         name = output.name
-        while (node := graph.producer(name)) and node.op in _KEEPING_CLASSES:
+        while (node := graph.producer(name)) and _keeps_indices(node):
             name = node.present_inputs[0]
         return count in output.shape, _ops_before(graph, name)
 
     kept = [classes(new, output) for output in new.own_outputs]
     return all(classes(old, output) in kept for output in old.own_outputs)
+
+
+def _keeps_indices(node: Node) -> bool:
+    """Whether a class has the same index after it, and an index the same number."""
+    op = OPS[node.op]
+    return op.converts or (op.rearranges and node.op != "Transpose") or node.op in _SCORE_FUNCTIONS
 
 
 def _ops_after(graph: Graph, name: str) -> set[object]:
@@ -122,7 +123,7 @@ def _ops_before(graph: Graph, name: str) -> list[object]:
 
 def _mixes(node: Node) -> bool:
     op = OPS[node.op]
-    return not (op.moves_data or issubclass(op, Unary | Broadcasting | AlongAxis))
+    return not (op.moves_data or op.elementwise or issubclass(op, AlongAxis))
 
 
 def _fingerprint(graph: Graph, node: Node) -> object:

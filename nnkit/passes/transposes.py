@@ -134,7 +134,7 @@ def how_to_permute(graph: Graph, node: Node, perm: Ints) -> Permuted | None:
     ranks = [
         value.rank for port, value in enumerate(operands) if value and port not in op.control_ports
     ]
-    if node.op in ("Expand", "Where"):  # the shape or the condition may have more axes
+    if node.op == "Expand" or op.elementwise:  # the shape or the condition may have more axes
         ranks = [graph.value(node.outputs[0]).rank]
     if max(ranks, default=0) != len(perm):
         return None

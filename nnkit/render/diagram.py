@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from nnkit.ir import Graph, Layer, Node, Value, layers_of, tensor_names
 from nnkit.ops import OPS
 from nnkit.ops.costs import Cost, cost_of, weights_of
+from nnkit.ops.quantized.parameters import dequantizes
 from nnkit.render.facts import key_attributes, roles_of, unsupported_reason
 from nnkit.render.statistics import stored_weights
 from nnkit.render.text import dtype_text, own_part, shape_text, shortened, text_width, visible
@@ -38,7 +39,6 @@ MARGIN, ROW_MARGIN = 9, 4
 _SHARE_HEIGHT = 4  # for the bar of a block's MACs
 _LONGEST_TEXT = 32
 _MOST_WEIGHTS = 4
-_UNPACKING_OPS = ("Cast", "Dequantize", "DequantizeLinear")
 
 
 class Row(NamedTuple):
@@ -163,7 +163,7 @@ def _unpackers(graph: Graph, layers: list[Layer]) -> dict[str, Layer]:
         if not layer.inputs
         and len(layer.outputs) == len(users[layer.outputs[0].name]) == 1
         and layer.outputs[0].name not in graph.outputs
-        and all(node.op in _UNPACKING_OPS for node in layer.nodes)
+        and all(node.op == "Cast" or dequantizes(graph, node) for node in layer.nodes)
     }
 
 

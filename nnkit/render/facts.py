@@ -137,20 +137,14 @@ def roles_of(layer: Layer) -> dict[str, str]:
     return roles
 
 
-@functools.cache
 def _port_names(op: str) -> list[str]:
     if op in ("Gemm", "MatMul"):
         return ["weights", "weights", "bias"]  # either factor may be the constant one
     return [port.name for port in ports_of(op) if port.kind != port.VAR_POSITIONAL]
 
 
-@functools.cache
-def _defaults(op: str) -> dict[str, object]:
-    return {spec.name: spec.default for spec in fields(OPS[op])}
-
-
 def _attributes(node: Node) -> dict[str, str]:
-    defaults = _defaults(node.op)
+    defaults = {spec.name: spec.default for spec in fields(OPS[node.op])}
     return {
         name: _brief(value)
         for name, value in node.attrs.items()

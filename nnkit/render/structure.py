@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from nnkit.ops.base import WEIGHTED_FAMILIES
 from nnkit.render.diagram import Diagram, main_node
 from nnkit.render.facts import convolution_geometry
 
@@ -42,7 +43,7 @@ class Wiring:
         self.place = {n: place for place, n in enumerate(self.order)}
 
     def is_product(self, n: int) -> bool:
-        return self.boxes[n].family in ("convolution", "dense", "recurrent")
+        return self.boxes[n].family in WEIGHTED_FAMILIES
 
     def _branch_by_branch(self) -> Iterator[int]:
         """The layers in an order that can run, with the longest way to each join first."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from nnkit.errors import InputError
 from nnkit.ir import Graph, Node, Value, size_of, subgraphs_of
+from nnkit.ops import op_of
 
 
 def check_batch(old: Graph, new: Graph, batch: int) -> None:
@@ -24,7 +25,7 @@ def _tied_nodes(old: Graph, new: Graph, batch: int) -> Iterator[Node]:
             continue
         for inner in zip(subgraphs_of(twin), subgraphs_of(node), strict=True):
             yield from _tied_nodes(*inner, batch)
-        if node.op not in ("Reshape", "Resize", "Slice", "Gather"):
+        if not (op := op_of(node)).takes_sizes:
             continue
         x, y = old.value(twin.present_inputs[0]), old.value(twin.outputs[0])
         new_x, new_y = new.value(node.present_inputs[0]), new.value(node.outputs[0])
@@ -33,12 +34,12 @@ def _tied_nodes(old: Graph, new: Graph, batch: int) -> Iterator[Node]:
         axis = axes[0]
         if node.op == "Reshape":
             is_tied = _mixes(size_of(x.shape[:axis]), y, new_y, batch)
-        elif node.op != "Resize" and not _counts_from_the_front(new.value(node.present_inputs[1])):
+        elif (op.index_port or node.op == "Slice") and not _counts_from_the_front(new, node):
             is_tied = False
-        elif node.op == "Gather":
-            is_tied = x.shape[axis] == 1 and node.attrs["axis"] % x.rank == axis
+        elif op.index_port and axis in op.indexed_axes(*new.inputs_of(node)):
+            is_tied = x.shape[axis] == 1
         else:
-            is_whole = y.shape[axis] == x.shape[axis]
+            is_whole = x.rank == y.rank and y.shape[axis] == x.shape[axis]
             is_tied = is_whole and isinstance(size := new_y.shape[axis], int)
             is_tied = is_tied and size != new_x.shape[axis]
         if is_tied:
@@ -50,8 +51,9 @@ def resized_axes(old: Value, new: Value) -> list[int]:
     return [axis for axis, (a, b) in pairs if isinstance(a, int) and a != b]
 
 
-def _counts_from_the_front(places: Value) -> bool:
+def _counts_from_the_front(graph: Graph, node: Node) -> bool:
     """If not, the first dim may be time, of which a layer takes the last step."""
+    places = graph.value(node.present_inputs[1])
     return places.known is not None and bool((places.known >= 0).all())
 
 

@@ -7,11 +7,10 @@ from dataclasses import replace
 from nnkit.errors import GraphError, InputError
 from nnkit.ir import Dim, Graph, Node, Shape, format_shape, subgraphs_of
 from nnkit.ops import OPS
+from nnkit.ops.base import OTHER
 from nnkit.rewrite.batches import check_batch, resized_axes
 from nnkit.rewrite.retype import infer_again
 
-# A reader or a pass may have worked out these ops' constants from the old sizes.
-_SIZED_BY_CONSTANTS = ("Expand", "Gather", "Reshape", "Resize", "Slice", "Split", "Tile")
 _ADVICE = "nnkit.load with shapes= reads the model for others"
 
 
@@ -43,10 +42,12 @@ def resize_input(graph: Graph, name: str, shape: Shape) -> None:
 def _is_tied(node: Node, old: Graph, new: Graph) -> bool:
     if subgraphs_of(node):
         return any(resized_axes(old.value(x), new.value(x)) for x in node.present_inputs)
-    if node.op not in _SIZED_BY_CONSTANTS:
+    op = OPS[node.op]
+    # A reader or a pass may have worked out its constants from the old sizes.
+    if not (op.takes_sizes or (op.family == OTHER and op.control_ports)):
         return False
     operands = new.inputs_of(node)
-    controls = (x for port, x in enumerate(operands) if x and port in OPS[node.op].control_ports)
+    controls = (x for port, x in enumerate(operands) if x and port in op.control_ports)
     if any(value.data is None for value in controls):
         return False
     x, y, new_x, new_y = (

@@ -11,12 +11,9 @@ import numpy as np
 from nnkit.comparison.graph_index import PASSING, GraphIndex
 from nnkit.ir import Array, Node, Quantization
 from nnkit.ops import OPS, op_of
+from nnkit.ops.base import OTHER
 from nnkit.ops.evaluation import evaluate
 
-# These leave some range as it is, so only they can hide. No folded scale turns one into another.
-PARTLY_LINEAR = ("Relu", "Clip", "LeakyRelu", "Elu", "Min", "Max")
-# An activation can be moved past these.
-_SELECTING = ("MaxPool", "ReduceMax", "ReduceMin", "Resize", "TopK", "Max", "Min")
 _PROBES = np.array([0.3, -0.3, 3, -3, 10, -10, 1000, -1000], np.float32)
 _GRID = np.array([*np.linspace(-8, 8, 129), -1e4, -100, -20, 20, 100, 1e4], np.float32)
 _MAX_FOLLOWED = 32
@@ -68,7 +65,8 @@ class Activations:
         ):
             return None
         start, tail = side.lineage(name, ["layout"])[-1], list[Node]()
-        while (node := side.producer.get(start)) and node.op in PARTLY_LINEAR:
+        # Only a rectifier can hide, and no folded scale turns one into another.
+        while (node := side.producer.get(start)) and OPS[node.op].rectifies:
             if len(side.operands(node)) != 1:
                 break
             tail.insert(0, node)
@@ -83,9 +81,9 @@ class Activations:
         side, names = self._side, [name]
         for node in (node for x in names for node in side.users(x)):
             role = side.roles[node.id]
-            if (node.op in PARTLY_LINEAR) if has_activation else role == "pointwise":
+            if OPS[node.op].rectifies if has_activation else role == "pointwise":
                 return True
-            lets_pass = role == "affine" or OPS[node.op].moves_data or node.op in _SELECTING
+            lets_pass = role == "affine" or op_of(node).selects
             if role in PASSING or (lets_pass and not has_activation):
                 names += node.outputs
             if len(names) > _MAX_FOLLOWED:
@@ -98,11 +96,11 @@ class Activations:
         while (role := side.role_behind(name)) in ("affine", *PASSING):
             name = side.operands(side.producer[name])[0]
         node = side.producer.get(name)
-        is_moved = node and (OPS[node.op].moves_data or node.op in _SELECTING)
+        is_moved = node and op_of(node).selects
         return bool(
             role == "pointwise"
             or is_moved
-            or (node and OPS[node.op].family in ("control", "recurrent"))
+            or (node and OPS[node.op].family in ("control", "recurrent", OTHER))
         )
 
     @functools.cached_property
@@ -130,7 +128,7 @@ class Activations:
             )
         if node.op == "Add" and len(given) == 2:
             return given[0][0] + given[1][0], given[0][1] + given[1][1]
-        if OPS[node.op].moves_data or node.op in (*_SELECTING, "AveragePool", "ReduceMean"):
+        if op_of(node).selects or node.op in ("AveragePool", "ReduceMean", "Resize"):
             return (
                 _ANY
                 if node.op.startswith("Gather") and node.inputs[0] not in operands

@@ -12,18 +12,21 @@ from nnkit.comparison.diagnose.weights import Constant, constant_of, differences
 from nnkit.comparison.graph_index import GraphIndex
 from nnkit.comparison.tolerances import FLOAT_RTOL, HALF_RTOL
 from nnkit.ir import Graph, Node
-from nnkit.ops import op_of
+from nnkit.ops import OPS, op_of
 from nnkit.ops.base import attributes
 from nnkit.ops.nn.window import Windowed
 
 # These say how numbers are stored or rounded, which formats do in their own ways.
 _STORAGE = {"channels_last", "rounding", "transB"}
 _WINDOW = {"pads", "auto_pad", "strides", "dilations", "ceil_mode"}
-_SAME_JOB = {"QLinearConv": "Conv", "QLinearMatMul": "Gemm", "MatMul": "Gemm"}
 
 
 def job_of(node: Node) -> str:
-    return _SAME_JOB.get(node.op, node.op)
+    """Its op, under one name for all forms of a dense layer, and one for those of a Conv."""
+    op = OPS[node.op]
+    if op.weight_ports and op.family == "dense":
+        return "Gemm"
+    return "Conv" if op.weight_ports and issubclass(op, Windowed) else node.op
 
 
 def changes(

@@ -6,20 +6,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nnkit.comparison.diagnose.activations import PARTLY_LINEAR
-from nnkit.comparison.diagnose.weights import WEIGHT_PORTS, Constant, constant_of, differences
+from nnkit.comparison.diagnose.weights import Constant, constant_of, differences
 from nnkit.comparison.graph_index import GraphIndex
 from nnkit.comparison.metrics import Tolerance
 from nnkit.comparison.regions import Region
 from nnkit.comparison.tolerances import FLOAT_RTOL
 from nnkit.errors import NNKitError
 from nnkit.ir import Node
-from nnkit.ops import OPS
+from nnkit.ops import OPS, op_of
+from nnkit.ops.math.matmul import Product
 
 _SMALL = 1e-5
-_LOOKUPS = ("Gather", "GatherND", "GatherElements", "Slice")
-# Converters trade these ops' constants against each other, and `activations` compares the limits.
-_FREE_FORM = ("BatchNormalization", "Clip", "Min", "Max", *WEIGHT_PORTS)
 
 
 def wrong_constants(
@@ -31,7 +28,7 @@ def wrong_constants(
         yield from _differences(tables[0], tables[1], rtol, atol, reordered=True)
     elif same_start and ours.inputs and len(ours.computing) == len(theirs.computing) == 1:
         [a], [b] = ours.computing, theirs.computing
-        if a.op == b.op and a.op not in _FREE_FORM and _is_built_alike(a, b):
+        if a.op == b.op and not _is_free_form(ours.side, a) and _is_built_alike(a, b):
             here, there = _operands(ours.side, a), _operands(theirs.side, b)
             for x, y in zip(here, there, strict=True) if len(here) == len(there) else ():
                 # Like a bias, an offset counts against what it is added to.
@@ -76,11 +73,22 @@ def is_ambiguous(region: Region) -> bool:
     """Whether another node does the like to the same tensor, and may have been paired instead."""
     side = region.side
     return any(
-        other is not node and (other.op == node.op or {other.op, node.op} <= set(PARTLY_LINEAR))
+        other is not node
+        and (other.op == node.op or (OPS[other.op].rectifies and OPS[node.op].rectifies))
         for node in region.computing[-1:]
         for operand in side.operands(node)
         for other in side.users(operand)
     )
+
+
+def _is_free_form(side: GraphIndex, node: Node) -> bool:
+    """Whether converters trade its constants against each other. Limits and weights are then
+    compared by `activations` and `linear`."""
+    op = op_of(node)
+    is_clamp = op.rectifies and op.selects
+    is_norm = op.affine and not op.elementwise
+    has_scales = bool(op.weight_ports and op.input_scale_ports)
+    return is_clamp or is_norm or has_scales or isinstance(op, Product)
 
 
 def _is_built_alike(a: Node, b: Node) -> bool:
@@ -104,7 +112,8 @@ def _table(region: Region) -> Constant | None:
     lookups = [
         node
         for node in region.nodes
-        if node.op in _LOOKUPS
+        if OPS[node.op].moves_data
+        and (OPS[node.op].index_port or node.op == "Slice")
         and side.grids.constant(node.inputs[0]) is not None
         and any(side.grids.constant(x) is None for x in node.present_inputs[1:])
     ]

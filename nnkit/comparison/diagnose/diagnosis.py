@@ -19,8 +19,9 @@ from nnkit.comparison.metrics import Tolerance, gaps, without_masks
 from nnkit.comparison.regions import Region
 from nnkit.comparison.tolerances import FLOAT_RTOL, HALF_RTOL, Tolerances
 from nnkit.errors import NNKitError
+from nnkit.ops import OPS
+from nnkit.ops.detection.postprocess import Detection
 
-_SELECT_BOXES = ("NonMaxSuppression", "PaddedNonMaxSuppression", "Detection")
 _MAX_CHANGES = 3
 _MAX_NAMED_LAYERS = 3
 # Quantizers move a bias to make up for the rounding of the weights, by up to this part of the sums.
@@ -143,7 +144,7 @@ class Diagnosis:
 def _select_boxes(ours: Region, theirs: Region) -> bool:
     """Whether each is the same selection of boxes, whose limits noise seldom reaches."""
     ops = [[node.op for node in region.computing] for region in (ours, theirs)]
-    return ops[0] == ops[1] and len(ops[0]) == 1 and ops[0][0].startswith(_SELECT_BOXES)
+    return ops[0] == ops[1] and len(ops[0]) == 1 and issubclass(OPS[ops[0][0]], Detection)
 
 
 def _equal(a: Constant, b: Constant) -> bool:

@@ -6,6 +6,7 @@ at zero, and a wrong weight there changes nothing until another input wakes the 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,8 +18,6 @@ from nnkit.ir import Array, Ints, Node, Quantization, format_shape
 from nnkit.ops import op_of
 from nnkit.ops.nn.window import Spatial
 
-WEIGHT_PORTS = {"Conv": (1, 2), "ConvTranspose": (1, 2), "Gemm": (1, 2), "MatMul": (1,)}
-WEIGHT_PORTS |= {"QLinearConv": (3,), "QLinearMatMul": (3,)}
 SCALED = ", with the scale after it, at "
 _LEAST_HALF = 2.0**-24
 
@@ -70,17 +69,28 @@ def constant_of(side: GraphIndex, name: str | None, perm: tuple[int, ...] = ()) 
 
 def weights_of(side: GraphIndex, node: Node) -> list[Constant | None]:
     """A convolution's or a dense layer's weights and bias, in a layout that all formats share."""
-    names = [node.inputs[port] for port in WEIGHT_PORTS.get(node.op, ()) if port < len(node.inputs)]
-    if not names or names[0] is None:
+    op = op_of(node)
+    names = [node.inputs[port] for port in op.weight_ports if port < len(node.inputs)]
+    names = list(itertools.takewhile(lambda name: _is_real(side, node, name), names))
+    if not names:
         return []
-    op, rank = op_of(node), side.graph.value(names[0]).rank
+    weights = side.graph.value(str(names[0]))
+    rank = weights.rank
     if isinstance(op, Spatial):
         perm = () if op.channels_last else (0, *range(2, rank), 1)
     elif rank != 2 or node.attrs.get("alpha", 1) != 1 or node.attrs.get("beta", 1) != 1:
         return []
     else:
-        perm = () if node.attrs.get("transB") else (1, 0)
+        perm = (1, 0) if op.channel_axis(weights) else ()
     return [constant_of(side, names[0], perm), *(constant_of(side, name) for name in names[1:])]
+
+
+def _is_real(side: GraphIndex, node: Node, name: str | None) -> bool:
+    """Whether the operand's real numbers are known, unlike those of ConvInteger's weights."""
+    if name is None:
+        return False
+    dtype, result = side.graph.value(name).dtype, side.graph.value(node.outputs[0])
+    return dtype.kind == "f" or dtype == result.dtype or side.grids.of(name) is not None
 
 
 def differences(

@@ -7,15 +7,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from nnkit.ir import UNKNOWN, Array, TensorType, Value
-from nnkit.ops.base import Op, op, require
-from nnkit.ops.detection.postprocess import best_first, overlaps_with
+from nnkit.ops.base import op, require
+from nnkit.ops.detection.postprocess import Detection, best_first, overlaps_with
 
 
 @op
-class NonMaxSuppression(Op):
+class NonMaxSuppression(Detection):
     """A row (sample, class, box) for each box that is kept."""
 
-    family = "reduction"
+    in_onnx = True
     control_ports = {2: "i", 3: "f", 4: "f"}
 
     center_point_box: bool = False

@@ -33,6 +33,8 @@ def _padded(rows: Array, length: int, dtype: np.dtype[np.generic] = _FLOAT32) ->
 
 
 class Detection(Op):
+    """Keeps the best of a detector's overlapping boxes."""
+
     family = "reduction"
     in_onnx = False
 

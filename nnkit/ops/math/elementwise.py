@@ -8,19 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.ir import Array, Ints, TensorType, Value
-from nnkit.ops.base import ANYTHING, NUMBERS, Op, Permuted, op, require
+from nnkit.ir import Array, TensorType, Value
+from nnkit.ops.base import ANYTHING, NUMBERS, Op, op, require
 from nnkit.ops.dims import broadcast
 
 
 class Unary(Op):
     family = "arithmetic"
+    elementwise = True
 
     def infer(self, x: Value) -> TensorType:
         return x.type
-
-    def permuted(self, perm: Ints, x: Value, *scalars: Value | None) -> Permuted | None:
-        return Permuted((0,), perm)
 
 
 class Broadcasting(Op):
@@ -28,15 +26,7 @@ class Broadcasting(Op):
 
     family = "arithmetic"
     kinds = NUMBERS
-
-    def permuted(self, perm: Ints, *operands: Value) -> Permuted | None:
-        # A single element broadcasts the same way in any layout.
-        ports = (
-            port
-            for port, value in enumerate(operands)
-            if value.type.size != 1 or value.rank == len(perm)
-        )
-        return Permuted(tuple(ports), perm)
+    elementwise = True
 
 
 class Binary(Broadcasting):
@@ -49,10 +39,10 @@ class Variadic(Broadcasting):
         return first.type.with_shape(broadcast(first.shape, *(other.shape for other in others)))
 
 
-def define(base: type[Op], functions: Mapping[str, Callable[..., Any]], **traits: Any) -> None:
+def define(base: type[Op], functions: Mapping[str, Callable[..., Any]], **facts: Any) -> None:
     """Add ops that have no attributes and differ only in their NumPy function."""
     for name, function in functions.items():
-        op(type(name, (base,), {"run": staticmethod(function), **traits}))
+        op(type(name, (base,), {"run": staticmethod(function), **facts}))
 
 
 def divide(a: Array, b: Array) -> Any:
@@ -62,23 +52,31 @@ def divide(a: Array, b: Array) -> Any:
     return (a - np.fmod(a, b)) // b  # toward zero, where // alone rounds down
 
 
-define(Unary, {"Abs": np.abs, "Neg": np.negative, "Sign": np.sign}, kinds=NUMBERS)
-define(Unary, {"Floor": np.floor, "Ceil": np.ceil, "Round": np.rint, "Sin": np.sin, "Cos": np.cos})
-define(Unary, {"Exp": np.exp, "Log": np.log, "Sqrt": np.sqrt, "Reciprocal": np.reciprocal})
-define(Binary, {"Add": np.add, "Sub": np.subtract, "Div": divide})
-define(Binary, {"Mul": np.multiply}, kinds=NUMBERS + "c")
+define(Unary, {"Abs": np.abs}, kinds=NUMBERS, exact=True, quantizable=True)
+define(Unary, {"Neg": np.negative}, kinds=NUMBERS, exact=True, affine=True, quantizable=True)
+define(Unary, {"Sign": np.sign}, kinds=NUMBERS, exact=True)
+define(Unary, {"Floor": np.floor, "Ceil": np.ceil, "Round": np.rint}, exact=True)
+define(Unary, {"Sin": np.sin, "Cos": np.cos, "Reciprocal": np.reciprocal})
+define(Unary, {"Exp": np.exp, "Log": np.log, "Sqrt": np.sqrt}, quantizable=True)
+define(Binary, {"Add": np.add, "Sub": np.subtract, "Div": divide}, affine=True, quantizable=True)
+define(Binary, {"Mul": np.multiply}, kinds=NUMBERS + "c", affine=True, quantizable=True)
 define(
     Variadic,
     {
         "Max": lambda *operands: functools.reduce(np.maximum, operands),
         "Min": lambda *operands: functools.reduce(np.minimum, operands),
     },
+    selects=True,
+    rectifies=True,
+    quantizable=True,
 )
-define(Variadic, {"Sum": lambda *operands: functools.reduce(np.add, operands)}, kinds="f")
+define(Variadic, {"Sum": lambda *terms: functools.reduce(np.add, terms)}, kinds="f", affine=True)
 define(Binary, {"Atan2": np.arctan2}, kinds="f", in_onnx=False)
 # On floats these two are compositions; on quantized tensors nothing may be rounded in between.
-define(Unary, {"Rsqrt": lambda x: 1 / np.sqrt(x)}, in_onnx=False)
-define(Binary, {"SquaredDifference": lambda a, b: np.square(a - b)}, in_onnx=False)
+define(Unary, {"Rsqrt": lambda x: 1 / np.sqrt(x)}, in_onnx=False, quantizable=True)
+define(
+    Binary, {"SquaredDifference": lambda a, b: np.square(a - b)}, in_onnx=False, quantizable=True
+)
 
 
 @op
@@ -114,6 +112,7 @@ class Mod(Binary):
 @op
 class Cast(Unary):
     kinds = ANYTHING
+    converts = True
 
     to: np.dtype[Any]
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkit.ir import Array, Ints, TensorType, Value
-from nnkit.ops.base import ANYTHING, Permuted, op, require_choice
+from nnkit.ir import Array, TensorType, Value
+from nnkit.ops.base import ANYTHING, op, require_choice
 from nnkit.ops.dims import broadcast
 from nnkit.ops.math.elementwise import Binary, Broadcasting, Unary, define
 
@@ -48,12 +48,10 @@ class Where(Broadcasting):
     kinds = ANYTHING
     control_ports = {0: "b"}
     moves_data = True
+    quantizable = True
 
     def infer(self, condition: Value, a: Value, b: Value) -> TensorType:
         return a.type.with_shape(broadcast(condition.shape, a.shape, b.shape))
 
     def run(self, condition: Array, a: Array, b: Array) -> Array:
         return np.where(condition, a, b)
-
-    def permuted(self, perm: Ints, *operands: Value) -> Permuted | None:
-        return super().permuted(perm, *operands) if operands[0].rank <= len(perm) else None

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections import Counter
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
-from nnkit.ir import Array, Dim, Shape, TensorType, Value, size_of
+from nnkit.ir import Array, Dim, Ints, Shape, TensorType, Value, size_of
 from nnkit.ops.base import NUMBERS, Op, op, require, require_choice
 from nnkit.ops.dims import broadcast, same_dim
 
@@ -21,6 +22,8 @@ class Product(Op):
     """Sums of inputs times weights. ONNX lacks these attributes; float nodes leave them alone."""
 
     widens_float16 = True
+    quantizable = True
+    weight_ports: ClassVar[Ints] = (1, 2)
 
     rounding: str = "once"
     """How integer sums become the output. "once": times a float factor. "twice": times a 32-bit
@@ -28,6 +31,10 @@ class Product(Op):
     scale and then the input's. "16_bit": times a 16-bit fraction, as 64-bit sums leave room for."""
     dynamic_range: str = "none"
     """How a float input is quantized at run time, a sample or a matrix row at a time."""
+
+    @property
+    def quantizes_dynamically(self) -> bool:
+        return self.dynamic_range != "none"
 
     def check_arithmetic(self) -> None:
         require_choice("rounding", self.rounding, ROUNDINGS)
@@ -65,6 +72,9 @@ class Gemm(Product):
             y += c * self.beta
         return y
 
+    def channel_axis(self, weights: Value) -> int:
+        return 0 if self.transB else 1
+
     def macs(self, output: Value, a: Value, b: Value, c: Value | None = None) -> int | None:
         return size_of((*output.shape, b.shape[self.transB]))
 
@@ -75,6 +85,7 @@ class MatMul(Product):
 
     family = "dense"
     kinds = NUMBERS
+    weight_ports = (1,)
 
     def infer(self, a: Value, b: Value) -> TensorType:
         self.check_arithmetic()
@@ -85,6 +96,9 @@ class MatMul(Product):
 
     def run(self, a: Array, b: Array) -> Array:
         return np.asarray(a @ b)
+
+    def channel_axis(self, weights: Value) -> int:
+        return weights.rank - 1
 
     def macs(self, output: Value, a: Value, b: Value) -> int | None:
         return size_of((*output.shape, a.shape[-1]))

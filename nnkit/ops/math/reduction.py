@@ -74,12 +74,16 @@ def _sum(x: Array, axes: Ints) -> Any:
 
 @op
 class ReduceSum(Reduce):
+    quantizable = True
+
     def reduce(self, x: Array, axes: Ints) -> Any:
         return _sum(x, axes)
 
 
 @op
 class ReduceMean(Reduce):
+    quantizable = True
+
     def reduce(self, x: Array, axes: Ints) -> Any:
         total = np.asarray(_sum(x, axes))
         return divide(total, np.array(math.prod(x.shape[axis] for axis in axes), total.dtype))
@@ -141,6 +145,7 @@ def _extremes(dtype: np.dtype[Any]) -> tuple[float, float]:
 @op
 class ReduceMax(Reduce):
     kinds = NUMBERS + "b"
+    selects = True
 
     def reduce(self, x: Array, axes: Ints) -> Any:
         return x.max(axes, keepdims=True, initial=_extremes(x.dtype)[0])
@@ -149,6 +154,7 @@ class ReduceMax(Reduce):
 @op
 class ReduceMin(Reduce):
     kinds = NUMBERS + "b"
+    selects = True
 
     def reduce(self, x: Array, axes: Ints) -> Any:
         return x.min(axes, keepdims=True, initial=_extremes(x.dtype)[1])

@@ -26,16 +26,26 @@ def sigmoid(x: Array) -> Any:
     return 1 / (1 + np.exp(-x))
 
 
-define(Activation, {"Relu": lambda x: np.maximum(x, 0)}, kinds=NUMBERS)
 define(
     Activation,
     {"Sigmoid": sigmoid, "Tanh": np.tanh, "HardSwish": lambda x: x * (np.clip(x + 3, 0, 6) / 6)},
+    quantizable=True,
 )
 
 
+class Rectifier(Activation):
+    rectifies = True
+    quantizable = True
+
+
+define(Rectifier, {"Relu": lambda x: np.maximum(x, 0)}, kinds=NUMBERS, selects=True)
+
+
 @op
-class Clip(Activation):
+class Clip(Rectifier):
     kinds = NUMBERS
+    selects = True
+    scalar_ports = (1, 2)
 
     def infer(self, x: Value, low: Value | None = None, high: Value | None = None) -> TensorType:
         require(not any(bound and bound.rank for bound in (low, high)), "a bound must be a scalar")
@@ -46,7 +56,7 @@ class Clip(Activation):
 
 
 @op
-class LeakyRelu(Activation):
+class LeakyRelu(Rectifier):
     alpha: float = 0.01
 
     def run(self, x: Array) -> Array:
@@ -56,6 +66,7 @@ class LeakyRelu(Activation):
 @op
 class PRelu(Broadcasting):
     family = "activation"
+    quantizable = True
 
     def infer(self, x: Value, slope: Value) -> TensorType:
         fits = x.type.admits(broadcast(x.shape, slope.shape))
@@ -67,7 +78,7 @@ class PRelu(Broadcasting):
 
 
 @op
-class Elu(Activation):
+class Elu(Rectifier):
     alpha: float = 1.0
 
     def run(self, x: Array) -> Array:
@@ -95,6 +106,8 @@ def erfc(x: Array) -> Array:
 
 @op
 class Gelu(Activation):
+    quantizable = True
+
     approximate: str = "none"
 
     def infer(self, x: Value) -> TensorType:
@@ -130,6 +143,8 @@ def _below_peak(x: Array, axis: int) -> Array:
 
 @op
 class Softmax(AlongAxis):
+    quantizable = True
+
     def run(self, x: Array) -> Array:
         powers = np.exp(_below_peak(x, self.axis))
         return np.asarray(powers / powers.sum(self.axis, keepdims=True))
@@ -157,6 +172,7 @@ def log_sum_of_powers(shifted: Array, axes: int | Ints) -> Array:
 @op
 class LogSoftmax(AlongAxis):
     widens_float16 = True
+    quantizable = True
 
     def run(self, x: Array) -> Array:
         shifted = _below_peak(x, self.axis)

@@ -138,6 +138,9 @@ class ConvTranspose(Convolution):
     def channels(self, count: int, depth: int) -> tuple[int, int]:
         return count, depth
 
+    def channel_axis(self, weights: Value) -> int:
+        return weights.rank - 1 if self.channels_last else 1
+
     def sweep(self, axis: int, positions: int, kernel: Ints) -> Sweep:
         """How the window moves over the output."""
         stride = self.strides[axis] if self.strides else 1

@@ -24,6 +24,7 @@ class Col2Im(Op):
     kinds = NUMBERS
     control_ports = {1: "i", 2: "i"}
     widens_float16 = True
+    takes_sizes = True
 
     strides: Ints = ()
     dilations: Ints = ()

@@ -44,6 +44,7 @@ class BatchNormalization(ByChannel):
     """With the given statistics, as at inference."""
 
     kinds = ""
+    affine = True
 
     def infer(self, x: Value, scale: Value, bias: Value, mean: Value, var: Value) -> TensorType:
         for value in (x, scale, bias, mean, var):
@@ -112,6 +113,7 @@ class LayerNormalization(Op):
 @op
 class LpNormalization(AlongAxis):
     family = "reduction"
+    quantizable = True
 
     p: int = 2
 

@@ -48,6 +48,7 @@ class Pool(Windowed):
 @op
 class MaxPool(Pool):
     kinds = NUMBERS
+    selects = True
 
     def pool(self, x: Array, sweeps: Sequence[Sweep]) -> Array:
         lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
@@ -57,6 +58,7 @@ class MaxPool(Pool):
 @op
 class AveragePool(Pool):
     widens_float16 = True
+    quantizable = True
 
     count_include_pad: bool = False
 

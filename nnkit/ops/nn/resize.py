@@ -115,6 +115,8 @@ class Resize(Op):
     kinds = NUMBERS
     control_ports = {1: "f", 2: "f", 3: "i"}
     widens_float16 = True
+    quantizable = True
+    takes_sizes = True
 
     mode: str = "nearest"
     coordinate_transformation_mode: str = "half_pixel"
@@ -129,6 +131,10 @@ class Resize(Op):
     arithmetic: str = "onnx"
     """With "litert", positions and integers round as they do there. That can pick another
     neighbour where a sample lies on the border between two."""
+
+    @property
+    def selects(self) -> bool:
+        return self.mode == "nearest" and self.coordinate_transformation_mode != _CROP
 
     @property
     def _filters(self) -> bool:

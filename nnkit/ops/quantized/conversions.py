@@ -15,6 +15,7 @@ from nnkit.ops.math.elementwise import Unary
 class Conversion(Unary):
     family = "quantization"
     in_onnx = False
+    converts = True
 
     def run(self, x: Array) -> Array:
         return x

@@ -38,6 +38,7 @@ class LinearConversion(Op):
 
     family = "quantization"
     kinds = ""
+    converts = True
 
     axis: int = 1
     block_size: int = 0
@@ -79,6 +80,8 @@ class LinearConversion(Op):
 class QuantizeLinear(LinearConversion):
     """To the zero point's dtype, or to uint8. It divides in float32."""
 
+    output_scale_port = 1
+
     def infer(self, x: Value, scale: Value, zero_point: Value | None = None) -> TensorType:
         self.check_parameters(x, scale, zero_point)
         require_dtype(x, scale.dtype)
@@ -93,6 +96,8 @@ class QuantizeLinear(LinearConversion):
 @op
 class DequantizeLinear(LinearConversion):
     """To the scale's dtype."""
+
+    input_scale_ports = {0: 1}
 
     def infer(self, x: Value, scale: Value, zero_point: Value | None = None) -> TensorType:
         self.check_parameters(x, scale, zero_point)
@@ -111,6 +116,8 @@ class DynamicQuantizeLinear(Op):
     """To uint8 over the range of the elements and 0. Also gives the scale and the zero point."""
 
     family = "quantization"
+    converts = True
+    quantizes_dynamically = True
 
     def infer(self, x: Value) -> list[TensorType]:
         require_dtype(x, np.float32)

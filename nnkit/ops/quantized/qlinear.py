@@ -73,6 +73,9 @@ class IntegerConvolution(Windowed):
 
 @op
 class ConvInteger(IntegerConvolution):
+    quantizes_dynamically = True
+    weight_ports = (1,)
+
     @property
     def layout_ports(self) -> Ints:
         return (0, 1)
@@ -92,6 +95,10 @@ class ConvInteger(IntegerConvolution):
 
 @op
 class QLinearConv(IntegerConvolution):
+    weight_ports = (3, 8)
+    input_scale_ports = {0: 1, 3: 4}
+    output_scale_port = 6
+
     @property
     def layout_ports(self) -> Ints:
         return (0, 3)
@@ -120,6 +127,9 @@ class IntegerProduct(Op):
     family = "dense"
     kinds = ""
 
+    def channel_axis(self, weights: Value) -> int:
+        return weights.rank - 1
+
     def sums_type(
         self, a: Value, a_scale: Value | None, a_zero: Value | None,
         b: Value, b_scale: Value | None, b_zero: Value | None,
@@ -146,6 +156,9 @@ def _bare(parameter: Array) -> Array:
 
 @op
 class MatMulInteger(IntegerProduct):
+    quantizes_dynamically = True
+    weight_ports = (1,)
+
     def infer(
         self, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
     ) -> TensorType:
@@ -162,6 +175,10 @@ class MatMulInteger(IntegerProduct):
 
 @op
 class QLinearMatMul(IntegerProduct):
+    weight_ports = (3,)
+    input_scale_ports = {0: 1, 3: 4}
+    output_scale_port = 6
+
     def infer(
         self, a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value, b_zero: Value,
         y_scale: Value, y_zero: Value,

@@ -125,6 +125,10 @@ class Recurrent(Op):
         raise NotImplementedError
 
     @property
+    def quantizes_dynamically(self) -> bool:
+        return self.dynamic_range != "none"
+
+    @property
     def merges(self) -> bool:
         return False
 

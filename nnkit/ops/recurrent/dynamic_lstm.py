@@ -21,6 +21,7 @@ class DynamicRangeLSTM(LSTM):
     """The whole input, and the hidden state at each step, are rounded to 8 bits of their range."""
 
     in_onnx = False
+    quantizes_dynamically = True
 
     def infer(self, *operands: Value | None) -> list[TensorType]:
         types = super().infer(*operands)

@@ -44,6 +44,7 @@ class Cell(NamedTuple):
 class Cells(Op):
     family = "recurrent"
     kinds = ""
+    length_port = 4
     port_names: ClassVar[tuple[str, ...]] = ("X", "W", "R", "B", "sequence_lens", "initial_h")
     gates: ClassVar[int]
     states: ClassVar[int] = 1

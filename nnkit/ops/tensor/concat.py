@@ -15,6 +15,8 @@ from nnkit.ops.tensor.slice import Indexing
 
 @op
 class Concat(Movement):
+    quantizable = True
+
     axis: int
 
     def infer(self, first: Value, *others: Value) -> TensorType:
@@ -43,6 +45,7 @@ class Concat(Movement):
 @op
 class Tile(Movement):
     control_ports = {1: "i"}
+    takes_sizes = True
 
     def infer(self, x: Value, repeats: Value) -> TensorType:
         counts = listed_dims(repeats)
@@ -68,6 +71,8 @@ class Pad(Indexing):
     """`pads` lists every axis's start, then every axis's end. A negative amount crops."""
 
     control_ports = {1: "i", 3: "i"}
+    scalar_ports = (2,)
+    quantizable = True
 
     mode: str = "constant"
 

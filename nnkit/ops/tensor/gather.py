@@ -13,6 +13,8 @@ from nnkit.ops.tensor.slice import Indexing
 
 class Lookup(Indexing):
     control_ports = {1: "i"}
+    index_port = 1
+    takes_sizes = True
 
     def checked(self, indices: Array, size: int) -> Array:
         for index in (indices.min(), indices.max()) if indices.size else ():
@@ -46,6 +48,9 @@ class Gather(Lookup):
         axis = self.axis % x.ndim
         return x.take(flat, axis).reshape(x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
 
+    def indexed_axes(self, x: Value, indices: Value) -> Ints:
+        return (self.axis % x.rank,)
+
     def permuted(self, perm: Ints, x: Value, indices: Value) -> Permuted:
         along, extra = self.axis % x.rank, indices.rank - 1
         result: list[int] = []
@@ -74,6 +79,9 @@ class GatherND(Lookup):
         batch = np.indices(indices.shape[:-1], sparse=True)[: self.batch_dims]
         places = (*batch, *self.coordinates(indices, x.shape[self.batch_dims :]))
         return np.asarray(x[places], x.dtype)
+
+    def indexed_axes(self, x: Value, indices: Value) -> Ints:
+        return tuple(range(self.batch_dims, self.batch_dims + _index_depth(indices, x.rank)))
 
 
 COMBINERS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -107,3 +115,6 @@ class ScatterND(Lookup):
 
     def run(self, x: Array, indices: Array, updates: Array) -> Array:
         return scattered(x, self.coordinates(indices, x.shape), updates, self.reduction)
+
+    def indexed_axes(self, x: Value, indices: Value, updates: Value) -> Ints:
+        return tuple(range(_index_depth(indices, x.rank)))

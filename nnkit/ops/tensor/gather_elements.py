@@ -27,6 +27,9 @@ class ElementLookup(Lookup):
         )
         require(fits, f"the indices {indices.type} do not fit {x.type}")
 
+    def indexed_axes(self, x: Value, *others: Value) -> Ints:
+        return (self.axis % x.rank,)
+
     def permuted(self, perm: Ints, x: Value, *others: Value) -> Permuted:
         ports = tuple(range(1 + len(others)))
         return Permuted(ports, perm, {"axis": perm.index(self.axis % x.rank)})

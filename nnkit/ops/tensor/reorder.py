@@ -70,6 +70,7 @@ class ReverseSequence(Movement):
     """Reverses the first `lengths[b]` steps of each sequence b."""
 
     control_ports = {1: "i"}
+    length_port = 1
 
     batch_axis: int = 1
     time_axis: int = 0
@@ -88,6 +89,9 @@ class ReverseSequence(Movement):
         source = np.where(time < ends, ends - 1 - time, time)
         by_batch = x.swapaxes(0, self.batch_axis)
         return by_batch[np.arange(len(lengths))[:, None], source].swapaxes(0, self.batch_axis)
+
+    def indexed_axes(self, x: Value, lengths: Value) -> Ints:
+        return (self.time_axis,)
 
     def permuted(self, perm: Ints, x: Value, lengths: Value) -> Permuted | None:
         return Permuted((0,), perm) if perm[:2] == (0, 1) else None

@@ -68,6 +68,7 @@ class TopK(GivesIndices):
     """Values and their indices, always sorted. Of equal values the earlier comes first."""
 
     control_ports = {1: "i"}
+    selects = True
 
     axis: int = -1
     largest: bool = True

@@ -37,6 +37,7 @@ class Regrouping(Movement):
     """The elements stay in their order."""
 
     control_ports = {1: "i"}
+    rearranges = True
 
     def as_step(self, x: Value, output: Value) -> Step | None:
         target = reshape_target(output.shape)
@@ -59,14 +60,14 @@ class Regrouping(Movement):
 
 @op
 class Identity(Movement):
+    elementwise = True
+    rearranges = True
+
     def infer(self, x: Value) -> TensorType:
         return x.type
 
     def run(self, x: Array) -> Array:
         return x
-
-    def permuted(self, perm: Ints, x: Value) -> Permuted:
-        return Permuted((0,), perm)
 
     def as_step(self, x: Value, output: Value) -> Step:
         return Step("transpose", tuple(range(x.rank)))
@@ -77,6 +78,8 @@ class Identity(Movement):
 
 @op
 class Transpose(Movement):
+    rearranges = True
+
     perm: Ints = ()
     """Empty reverses the axes."""
 
@@ -101,6 +104,8 @@ class Transpose(Movement):
 @op
 class Reshape(Regrouping):
     """-1 stands for what is left, and 0 for the input's dim unless `allowzero` is set."""
+
+    takes_sizes = True
 
     allowzero: bool = False
 
@@ -175,6 +180,7 @@ class Expand(Movement):
     """Broadcasts against a shape."""
 
     control_ports = {1: "i"}
+    takes_sizes = True
 
     def infer(self, x: Value, shape: Value) -> TensorType:
         dims = listed_dims(shape)

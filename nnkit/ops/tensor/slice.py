@@ -34,6 +34,7 @@ class Slice(Indexing):
     """As in Python, but going backward, a start before the first element is the first."""
 
     control_ports = {1: "i", 2: "i", 3: "i", 4: "i"}
+    takes_sizes = True
 
     def infer(
         self,
@@ -114,6 +115,7 @@ class Split(Indexing):
     """Into the listed sizes, or into `num_outputs` equal parts, of which the last may be short."""
 
     control_ports = {1: "i"}
+    takes_sizes = True
 
     axis: int = 0
     num_outputs: int = 0

@@ -5,15 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from nnkit.ir import Array, Node, Quantization, Value
+from nnkit.ops import op_of
 from nnkit.ops.quantized.kernels.products import counts_in_sums, reach
-from nnkit.passes.quantization.parameters import channel_axis
 
 _INT32_MAX = np.iinfo(np.int32).max
 
 
 def headroom(node: Node, x: Quantization, weights: Value) -> Array:
     """For each channel, the greatest bias with which no input makes an int32 sum overflow."""
-    quant, axis = weights.quant, channel_axis(node, weights)
+    quant, axis = weights.quant, op_of(node).channel_axis(weights)
     assert quant
     if weights.data is None:
         sizes = [dim if isinstance(dim, int) else 1 for dim in weights.shape]

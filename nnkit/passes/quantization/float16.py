@@ -9,10 +9,9 @@ import numpy as np
 
 from nnkit.ir import Graph, Value
 from nnkit.ops import OPS
+from nnkit.ops.base import WEIGHTED_FAMILIES
 from nnkit.passes.base import Pass
 from nnkit.rewrite import Patch, edited_everywhere
-
-_FAMILIES = ("convolution", "dense", "recurrent")
 
 
 @Pass
@@ -30,7 +29,9 @@ def _narrow_weights(graph: Graph) -> None:
         if value.data is None or value.dtype != np.float32 or value.rank < 2:
             continue
         users = graph.consumers(value.name)
-        is_weight = all(OPS[user.op].family in _FAMILIES or user.op == "Gather" for user in users)
+        is_weight = all(
+            OPS[user.op].family in WEIGHTED_FAMILIES or user.op == "Gather" for user in users
+        )
         if users and is_weight and value.name not in graph.outputs:
             patch = Patch(graph, users[0], "weights_to_float16")
             if halves := _in_halves(patch, value):

@@ -10,23 +10,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnkit.ir import Graph, Node, Quantization, Value
-from nnkit.ops import Kernel
+from nnkit.ops import OPS, Kernel, op_of
+from nnkit.ops.base import data_ports
+from nnkit.ops.math.reduction import ArgExtreme
+from nnkit.ops.quantized.parameters import only_chooses
 from nnkit.passes.base import Pass
 from nnkit.passes.quantization.biases import bias_in_sums, headroom
-from nnkit.passes.quantization.parameters import (
-    PRODUCTS,
-    ROUNDING_OPS,
-    channel_axis,
-    data_ports,
-    kept_parameters,
-    only_chooses,
-    parameters_of,
-)
+from nnkit.passes.quantization.parameters import kept_parameters, parameters_of
 from nnkit.passes.quantization.qoperators import QOPERATOR_RULES
 from nnkit.rewrite import Rebuild, apply_rules, with_subgraphs
-
-# They read only the order of the elements, or only the shape.
-_ORDER_OPS = ("Shape", "ArgMax", "ArgMin")
 
 
 @Pass
@@ -141,7 +133,9 @@ class _Labelling:
     def compute_quantized(self, node: Node) -> bool:
         """Add `node` on quantized operands, if it can take them and they are to be had."""
         olds, ports = self.old.inputs_of(node), data_ports(node)
-        is_known = node.op in ROUNDING_OPS or node.op in _ORDER_OPS or only_chooses(node)
+        op = OPS[node.op]
+        ignores_scale = node.op == "Shape" or issubclass(op, ArgExtreme)
+        is_known = op.quantizable or ignores_scale or only_chooses(node)
         if not is_known or any(v and v.quant for v in (*olds, *self.old.outputs_of(node))):
             return False
         operands = [
@@ -152,16 +146,16 @@ class _Labelling:
         is_real = self.old.value(str(node.inputs[ports[0]])).dtype.kind == "f"
         is_whole = all(operands[port] for port in ports)
         quant = kept_parameters(node, operands) if is_whole else None
-        if node.op in _ORDER_OPS:
+        if ignores_scale:
             if first.quant and first.quant.axis is not None:
                 return False
         elif node.op == "Pad" and self.can_pad_as_stored(first, olds, operands, is_real):
             quant = first.quant
-        elif not quant and is_real and node.op in ROUNDING_OPS:
+        elif not quant and is_real and op.quantizable:
             quant = self.expected.get(node.outputs[0])
             if not (quant and self.can_round(node, olds, operands, quant)):
                 return False
-        if not quant and node.op not in _ORDER_OPS:
+        if not quant and not ignores_scale:
             return False
         operands = [
             new or (old and self.as_before(node, old))
@@ -222,7 +216,8 @@ class _Labelling:
     ) -> bool:
         """Whether the node has a quantized form. If so, `operands` has its bias in steps."""
         quants = [value.quant if value else None for value in operands]
-        if node.op not in PRODUCTS:
+        op = op_of(node)
+        if not op.weight_ports:
             used = [output, *(quants[port] for port in data_ports(node))]
             if not all(q and q.axis is None and q.dtype.itemsize <= 2 for q in used):
                 return False
@@ -230,7 +225,7 @@ class _Labelling:
         x, weights = quants[:2]
         if not (x and weights and operands[1]) or (x.axis, output.axis) != (None, None):
             return False
-        if weights.block_size or weights.axis not in (None, channel_axis(node, operands[1])):
+        if weights.block_size or weights.axis not in (None, op.channel_axis(operands[1])):
             return False
         if max(x.dtype.itemsize, weights.dtype.itemsize) > 2:
             return False

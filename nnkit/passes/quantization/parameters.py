@@ -8,56 +8,26 @@ import numpy as np
 
 from nnkit.ir import Graph, Node, Quantization, Value
 from nnkit.ops import OPS, op_of
+from nnkit.ops.base import data_ports, names_of
 from nnkit.ops.inference import inherited_quantization
+from nnkit.ops.math.matmul import Product
+from nnkit.ops.quantized.parameters import only_chooses, stated_quantization
+from nnkit.ops.quantized.qdq import LinearConversion
 
-PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
-
-# On 8 bits, their integer kernels are within a step of the float op, whatever the parameters.
-ROUNDING_OPS = {
-    *PRODUCTS,
-    *("Add", "Sub", "Mul", "Div", "Max", "Min", "SquaredDifference", "Abs", "Neg", "Exp"),
-    *("Relu", "Clip", "LeakyRelu", "PRelu", "Elu", "Gelu", "HardSwish", "Sigmoid", "Tanh"),
-    *("Softmax", "ScaledSoftmax", "LogSoftmax", "LpNormalization", "Sqrt", "Rsqrt", "Log"),
-    *("AveragePool", "ReduceMean", "ReduceSum", "Concat", "Pad", "Resize", "Where"),
-}
-# They choose among their first operand's elements, so they commute with rounding.
-_CHOOSING_OPS = ("MaxPool", "ReduceMax", "ReduceMin")
+PRODUCTS = names_of(Product)
 
 
 def parameters_of(graph: Graph, node: Node) -> Quantization | None:
     """Those of a QuantizeLinear or DequantizeLinear, if a quantized type can hold them."""
-    if node.op not in ("QuantizeLinear", "DequantizeLinear"):
+    if not issubclass(OPS[node.op], LinearConversion):
         return None
-    x, scale, *given = map(graph.value, node.present_inputs)
-    dtype = graph.value(node.outputs[0]).dtype if node.op == "QuantizeLinear" else x.dtype
+    x, scale, *_ = map(graph.value, node.present_inputs)
     if scale.data is None or scale.dtype != np.float32 or x.quant:
         return None
-    zero_point = given[0].known if given else np.zeros(scale.data.shape, dtype)
-    if zero_point is None or not (
-        scale.data.size and (scale.data > 0).all() and np.isfinite(scale.data).all()
-    ):
+    if not (scale.data.size and (scale.data > 0).all() and np.isfinite(scale.data).all()):
         return None
-    if scale.data.size == 1:
-        return Quantization(scale.data.reshape(()), zero_point.reshape(()))
-    axis, block_size = node.attrs["axis"] % x.rank, node.attrs["block_size"] or None
-    quant = Quantization(scale.data, zero_point, axis, block_size)
-    return quant if quant.fits(x.shape) else None
-
-
-def data_ports(node: Node) -> list[int]:
-    """The ports of the operands that are quantized if the node is. Bounds and fills are not."""
-    if node.op in ("Clip", "Pad"):
-        return [0]
-    control = OPS[node.op].control_ports
-    return [port for port, name in enumerate(node.inputs) if name and port not in control]
-
-
-def only_chooses(node: Node) -> bool:
-    """Whether each element of the outputs is one of the data operands'."""
-    is_nearest = node.op == "Resize" and node.attrs["mode"] == "nearest"
-    if is_nearest:
-        return bool(node.attrs["coordinate_transformation_mode"] != "tf_crop_and_resize")
-    return node.op in _CHOOSING_OPS or (OPS[node.op].moves_data and node.op != "Pad")
+    port = None if node.op == "QuantizeLinear" else 0
+    return stated_quantization(graph, node, port, lambda name: graph.value(name).known)
 
 
 def kept_parameters(node: Node, operands: Sequence[Value | None]) -> Quantization | None:
@@ -68,10 +38,3 @@ def kept_parameters(node: Node, operands: Sequence[Value | None]) -> Quantizatio
         return inherited_quantization(op_of(node), operands)
     quant = operands[0].quant if operands[0] else None
     return quant if quant and quant.axis is None else None
-
-
-def channel_axis(node: Node, weights: Value) -> int:
-    """The axis of a product's weights that lists the output's channels."""
-    if node.op == "ConvTranspose":
-        return weights.rank - 1 if node.attrs["channels_last"] else 1
-    return 0 if node.op == "Conv" or node.attrs.get("transB") else weights.rank - 1

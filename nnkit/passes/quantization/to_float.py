@@ -9,10 +9,11 @@ import numpy as np
 
 from nnkit.ir import Graph, Node, Quantization, Value, subgraphs_of
 from nnkit.ops import OPS
+from nnkit.ops.base import data_ports
+from nnkit.ops.quantized.parameters import only_chooses
 from nnkit.passes.base import Pass
 from nnkit.passes.folding import fold
 from nnkit.passes.quantization.from_qdq import qdq_to_quantized
-from nnkit.passes.quantization.parameters import data_ports, only_chooses
 from nnkit.passes.recognition.activations import merge_clamps
 from nnkit.rewrite import NoMatch, Patch, Rebuild, apply_rules, rule, with_subgraphs
 

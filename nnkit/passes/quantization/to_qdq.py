@@ -15,6 +15,7 @@ from nnkit.ops import OPS, op_of
 from nnkit.ops.inference import inherited_quantization
 from nnkit.ops.math.logic import Comparison
 from nnkit.ops.quantized.kernels import INTEGER_KERNELS
+from nnkit.ops.quantized.parameters import only_chooses
 from nnkit.passes.base import Pass
 from nnkit.rewrite import Rebuild, with_subgraphs
 
@@ -42,7 +43,7 @@ def why_not_qdq(graph: Graph, node: Node) -> str | None:
     operands = [value for value in graph.inputs_of(node) if value]
     if node.op == "Opaque":
         return "it is opaque"
-    if node.attrs.get("dynamic_range", "none") != "none":
+    if op_of(node).quantizes_dynamically:
         return "it quantizes its input at run time"
     if OPS[node.op].family == "recurrent" and node.op in INTEGER_KERNELS:
         return "it rounds within each time step"
@@ -112,7 +113,7 @@ class _Spelling:
             names = [None if value.quant else value.name for value in outputs]
             results = self.new.add(node, node.op, reals, attrs, names=names)
         # After an op that only picks elements, onnxruntime adds a missing Q itself, and wrongly.
-        computes = node.op not in ("Quantize", "MaxPool") and not OPS[node.op].moves_data
+        computes = not (node.op == "Quantize" or OPS[node.op].moves_data or only_chooses(node))
         for old, result in zip(outputs, results, strict=True):
             if old.quant and computes and self.is_only_clamped(old):
                 self.reals[old.name] = result
