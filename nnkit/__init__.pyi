@@ -1,4 +1,5 @@
 from . import edits, passes, samples
+from .backends.base import Backend
 from .backends.runner import Runner
 from .builder import Builder
 from .comparing import compare, diff
@@ -12,6 +13,7 @@ from .rewrite import NoMatch, rule
 from .settings import limits
 
 __all__ = [
+    "Backend",
     "Builder",
     "Model",
     "NNKitError",

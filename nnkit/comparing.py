@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from nnkit.backends import BACKENDS, compile_graph
+from nnkit.backends.base import Backend
 from nnkit.backends.external.dumps import Dump, is_dump
+from nnkit.backends.external.user import BackendLike, is_backend_class
 from nnkit.comparison.aggregate import Aggregate
-from nnkit.comparison.align.dumps import DumpBackend
+from nnkit.comparison.align.dumps import DumpBackend, DumpingBackend
 from nnkit.comparison.align.pairs import Overrides
 from nnkit.comparison.comparer import Comparer, SideRefused
 from nnkit.comparison.default_inputs import DefaultInputs
@@ -32,9 +35,9 @@ if TYPE_CHECKING:
 
 def compare(
     first: Model,
-    second: Model | Dump | None = None,
+    second: Model | BackendLike | Dump | None = None,
     *,
-    backends: Sequence[str | Dump] | None = None,
+    backends: Sequence[BackendLike | Dump] | None = None,
     inputs: Dataset | None = None,
     rtol: float | None = None,
     atol: float = Tolerance.atol,
@@ -46,7 +49,8 @@ def compare(
     """Say whether two models, or two backends on one model, are equal, and which layers differ.
 
     `backends` names one for each side: by default numpy and opencl for one model, and numpy
-    twice for two. A folder or .npz of a device's tensors can stand for `second` or for a backend.
+    twice for two. Your own `Backend` or function can stand for `second` or for a backend, and so
+    can a folder or .npz of a device's tensors.
 
     `inputs` is one input, an iterable of them, or a folder of images or arrays; `preprocess` has
     options for images. Without `inputs`, both sides get noise from `seed`. For a model with state,
@@ -58,16 +62,10 @@ def compare(
     the dtypes. `pairs` overrides which tensors of the two models stand for each other.
     """
     other = second if isinstance(second, Model) else first
-    if second is not None and not isinstance(second, Model):
-        _require_models(first, first if is_dump(second) else second)
-        if backends is not None:
-            raise InputError("give the dump as one of the backends, as in ('opencl', 'dump.npz')")
-        backends = ("numpy", second)
     _require_models(first)
-    if backends is None:
-        backends = ("numpy", "opencl" if second is None else "numpy")
-    if isinstance(backends, str) or not isinstance(backends, Sequence) or len(backends) != 2:
-        raise InputError(f"backends must name two, as in ('numpy', 'opencl'), not {backends!r}")
+    backends = _two_backends(second, backends)
+    if all(map(_runs_one_model, backends)) and backends[0] == backends[1] and other is not first:
+        raise InputError("one function or instance cannot run two models; give each side its own")
     if not isinstance(seed, Integral) or seed < 0:
         raise InputError(f"seed must be a whole number from 0, not {seed!r}")
     tolerance, options = Tolerance(rtol, atol, steps), Preprocessing.of(preprocess or {})
@@ -91,11 +89,23 @@ def compare(
     return Report(comparer, aggregate, tolerance, replay)
 
 
+def _two_backends(second: Any, backends: Sequence[Any] | None) -> Sequence[BackendLike | Dump]:
+    if is_dump(second) or isinstance(second, Backend) or callable(second):
+        if backends is not None:
+            raise InputError("give the dump or backend in backends, as in ('opencl', 'dump.npz')")
+        return "numpy", second
+    if second is not None:
+        _require_models(second)
+    if backends is None:
+        return "numpy", ("opencl" if second is None else "numpy")
+    if isinstance(backends, str) or not isinstance(backends, Sequence) or len(backends) != 2:
+        raise InputError(f"backends must name two, as in ('numpy', 'opencl'), not {backends!r}")
+    return backends
+
+
 def _on_noise(comparer: Comparer, seed: int) -> Aggregate:
-    noise, aggregate = (
-        DefaultInputs(comparer, seed),
-        Aggregate(comparer.layers.none(), is_noise=True),
-    )
+    noise = DefaultInputs(comparer, seed)
+    aggregate = Aggregate(comparer.layers.none(), is_noise=True)
     for number, comparison in enumerate(noise.comparisons()):
         aggregate.add(comparison, str(number))
     aggregate.note(*noise.findings)
@@ -112,7 +122,7 @@ def _on_inputs(
         try:
             aggregate.add(comparer.compare(feeds), label)
         except SideRefused as refused:
-            raise refused.refusal from None
+            raise refused.refusal from refused.refusal.__cause__
     if not aggregate.count:
         raise InputError("inputs is empty; a generator can be used only once")
     return aggregate
@@ -132,12 +142,16 @@ def _require_models(*models: object) -> None:
             raise InputError(f"{model!r} is not a model; use nnkit.load first")
 
 
-def _side(model: Model, backend: str | Dump) -> Side:
-    """A name may have options after it, as in "opencl:device=1,tiling=gpu" or "litert:xnnpack"."""
+def _side(model: Model, backend: BackendLike | Dump) -> Side:
     graph, aliases = model.graph, model.module.aliases.get(model.module.entry)
-    name, _, given = backend.partition(":") if isinstance(backend, str) else ("", "", "")
-    if name not in BACKENDS and is_dump(backend):
+    is_named = isinstance(backend, str) and backend.partition(":")[0] in BACKENDS
+    if not is_named and is_dump(backend):
         return Side(graph, DumpBackend(graph, backend), aliases)
-    parts = (part.rpartition("=") for part in given.split(",") if part)
-    options = {key.strip() or "kernels": value.strip() for key, _, value in parts}
-    return Side(graph, compile_graph(graph, name or str(backend), **options), aliases)
+    if isinstance(backend, str | os.PathLike):
+        return Side(graph, compile_graph(graph, str(backend)), aliases)
+    return Side(graph, DumpingBackend(model, backend), aliases)
+
+
+def _runs_one_model(backend: object) -> bool:
+    """Whether it is a user's function or instance, which nnkit cannot give another model."""
+    return (isinstance(backend, Backend) or callable(backend)) and not is_backend_class(backend)

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from nnkit import formats
+from nnkit.backends import compile_graph
+from nnkit.backends.base import GraphBackend
+from nnkit.backends.external.user import BackendLike, UserBackend, is_backend_class
 from nnkit.backends.runner import Keep, Runner
 from nnkit.data.feeds import Inputs, checked_feeds
 from nnkit.errors import InputError
@@ -106,14 +110,22 @@ class Model:
 
         return widgets.GraphWidget(self, color, inputs, expanded, height)
 
-    def compile(self, backend: str = "numpy", **options: Any) -> Runner:
-        """Prepare once to run often, on "numpy" or "opencl"."""
-        return Runner(self.module, backend, **options)
+    def compile(self, backend: BackendLike = "numpy", **options: Any) -> Runner:
+        """Prepare once to run often, on "numpy", "opencl", or a `Backend` or function of yours."""
+        return Runner(self.module, partial(self._compile_entry, backend, options))
+
+    def _compile_entry(self, backend: BackendLike, options: Any, signature: str) -> GraphBackend:
+        module = self.module.entered_at(signature)
+        if isinstance(backend, str):
+            return compile_graph(module.graph, backend, **options)
+        if signature != self.module.entry and not is_backend_class(backend):
+            raise InputError(f"only a subclass of nnkit.Backend can be made for {signature!r} too")
+        return UserBackend(Model(module), backend, **options)
 
     def run(
         self,
         inputs: Inputs,
-        backend: str = "numpy",
+        backend: BackendLike = "numpy",
         keep: Keep = None,
         *,
         dequantize: bool = False,
@@ -123,7 +135,7 @@ class Model:
         """Compile and run once, from fresh state; see `Runner.run`."""
         module = self.module.entered_at(signature)
         checked_feeds(module.graph, inputs)  # before the wait for a compiler
-        return Runner(module, backend, **options).run(inputs, keep, dequantize=dequantize)
+        return Model(module).compile(backend, **options).run(inputs, keep, dequantize=dequantize)
 
     def apply(self, *passes: Pass) -> Model:
         """A new model, after each pass in turn. `passes.to_nchw(io=True)` gives one options."""

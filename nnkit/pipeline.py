@@ -205,7 +205,7 @@ def run_pipeline(
         except NNKitError as error:
             raise type(error)(f"pass {number}, {name}: {error}") from None
         seconds = time.perf_counter() - start
-        report, doubt = verifier.judge(latest, result) if verifier else (None, "")
+        report, doubt = verifier.check(latest, result) if verifier else (None, "")
         stages.append(Stage(name, latest, result, seconds, report, doubt))
         latest = result
     return History(model, stages)
@@ -229,10 +229,16 @@ class _Verifier:
             labelled = labelled_feeds(model.graph, inputs, Preprocessing.of(preprocess))
             self._feeds = [feeds for _, feeds in labelled]
 
-    def judge(self, before: Model, after: Model) -> tuple[Report | None, str]:
+    def check(self, before: Model, after: Model) -> tuple[Report | None, str]:
         try:
             feeds, self._feeds = self._feeds, self._handed_on(before, after)
-            return compare(before, after, inputs=feeds, **self._options), ""
+            run = functools.partial(compare, before, after, inputs=feeds, **self._options)
+            report = run()
+            # A user's backend may not run what the pass has made, which would then go unchecked.
+            if report and not isinstance((self._options.get("backends") or ["numpy"])[-1], str):
+                on_numpy = run(backends=None)
+                report = report if on_numpy else on_numpy
+            return report, ""
         except NNKitError as error:
             return None, str(error)
 

@@ -1,15 +1,14 @@
-"""Ways to run a graph, behind one protocol. Each backend loads on first use."""
+"""Ways to run a graph. Each of nnkit's own backends is imported on its first use."""
 
 from __future__ import annotations
 
-import importlib
 import inspect
-from collections.abc import Collection, Mapping
-from typing import Any, Protocol
+import pkgutil
+from typing import Any
 
+from nnkit.backends.base import GraphBackend
 from nnkit.errors import InputError
-from nnkit.ir import Array, Graph
-from nnkit.ops import Visitor
+from nnkit.ir import Graph
 
 BACKENDS = {
     "numpy": "nnkit.backends.numpy:NumPyBackend",
@@ -20,30 +19,15 @@ BACKENDS = {
 }
 
 
-class Backend(Protocol):
-    """A graph made ready to run. Its class takes the graph, then options by keyword."""
-
-    description: str
-
-    def host_layers(self) -> Collection[str]:
-        """The source layers that the last run left, wholly or in part, to the NumPy reference."""
-
-    def run(
-        self, feeds: Mapping[str, Array], keep: Collection[str] = (), visit: Visitor | None = None
-    ) -> dict[str, Array]:
-        """The graph's outputs and the values in `keep`, for inputs that have been checked.
-
-        `visit` sees each value that the backend's own kernels store, and no other: keeping a
-        value may undo a fusion, and so hide the fault that is being looked for.
-        """
-
-
-def compile_graph(graph: Graph, backend: str, **options: Any) -> Backend:
-    if backend not in BACKENDS:
-        raise InputError(f"there is no backend {backend!r}; choose one of {', '.join(BACKENDS)}")
-    module, name = BACKENDS[backend].split(":")
-    cls = getattr(importlib.import_module(module), name)
-    for option in options.keys() - inspect.signature(cls).parameters.keys():
-        raise InputError(f"the {backend} backend has no option {option!r}")
-    compiled: Backend = cls(graph, **options)
+def compile_graph(graph: Graph, backend: str, /, **options: Any) -> GraphBackend:
+    """A name may have options after it, as in "opencl:device=1,tiling=gpu" or "litert:xnnpack"."""
+    name, _, given = backend.partition(":")
+    if name not in BACKENDS:
+        raise InputError(f"there is no backend {name!r}; choose one of {', '.join(BACKENDS)}")
+    parts = (part.rpartition("=") for part in given.split(",") if part)
+    options = {key.strip() or "kernels": value.strip() for key, _, value in parts} | options
+    cls = pkgutil.resolve_name(BACKENDS[name])
+    if unknown := sorted(options.keys() - list(inspect.signature(cls).parameters)[1:]):
+        raise InputError(f"the {name} backend has no option {unknown[0]!r}")
+    compiled: GraphBackend = cls(graph, **options)
     return compiled

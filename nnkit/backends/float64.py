@@ -1,4 +1,4 @@
-"""The NumPy reference in float64: a referee between two sides that disagree."""
+"""The NumPy reference in float64: it shows which of two sides is nearer to the exact result."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from nnkit.backends.base import GraphBackend
 from nnkit.ir import Array, Graph
 from nnkit.ops import OPS, Interpreter, Visitor
 
@@ -13,10 +14,11 @@ from nnkit.ops import OPS, Interpreter, Visitor
 _NARROW_FAMILIES = ("quantization", "control")
 
 
-class Float64Backend(Interpreter):
+class Float64Backend(Interpreter, GraphBackend):
     """Floats are widened before each op, and results stay wide. Quantized ops stay as they are."""
 
     description = "float64"
+    can_inject = True
 
     def __init__(self, graph: Graph) -> None:
         self._types = {value.name: value.dtype for value in graph.values}
@@ -32,9 +34,6 @@ class Float64Backend(Interpreter):
         }
         super().__init__(graph)
         self._constants = {x: self._widened(x, data) for x, data in self._constants.items()}
-
-    def host_layers(self) -> tuple[str, ...]:
-        return ()
 
     def run(
         self, feeds: Mapping[str, Array], keep: Collection[str] = (), visit: Visitor | None = None

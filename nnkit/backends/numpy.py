@@ -1,10 +1,9 @@
 """The NumPy backend: each op's own reference, one after the other."""
 
+from nnkit.backends.base import GraphBackend
 from nnkit.ops import Interpreter
 
 
-class NumPyBackend(Interpreter):
+class NumPyBackend(Interpreter, GraphBackend):
     description = "numpy"
-
-    def host_layers(self) -> tuple[str, ...]:
-        return ()
+    is_reference = can_inject = can_override_constants = is_unchanged_by_visits = True

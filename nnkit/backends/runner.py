@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nnkit.backends import compile_graph
+from nnkit.backends.base import GraphBackend
 from nnkit.data.feeds import Inputs, checked_feeds, seeded_feeds, state_feeds
 from nnkit.errors import InputError, UnsupportedError
 from nnkit.ir import Array, Graph, Module, Origin
@@ -20,21 +20,15 @@ if TYPE_CHECKING:
 Keep = str | Iterable[str] | None
 
 
-@runtime_checkable
-class Profiled(Protocol):
-    def profile(self, feeds: Mapping[str, Array], runs: int) -> pd.DataFrame: ...
-
-
 class Runner:
     """A model compiled for one backend. `Model.compile` makes it.
 
     It keeps the model's variables from one run to the next, and its signatures share them.
     """
 
-    def __init__(self, module: Module, backend: str, **options: Any) -> None:
-        self._module = module
-        self._backend_name, self._options = backend, options
-        self.backend = compile_graph(module.graph, backend, **options)
+    def __init__(self, module: Module, compile_entry: Callable[[str], GraphBackend]) -> None:
+        self._module, self._compile_entry = module, compile_entry
+        self.backend = compile_entry(module.entry)
         self._entries = {module.entry: (self.backend, _Tensors(module.graph))}
         self._state: dict[str, Array] = {}
 
@@ -60,8 +54,7 @@ class Runner:
         module = self._module.entered_at(signature)
         graph = module.graph
         if module.entry not in self._entries:
-            compiled = compile_graph(graph, self._backend_name, **self._options)
-            self._entries[module.entry] = compiled, _Tensors(graph)
+            self._entries[module.entry] = self._compile_entry(module.entry), _Tensors(graph)
         backend, tensors = self._entries[module.entry]
         wanted, results = tensors.wanted(keep), {}
         try:
@@ -84,8 +77,6 @@ class Runner:
 
         Without `inputs` it gets seeded noise. The model's variables stay as they are.
         """
-        if not isinstance(self.backend, Profiled):
-            raise InputError("only OpenCL has a profile: use model.compile('opencl').profile()")
         if not isinstance(runs, int | np.integer) or runs < 1:
             raise InputError(f"runs must be a whole number from 1, not {runs!r}")
         graph = self._module.graph
@@ -93,7 +84,7 @@ class Runner:
         return self.backend.profile(feeds | state_feeds(graph, self._state), runs)
 
     def reset(self) -> None:
-        """Give the variables their first values again."""
+        """Give the variables their initial values again."""
         self._state = {}
 
 

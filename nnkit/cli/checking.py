@@ -6,7 +6,6 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from nnkit.backends.external.runtime import ExternalRuntime
 from nnkit.cli.printing import say
 from nnkit.comparing import compare
 from nnkit.comparison.graph_index import is_random
@@ -54,7 +53,7 @@ def _check(source: Model, written: Model, given: Feeds | None) -> bool:
         if given is None and not any(node.op == "Opaque" for node in nested_nodes(source.graph)):
             say("To check it, give inputs with -i or shapes with --shape")
         return True
-    # A runtime that lacks one of the source's ops is no judge of a copy.
+    # A runtime that lacks one of the source's ops cannot check a copy either.
     second = first if _suffix(source) == _suffix(written) else _runtime(written)
     try:
         report = compare(source, written, backends=(first, second), inputs=given)
@@ -86,10 +85,9 @@ def _runtime(model: Model) -> str:
 
 
 def _runs_on(model: Model, feeds: Feeds, backend: str) -> str:
-    name, _, kernels = backend.partition(":")
-    runner = model.compile(name, **({"kernels": kernels} if kernels else {}))
+    runner = model.compile(backend)
     runner.run(feeds)
-    if isinstance(runner.backend, ExternalRuntime) and (caveat := runner.backend.caveat(feeds)):
+    if caveat := runner.backend.caveat(feeds):
         raise UnsupportedError(caveat.text)  # so it is no reference for what the source means
     return backend
 

@@ -236,8 +236,8 @@ class Blame:
             bool(a) != bool(b) for a, b in map(self._steps, earlier)
         )
         return Tolerances(
-            Precision.of(ours, reading.first, self._runs[0].side.stores_float16),
-            Precision.of(theirs, reading.second, self._runs[1].side.stores_float16),
+            Precision.of(ours, reading.first, self._runs[0].side.backend.stores_float16),
+            Precision.of(theirs, reading.second, self._runs[1].side.backend.stores_float16),
             is_unspoiled and not is_rounded and all(map(self._same_step, inputs)),
         )
 

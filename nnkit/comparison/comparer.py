@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,12 +16,12 @@ from nnkit.comparison.align.interface import Interface
 from nnkit.comparison.align.outputs import is_numeric, pair_by_numbers
 from nnkit.comparison.align.pairs import Overrides, Pair, Reading, checked_overrides
 from nnkit.comparison.blame import measure
-from nnkit.comparison.free_runs import Outputs, Stream, interface_remarks, runtime_remarks
+from nnkit.comparison.free_runs import Outputs, SideRun, Stream, interface_remarks, runtime_remarks
 from nnkit.comparison.graph_index import GraphIndex
 from nnkit.comparison.isolation import Run, Side
 from nnkit.comparison.layerwise import Feeds, LayerComparer, Layers, is_informative
 from nnkit.comparison.metrics import Tolerance
-from nnkit.comparison.output_checks import FreeRun, OutputCheck, OutputChecker
+from nnkit.comparison.output_checks import OutputCheck, OutputChecker
 from nnkit.comparison.tolerances import FLOAT_RTOL
 from nnkit.comparison.verdict import Finding, OutputEnd
 from nnkit.data.feeds import state_feeds
@@ -31,7 +32,7 @@ _SAME_NUMBERS = 0.01
 
 
 class SideRefused(Exception):
-    """One side could not run an input. Who made the input up may try another."""
+    """One side could not run an input. If the input was generated, another may be tried."""
 
     def __init__(self, is_first: bool, refusal: NNKitError) -> None:
         self.is_first, self.refusal = is_first, refusal
@@ -78,7 +79,7 @@ class Comparer:
             stream.carries_state for stream in self._streams
         )
         self.interface.ignored.update(x.written for x in self._streams[0].exposed if x.written)
-        self._is_noise = is_noise
+        self._is_noise, self._rtol = is_noise, tolerance.rtol
         self._has_culprit = False
         # Once an input has shown which ends stand for each other, that holds for all others.
         self._paired_inputs: list[object] | None = None
@@ -106,64 +107,99 @@ class Comparer:
 
     def compare(self, feeds: Feeds) -> Comparison:
         pairings = self._pairings(feeds)
-        if not self.carries_state:
-            self.reset()
-        states = self._states_for_layers()
-        try:
-            ours = self.layers.observe({**feeds, **states[0]})
-            our_outputs = self._streams[0].run(feeds, ours)
-        except NNKitError as refusal:
-            raise SideRefused(True, refusal) from None
-        alignment, obstacle = self.layers.align(
-            ours, pairings.choices, states[1], self._paired_outputs
-        )
-        fed = self.layers.second_feeds(alignment.inputs, ours.tensors if ours else feeds)
-        given = {**feeds, **states[0]}, {**fed, **states[1]}
-        try:
-            theirs = Run.of(self.sides[1], given[1], alignment.pairs) if alignment.pairs else None
-            their_outputs = self._streams[1].run(fed, theirs)
-        except NNKitError as refusal:
-            raise SideRefused(False, refusal) from None
-
-        layers = (
-            self.layers.judge(ours, theirs, alignment)
-            if ours and theirs
-            else self.layers.none(obstacle)
-        )
+        ours, theirs, alignment, obstacle = self._run_both(feeds, pairings)
+        if ours.observed and theirs.observed:
+            layers = self.layers.blame(ours.observed, theirs.observed, alignment)
+        else:
+            layers = self.layers.none(obstacle)
         settled = {**self._paired_outputs, **alignment.outputs}
         most = _SAME_NUMBERS if alignment.pairs else math.inf
-        paired = pair_by_numbers(self.interface, settled, our_outputs, their_outputs, most)
-        known = [run.results if run and run.side.is_numpy else None for run in (ours, theirs)]
-        self._checker.start(*map(FreeRun, given, known))
+        paired = pair_by_numbers(self.interface, settled, ours.outputs, theirs.outputs, most)
+        self._checker.start(ours.as_free_run(), theirs.as_free_run())
         is_decided = bool(layers.culprit_count)
-        ends, checks = self._outputs.compare(paired, our_outputs, their_outputs, is_decided)
+        ends, checks = self._outputs.compare(paired, ours.outputs, theirs.outputs, is_decided)
         ends |= self._inner_counterparts(ends, alignment)
-        differ = len(checks) < len(paired) or any(x.closeness.result == "different" for x in checks)
-        # By value, a float may line up with its rounded self, under too wide a tolerance.
-        drifts = any(x.measure == "drift" for x in checks) and self.layers.other_ops <= 1
-        if ours and (is_decided or differ or drifts):
-            outputs = self._output_pairs(paired, checks)
-            other = self.layers.second_opinion(layers, ours, given[1], alignment.inputs, outputs)
-            # Layers that are only stored in another order would give several culprits.
-            layers = other if is_decided or differ or other.culprit_count == 1 else layers
+        if ours.observed:
+            layers = self._blamed_again(layers, ours.observed, theirs, alignment, paired, checks)
+        if not layers.compared_count and any(x.backend.may_hide_layers for x in self.sides):
+            ends |= self._unexplained_drifts(ends, checks)
         self._has_culprit |= bool(layers.culprit_count)
 
-        arrays = {name: our_outputs[name] for name in paired if name in our_outputs}
+        arrays = {name: ours.outputs[name] for name in paired if name in ours.outputs}
         flat = {name: _flatness(x) for name, x in arrays.items() if not is_informative(x)}
         if arrays and not flat:
             self._paired_inputs, self._paired_outputs = _key(alignment.inputs), dict(paired)
         findings = [
             *(Finding("different", misfit) for misfit in pairings.misfits),
             *layers.findings,
-            *interface_remarks(self.interface, alignment.inputs, fed, ends),
-            *runtime_remarks(self.sides[0], feeds, our_outputs, ours, checks),
-            *runtime_remarks(self.sides[1], fed, their_outputs, theirs, checks, not self._is_noise),
+            *interface_remarks(self.interface, alignment.inputs, theirs.inputs, ends),
+            *runtime_remarks(self.sides[0], ours, checks),
+            *runtime_remarks(self.sides[1], theirs, checks, not self._is_noise),
         ]
         has_nans = any(is_numeric(x) and np.isnan(x).any() for x in arrays.values())
-        telling = layers.is_informative or len(flat) < len(arrays)
+        informs = layers.is_informative or len(flat) < len(arrays)
+        given = ours.feeds, theirs.feeds
         return Comparison(
-            layers, telling, findings, ends, checks, given, has_nans, flat, alignment.inputs
+            layers, informs, findings, ends, checks, given, has_nans, flat, alignment.inputs
         )
+
+    def _run_both(
+        self, feeds: Feeds, pairings: Pairings
+    ) -> tuple[SideRun, SideRun, Alignment, Finding]:
+        """The second side's inputs follow from the alignment, which needs the first side's run."""
+        if not self.carries_state:
+            self.reset()
+        states = self._states_for_layers()
+        with _running(is_first=True):
+            given = {**feeds, **states[0]}
+            run = self.layers.observe(given)
+            ours = SideRun(feeds, given, run, self._streams[0].run(feeds, run))
+        alignment, obstacle = self.layers.align(
+            run, pairings.choices, states[1], self._paired_outputs
+        )
+        inputs = self.layers.second_feeds(alignment.inputs, run.tensors if run else feeds)
+        with _running(is_first=False):
+            given = {**inputs, **states[1]}
+            run = Run.of(self.sides[1], given, alignment.pairs) if alignment.pairs else None
+            theirs = SideRun(inputs, given, run, self._streams[1].run(inputs, run))
+        return ours, theirs, alignment, obstacle
+
+    def _blamed_again(
+        self,
+        layers: Layers,
+        ours: Run,
+        theirs: SideRun,
+        alignment: Alignment,
+        paired: Mapping[str, str],
+        checks: Sequence[OutputCheck],
+    ) -> Layers:
+        """`layers`, or what an alignment by position finds if the sides seem to differ."""
+        differ = len(checks) < len(paired) or any(x.closeness.result == "different" for x in checks)
+        differ |= bool(layers.culprit_count)
+        # By value, a float may line up with its rounded self, under too wide a tolerance.
+        drifts = any(x.measure == "drift" for x in checks) and self.layers.other_ops <= 1
+        if not (differ or drifts):
+            return layers
+        layouts = {check.pair.first.name: check.pair.layout for check in checks}
+        first, second = self.graphs
+        outputs = [Pair(first.value(x), second.value(y), layouts.get(x)) for x, y in paired.items()]
+        other = self.layers.second_opinion(layers, ours, theirs.feeds, alignment.inputs, outputs)
+        # Layers that are only stored in another order would give several culprits.
+        return other if differ or other.culprit_count == 1 else layers
+
+    def _unexplained_drifts(
+        self, ends: Mapping[str, OutputEnd], checks: Sequence[OutputCheck]
+    ) -> Iterator[tuple[str, OutputEnd]]:
+        """Without layers to compare, rounding over many steps cannot be told from a small fault."""
+        for check in checks:
+            name, error = check.pair.first.name, check.closeness.error
+            drifts = check.measure == "drift" and error > FLOAT_RTOL and self._rtol is None
+            if drifts and check.closeness.result == "equal" and not ends[name].obstacle:
+                text = (
+                    f"the output {name!r} is off by {error:.2%} of its spread, which only inner "
+                    "tensors could tell from a fault (to allow it, set steps or rtol)"
+                )
+                yield name, ends[name]._replace(obstacle=Finding("inconclusive", text))
 
     def may_differ(self, feeds: Feeds, earlier: Comparison) -> bool:
         """A quick look at the outputs alone, paired as in an `earlier` comparison."""
@@ -187,9 +223,11 @@ class Comparer:
         return pairings._replace(choices=kept or pairings.choices)
 
     def _states_for_layers(self) -> tuple[Feeds, Feeds]:
-        """Layers are judged on equal inputs, so on state only as long as both sides agree on it."""
+        """Layers need equal inputs, so they get the state only while both sides agree on it."""
         first, second = (side.graph for side in self.sides)
-        if all(x.is_steerable for x in self.sides) and not any(x.exposed for x in self._streams):
+        if all(x.backend.can_inject for x in self.sides) and not any(
+            x.exposed for x in self._streams
+        ):
             ours, theirs = (stream.state for stream in self._streams)
             if ours.keys() == theirs.keys() and all(
                 first.value(x).type == second.value(x).type for x in ours
@@ -200,11 +238,6 @@ class Comparer:
             if not (self._has_culprit or any(side.grids.any_quantized for side in self.graphs)):
                 return ours, theirs
         return state_feeds(first, {}), state_feeds(second, {})
-
-    def _output_pairs(self, paired: Mapping[str, str], checks: Sequence[OutputCheck]) -> list[Pair]:
-        layouts = {check.pair.first.name: check.pair.layout for check in checks}
-        first, second = self.graphs
-        return [Pair(first.value(x), second.value(y), layouts.get(x)) for x, y in paired.items()]
 
     def _inner_counterparts(
         self, ends: Mapping[str, OutputEnd], alignment: Alignment
@@ -219,6 +252,14 @@ class Comparer:
                         "which goes on from it"
                     )
                     yield name, OutputEnd(obstacle=Finding("inconclusive", text))
+
+
+@contextmanager
+def _running(is_first: bool) -> Iterator[None]:
+    try:
+        yield
+    except NNKitError as refusal:
+        raise SideRefused(is_first, refusal) from None
 
 
 def _flatness(array: Array) -> str:

@@ -1,4 +1,4 @@
-"""Comparing on made-up inputs, which are chosen so that they reach faults."""
+"""Comparing on generated inputs, which are chosen so that they reach faults."""
 
 from __future__ import annotations
 
@@ -178,7 +178,7 @@ class DefaultInputs:
         if not self.shapes and (
             self._comparer.is_one or not isinstance(refused.refusal, InputError)
         ):
-            raise refused.refusal
+            raise refused.refusal from refused.refusal.__cause__
         text = f"only the first side can run inputs of shape {_listing(shapes)}: {refused.refusal}"
         self.findings.append(
             Finding("inconclusive" if self._comparer.is_one else "different", text)

@@ -1,12 +1,12 @@
-"""Running both sides as a user would, and setting their outputs against each other."""
+"""Running both sides as a user would, and comparing their outputs."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from nnkit.backends.external.runtime import ExternalRuntime
 from nnkit.comparison.align.inputs import as_given
 from nnkit.comparison.align.interface import Interface, rearrangement
 from nnkit.comparison.align.layouts import Layout, Profile, natural_layouts
@@ -14,13 +14,28 @@ from nnkit.comparison.align.outputs import is_numeric, nearest_layout
 from nnkit.comparison.align.pairs import Pair, Reading, real_numbers, stored_alike
 from nnkit.comparison.closeness import by_noise
 from nnkit.comparison.isolation import Run, Side
-from nnkit.comparison.output_checks import OutputCheck, OutputChecker
+from nnkit.comparison.output_checks import FreeRun, OutputCheck, OutputChecker
 from nnkit.comparison.verdict import Finding, OutputEnd
 from nnkit.data.feeds import state_feeds
 from nnkit.ir import Array, Graph, Ints, Variable, format_shape
 
 # Outputs that are as near as this hold the same numbers.
 _SAME = 1e-3
+
+
+class SideRun(NamedTuple):
+    """What one side made of one input."""
+
+    inputs: Mapping[str, Array]
+    feeds: Mapping[str, Array]
+    """The inputs, and the state with which the layers are compared."""
+    observed: Run | None
+    outputs: Mapping[str, Array]
+    """Those of the plain run, on which the verdict rests."""
+
+    def as_free_run(self) -> FreeRun:
+        run = self.observed
+        return FreeRun(self.feeds, run.results if run and run.side.backend.is_reference else None)
 
 
 class Stream:
@@ -38,7 +53,7 @@ class Stream:
     @property
     def carries_state(self) -> bool:
         """An exposed variable is read as a constant, which a compiled backend cannot be given."""
-        return not self.exposed or self._side.is_numpy or self._side.is_outside
+        return not self.exposed or self._side.backend.can_override_constants
 
     @property
     def state(self) -> dict[str, Array]:
@@ -51,10 +66,10 @@ class Stream:
         return state_feeds(self._side.graph, self._variables) | given
 
     def run(self, feeds: Mapping[str, Array], observed: Run | None) -> Mapping[str, Array]:
-        """`observed` serves in its place if it is the same run, and looking changed nothing."""
+        """The outputs of the next step. Those of `observed` are reused if it is the same run."""
         state = self.state
         is_same = observed and all(observed.feeds.get(x) is array for x, array in state.items())
-        if observed and is_same and self._side.is_unchanged_by_looking:
+        if observed and is_same and self._side.backend.is_unchanged_by_visits:
             results = observed.results
         else:
             results = self._side.backend.run({**feeds, **state})
@@ -207,20 +222,14 @@ def interface_remarks(
 
 
 def runtime_remarks(
-    side: Side,
-    feeds: Mapping[str, Array],
-    plain: Mapping[str, Array],
-    observed: Run | None,
-    checks: Sequence[OutputCheck],
-    is_deployed: bool = False,
+    side: Side, run: SideRun, checks: Sequence[OutputCheck], is_deployed: bool = False
 ) -> Iterator[Finding]:
-    """What an outside runtime needs, and why its outputs may differ although its layers agree.
+    """What an external runtime needs, and why its outputs may differ although its layers agree.
 
     `is_deployed` is for the second side on real inputs, which must work without any setting.
     """
-    if not isinstance(side.backend, ExternalRuntime):
-        return
-    if caveat := side.backend.caveat(feeds):
+    plain, observed = run.outputs, run.observed
+    if caveat := side.backend.caveat(run.inputs):
         yield Finding("equal", caveat.text)
         for check in checks if is_deployed else ():
             name = check.pair.second.name
@@ -234,7 +243,8 @@ def runtime_remarks(
     wrong = {
         x.name for check in checks if check.closeness.result != "equal" for x in check.pair.ends
     }
-    shown = observed.results if observed and not side.graph.variables else {}
+    is_comparable = not (side.backend.can_inject or side.graph.variables)
+    shown = observed.results if observed and is_comparable else {}
     for name in wrong & plain.keys() & shown.keys():
         x, y = plain[name], shown[name]
         if x.shape != y.shape or Profile(y).distance(Profile(x), Layout()) > _SAME:

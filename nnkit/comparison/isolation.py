@@ -1,7 +1,7 @@
 """Running two sides so that each layer of one gets the very inputs that the other's got.
 
-One side leads, and its tensors overwrite the other's as that runs. The first side leads unless the
-second is an outside runtime or a dump, which cannot be steered.
+One side leads, and its tensors are injected into the other's run. The first side leads unless the
+second is an external runtime or a dump, which takes no injected tensors.
 """
 
 from __future__ import annotations
@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnkit.backends import Backend
-from nnkit.backends.external.runtime import ExternalRuntime
+from nnkit.backends.base import GraphBackend
 from nnkit.comparison.align.alignment import Alignment
 from nnkit.comparison.align.pairs import Pair, Reading, cast
 from nnkit.comparison.metrics import gaps
@@ -23,7 +22,7 @@ from nnkit.ops import OPS, Interpreter, Visitor
 
 class Side(NamedTuple):
     graph: Graph
-    backend: Backend
+    backend: GraphBackend
     aliases: Aliases | None = None
     """The names that its signature gives its inputs and outputs."""
 
@@ -33,32 +32,9 @@ class Side(NamedTuple):
 
     @property
     def suffix(self) -> str:
-        """Of the format that its runtime reads, or else of the one that its model came in."""
+        """The format that its runtime reads, or else the one that its model came in."""
         is_tflite = self.graph.name.lower().endswith((".tflite", ".circle"))
-        return getattr(self.backend, "suffix", ".tflite" if is_tflite else ".onnx")
-
-    @property
-    def is_steerable(self) -> bool:
-        return not getattr(self.backend, "is_witness", False)
-
-    @property
-    def stores_float16(self) -> bool:
-        """Whether its backend keeps float32 tensors as float16."""
-        return getattr(self.backend, "stores_float16", False)
-
-    @property
-    def is_numpy(self) -> bool:
-        return self.backend.description == "numpy"
-
-    @property
-    def is_outside(self) -> bool:
-        """Whether it is another's runtime, which may quantize where the model does not."""
-        return isinstance(self.backend, ExternalRuntime)
-
-    @property
-    def is_unchanged_by_looking(self) -> bool:
-        """Whether a run that shows its tensors is the same as one that does not."""
-        return self.is_numpy or not (self.is_steerable or self.is_outside)
+        return self.backend.suffix or (".tflite" if is_tflite else ".onnx")
 
 
 @dataclass(frozen=True)
@@ -71,25 +47,29 @@ class Run:
     """Its inputs, and those of the wanted values that it has shown."""
     results: Mapping[str, Array]
     """Its outputs, state included."""
+    shows_layers: bool
 
     @classmethod
     def of(cls, side: Side, feeds: Mapping[str, Array], wanted: Iterable[str]) -> Run:
-        names, tensors = set(wanted), dict(feeds)
+        names, tensors, shown = set(wanted), dict(feeds), set()
 
         def keep(name: str, array: Array) -> None:
+            shown.add(name)
             if name in names:
                 tensors[name] = array
 
         results = side.backend.run(feeds, visit=keep)
         outputs = {v.name: results[v.name] for v in side.graph.own_outputs if v.name in results}
         stored = {x: data for x in names if (data := side.graph.value(x).data) is not None}
-        return cls(side, feeds, stored | outputs | tensors, results)
+        shows_layers = bool(shown) or not side.graph.nodes
+        return cls(side, feeds, stored | outputs | tensors, results, shows_layers)
 
-    def steered(self, feeds: Mapping[str, Array], visit: Visitor) -> None:
+    def injected(self, feeds: Mapping[str, Array], visit: Visitor) -> None:
+        """Run again, and continue from each array that `visit` returns."""
         for name in self.tensors:  # what a pass has folded is computed by no kernel
             if (data := self.side.graph.value(name).data) is not None:
                 visit(name, data)
-        if self.side.is_steerable:
+        if self.side.backend.can_inject:
             self.side.backend.run(feeds, visit=visit)
         else:
             self._emulated(feeds, visit)
@@ -164,7 +144,7 @@ class _Direction(NamedTuple):
 
 
 def isolate(first: Run, second: Run, alignment: Alignment) -> Isolation:
-    direction = _Direction(second.side.is_steerable)
+    direction = _Direction(second.side.backend.can_inject)
     leader, follower = (first, second) if direction.is_forward else (second, first)
     pairs = [pair for found in alignment.pairs.values() for pair in found]
     expected, leader_given = _on_rounded_inputs(leader, direction, [*alignment.inputs, *pairs])
@@ -195,11 +175,16 @@ def isolate(first: Run, second: Run, alignment: Alignment) -> Isolation:
             follower_given[name] = array
         return follower_given.get(name)
 
-    if alignment.isolated and not is_rounded and first.side.is_numpy and second.side.is_numpy:
+    if (
+        alignment.isolated
+        and not is_rounded
+        and first.side.backend.is_reference
+        and second.side.backend.is_reference
+    ):
         for name, array in alignment.isolated.items():
             visit(name, array)
     else:
-        follower.steered(follower.feeds, visit)
+        follower.injected(follower.feeds, visit)
     given = (leader_given, follower_given)
     return Isolation(readings, given if direction.is_forward else given[::-1])
 
@@ -229,5 +214,5 @@ def _on_rounded_inputs(
         results[name] = array
         return given[name]
 
-    leader.steered({name: given[name] for name in leader.feeds}, visit)
+    leader.injected({name: given[name] for name in leader.feeds}, visit)
     return results, given

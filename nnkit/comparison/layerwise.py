@@ -1,4 +1,4 @@
-"""Comparing two sides layer by layer on one input: lining up, isolating and judging."""
+"""Comparing two sides layer by layer on one input: alignment, isolation and blame."""
 
 from __future__ import annotations
 
@@ -98,13 +98,13 @@ class LayerComparer:
         state: Feeds,
         outputs: Mapping[str, str],
     ) -> tuple[Alignment, Finding]:
-        """With the choice of inputs under which most lines up; and what to say if nothing does."""
+        """Align with the best of the `choices` of inputs. The finding is for an empty result."""
         best, obstacle = None, "a layer is opaque"
         if run and self._first is self._second:
             return Alignment.of_one_graph(self._first), NOTHING_LINES_UP
         for inputs in choices:
             try:
-                if run and not run.side.is_numpy:  # lining up is NumPy's work
+                if run and not run.side.backend.is_reference:  # alignment uses NumPy's tensors
                     numpy = Side(run.side.graph, compile_graph(run.side.graph, "numpy"))
                     run = self.observe(run.feeds, numpy)
                 if not run:
@@ -125,12 +125,15 @@ class LayerComparer:
             else (Alignment(choices[0], {}, {}), _only_outputs(obstacle))
         )
 
-    def judge(self, ours: Run, theirs: Run, alignment: Alignment) -> Layers:
+    def blame(self, ours: Run, theirs: Run, alignment: Alignment) -> Layers:
+        for run in (ours, theirs):
+            if not run.shows_layers:
+                return self.none(_only_outputs(f"{run.side.backend.description} shows no layers"))
         try:
             isolation = isolate(ours, theirs, alignment)
         except NNKitError as refusal:
             return self.none(_only_outputs(str(refusal)))
-        judge = Blame(
+        blame = Blame(
             self._diagnosis,
             (ours, theirs),
             alignment.inputs,
@@ -143,7 +146,7 @@ class LayerComparer:
             replace(v, note=HOST_STEP)
             if v.layer.nodes[0].layer_name in on_host and not v.note
             else v
-            for v in judge.verdicts()
+            for v in blame.verdicts()
         ]
         unmatched = Unmatched(
             [v.name for v in verdicts if v.note == "no counterpart"],
@@ -151,16 +154,16 @@ class LayerComparer:
                 layer.name
                 for layer in self._second.layers
                 if layer.outputs[0].name in self._second.live
-                and judge.covered.isdisjoint(node.id for node in layer.nodes)
+                and blame.covered.isdisjoint(node.id for node in layer.nodes)
             ],
         )
-        telling = any(
+        has_information = any(
             is_informative(reading.first)
             for reading in isolation.readings
             if reading.pair.first.name in self._first.live or not ours.feeds
         )
-        findings = [Finding("different", text) for text in judge.wrong_input_grids()]
-        return Layers(verdicts, unmatched, telling, findings)
+        findings = [Finding("different", text) for text in blame.wrong_input_grids()]
+        return Layers(verdicts, unmatched, has_information, findings)
 
     def second_opinion(
         self,
@@ -170,12 +173,12 @@ class LayerComparer:
         inputs: Sequence[Pair],
         outputs: Sequence[Pair],
     ) -> Layers:
-        """For sides that differ. Lining up by position holds if its blame is as narrow."""
+        """For sides that differ: align them by position, and use that if it blames no more."""
         if self._first is self._second or self._interface.overrides or self._is_too_large:
             return found
         if (alignment := align_by_position(self._first, self._second, inputs, outputs)) is None:
             return found
-        other = self.judge(ours, Run.of(self._sides[1], feeds, alignment.pairs), alignment)
+        other = self.blame(ours, Run.of(self._sides[1], feeds, alignment.pairs), alignment)
         if not found.culprit_count:
             return other if other.culprit_count else found
         culprits = [verdict for verdict in other.verdicts if verdict.status == "culprit"]
@@ -187,7 +190,7 @@ class LayerComparer:
         return other if is_better else found
 
     def none(self, *findings: Finding) -> Layers:
-        """For when no layer was compared."""
+        """The result of comparing no layer."""
         layers = self._first.layers, self._second.layers
         verdicts = [LayerVerdict(x.name, x, "not compared", "no counterpart") for x in layers[0]]
         return Layers(
@@ -196,7 +199,7 @@ class LayerComparer:
 
 
 def _is_one_layer(verdict: LayerVerdict) -> bool:
-    """Whether it was judged alone on both sides, and not with a layer that the other lacks."""
+    """Whether it was compared alone on both sides, and not with a layer that the other lacks."""
     return not verdict.evidence or all(
         set(region.nodes) <= set(region.side.layer_of[region.output].nodes)
         for region in verdict.evidence.regions

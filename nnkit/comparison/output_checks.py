@@ -105,7 +105,7 @@ class OutputChecker:
 
     def _arithmetic_of(self, name: str, other: str) -> tuple[Arithmetic, ...]:
         return tuple(
-            Arithmetic.of(graph, output, side.stores_float16, side.is_outside)
+            Arithmetic.of(graph, output, side.backend.stores_float16, side.backend.may_quantize)
             for graph, output, side in zip(self._graphs, (name, other), self._sides, strict=True)
         )
 

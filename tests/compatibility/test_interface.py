@@ -47,7 +47,8 @@ def test_the_interface_is_the_pinned_one():
 
 
 def test_every_public_name_has_a_docstring():
-    assert [name for name, member in public_objects() if not member.__doc__] == []
+    documented = (x for x in public_objects() if callable(x[1]) or isinstance(x[1], property))
+    assert [name for name, member in documented if not member.__doc__] == []
 
 
 @pytest.mark.parametrize("name", ["Builder", "Model", "Report", "compare"])

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,7 +20,7 @@ Dump = PathLike | Mapping[str, ArrayLike]
 _RAW = (".bin", ".raw")
 
 
-def is_dump(source: object) -> bool:
+def is_dump(source: object) -> TypeGuard[Dump]:
     if isinstance(source, str | Path):
         return Path(source).suffix.lower() == ".npz" or Path(source).is_dir()
     return isinstance(source, Mapping)

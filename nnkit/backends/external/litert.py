@@ -1,4 +1,4 @@
-"""LiteRT as a witness, with one of its kernel sets."""
+"""LiteRT as an external backend, with one of its kernel sets."""
 
 from __future__ import annotations
 

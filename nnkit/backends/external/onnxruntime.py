@@ -1,4 +1,4 @@
-"""onnxruntime as a witness, on the CPU.
+"""onnxruntime as an external backend, on the CPU.
 
 A run for the outputs alone has the default options, as a user's has. A run that shows inner tensors
 has the graph optimizations off, since they would remove those tensors. Both keep int8 products from
@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from nnkit.backends.external.runtime import Caveat, ExternalRuntime, imported
+from nnkit.backends.base import Caveat
+from nnkit.backends.external.runtime import ExternalRuntime, imported
 from nnkit.errors import UnsupportedError
 from nnkit.ir import Array, Graph, TensorType
 

@@ -1,4 +1,4 @@
-"""What the outside runtimes share. They run a file and show its tensors, but cannot be steered."""
+"""The base of onnxruntime and LiteRT, which run a file and show its tensors, but take none."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ import tempfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import ClassVar, NamedTuple
 
 from nnkit import formats
+from nnkit.backends.base import GraphBackend
 from nnkit.errors import InputError, UnsupportedError
 from nnkit.formats.options import ReadOptions, WriteOptions
 from nnkit.formats.sources import Source, source_of
@@ -27,17 +27,10 @@ def imported(module: str) -> ModuleType:
         ) from error
 
 
-class Caveat(NamedTuple):
-    text: str
-    outputs: Mapping[str, Array]
-    """What the runtime gives without the setting."""
-
-
-class ExternalRuntime:
+class ExternalRuntime(GraphBackend):
     """Runs the file that the model was loaded from, or else an export in its own format."""
 
-    suffix: ClassVar[str]
-    is_witness = True
+    may_quantize = can_override_constants = True
 
     def __init__(self, graph: Graph, description: str) -> None:
         self.description = description
@@ -53,13 +46,6 @@ class ExternalRuntime:
         assert source
         self.source: Source = source
         self._places = self._find_places()
-
-    def host_layers(self) -> tuple[str, ...]:
-        return ()
-
-    def caveat(self, feeds: Mapping[str, Array]) -> Caveat | None:
-        """If a user must set something in the runtime to get what `run` gives for these inputs."""
-        return None
 
     def tensors(
         self, feeds: Mapping[str, Array], names: Collection[str], is_plain: bool
@@ -93,7 +79,7 @@ class ExternalRuntime:
         return results
 
     def _find_places(self) -> dict[str, tuple[str, Origin, Origin]]:
-        """For each value, the file's tensor that holds it, and both their ways to their source."""
+        """For each value: the file's tensor that holds it, its own origin, and that tensor's."""
         graph, file = self._graph, self._file_graph
         same = Origin("")
         if file is graph:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from nnkit.backends.base import GraphBackend
 from nnkit.backends.opencl.device import context_for, refuse_after_fork, tiling_for
 from nnkit.backends.opencl.session import DeviceSession
 from nnkit.errors import InputError
@@ -22,9 +23,11 @@ if TYPE_CHECKING:
 _MAX_SESSIONS = 4
 
 
-class OpenCLBackend:
+class OpenCLBackend(GraphBackend):
     """`device` is a number from `nnkit devices` or part of a name. `tiling`, "cpu" or "gpu",
-    follows the device by default. A `storage` of "float16" halves weights and inner tensors."""
+    follows the device by default. A `storage` of "float16" is for weights and inner tensors."""
+
+    can_inject = True
 
     def __init__(
         self,
@@ -42,7 +45,7 @@ class OpenCLBackend:
         self._graph, self.stores_float16 = graph, storage == "float16"
         self._context = context_for(device)
         [chosen] = self._context.devices
-        how = ", float16 storage" * self.stores_float16
+        how = ", float16 storage" if self.stores_float16 else ""
         self.description = f"opencl ({chosen.name.strip()}{how})"
         self._tiling = tiling_for(chosen, tiling)
         self._sessions: dict[object, DeviceSession] = {}

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from nnkit.backends.base import GraphBackend
 from nnkit.backends.external.dumps import Dump, by_tensor, read_dump
+from nnkit.backends.external.user import UserBackend
 from nnkit.comparison.align.layouts import Layout, Profile, natural_layouts, squeezed
 from nnkit.comparison.align.tensor_index import EQUAL
 from nnkit.comparison.graph_index import GraphIndex
@@ -18,10 +21,10 @@ from nnkit.ops import Interpreter, Visitor
 _NEAR = 0.25
 
 
-class DumpBackend:
-    """NumPy follows the dump from layer to layer, to know each tensor by its numbers."""
+class DumpBackend(GraphBackend):
+    """Runs each layer on NumPy with the dump's inputs to it, to identify the dump's tensors."""
 
-    is_witness = True
+    is_unchanged_by_visits = True
 
     def __init__(self, graph: Graph, source: Dump) -> None:
         self.description = (
@@ -32,9 +35,6 @@ class DumpBackend:
         self.stores_float16 = any(array.dtype == np.float16 for array in arrays)
         public = {self._side.public_names[x]: x for x in (*graph.inputs, *self._side.layer_of)}
         self._keys = {public[name]: key for name, key in by_tensor(self._entries, public).items()}
-
-    def host_layers(self) -> tuple[str, ...]:
-        return ()
 
     def inputs(self) -> dict[str, Array]:
         """The model's inputs as the dump holds them."""
@@ -148,3 +148,14 @@ class DumpBackend:
                 return None
         unnamed.remove(key)
         return key
+
+
+class DumpingBackend(UserBackend):
+    """A user's backend, of which each run that gives inner tensors by name is read as a dump."""
+
+    def show(self, feeds: Mapping[str, Array], tensors: Mapping[str, Any], visit: Visitor) -> None:
+        index = GraphIndex(self.graph)
+        keys = by_tensor(tensors, [index.public_names[name] for name in index.layer_of])
+        if keys.keys() - set(self.graph.outputs):
+            dump = {name: tensors[key] for name, key in keys.items()}
+            DumpBackend(self.graph, dump).run(feeds, visit=visit)

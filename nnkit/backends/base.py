@@ -1,0 +1,96 @@
+"""The class that a user's backend extends, and the further members that nnkit's own have."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from nnkit.errors import InputError
+from nnkit.ir import Array
+from nnkit.ops import Visitor
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from nnkit.model import Model
+
+
+class Backend:
+    """A way to run a model, such as your own board or runtime. Subclass it and write `run`.
+
+    nnkit calls the class with the model and any options, and `self.model` is then that model.
+
+    >>> class Board(nnkit.Backend):
+    ...     def run(self, inputs):
+    ...         return np.maximum(inputs["x"], 0)
+    >>> b = nnkit.Builder()
+    >>> nnkit.compare(b.build(b.op("Relu", b.input("x", (1, 8)))), Board).result
+    'equal'
+    """
+
+    description = ""
+    """What reports call it. The default is the name of the class."""
+    suffix: str | None = None
+    """The format that it reads, ".onnx" or ".tflite", in which a reproducer is then written."""
+    stores_float16 = False
+    """Whether it keeps float32 tensors as float16. It then gets the tolerances of float16."""
+    may_quantize = False
+    """Whether it may quantize the float inputs of layers whose weights are quantized."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    def run(self, inputs: Mapping[str, Array], /) -> Any:
+        """Return the outputs for a dict of inputs: by name, in a list, or as the only array.
+
+        A dict may also hold inner tensors, by which a comparison finds the layers that differ.
+        """
+        raise NotImplementedError("a subclass of nnkit.Backend must define run")
+
+    def reset(self) -> None:
+        """Give the model's variables their initial values. Only a model with state needs it."""
+
+
+class Caveat(NamedTuple):
+    """A setting without which a runtime gives other outputs."""
+
+    text: str
+    outputs: Mapping[str, Array]
+    """What the runtime gives without the setting."""
+
+
+class GraphBackend(Backend):
+    """A backend as nnkit drives it: compiled for a graph, with state among inputs and outputs."""
+
+    is_reference = False
+    """Whether it is the NumPy reference, whose results need not be computed a second time."""
+    can_inject = False
+    """Whether it continues a run with the arrays that a visitor returns."""
+    can_override_constants = False
+    """Whether `feeds` may give a constant other elements."""
+    may_hide_layers = False
+    """Whether it may show only its outputs, which must then decide the result alone."""
+    is_unchanged_by_visits = False
+    """Whether a run that shows its tensors is the same as one that does not."""
+
+    def run(
+        self, feeds: Mapping[str, Array], keep: Collection[str] = (), visit: Visitor | None = None
+    ) -> dict[str, Array]:
+        """The graph's outputs and the values in `keep`, for inputs that have been checked.
+
+        `visit` sees each value that the backend's own kernels store, and no other: keeping a
+        value may undo a fusion, and so hide the fault that is being looked for.
+        """
+        raise NotImplementedError
+
+    def host_layers(self) -> Collection[str]:
+        """The source layers that the last run left, wholly or in part, to the NumPy reference."""
+        return ()
+
+    def caveat(self, feeds: Mapping[str, Array]) -> Caveat | None:
+        """What a user must set in the runtime to get the outputs that `run` gives, if anything."""
+        return None
+
+    def profile(self, feeds: Mapping[str, Array], runs: int) -> pd.DataFrame:
+        """A row for each layer, with its median time over `runs`."""
+        raise InputError("only OpenCL has a profile: use model.compile('opencl').profile()")
