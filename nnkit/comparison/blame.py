@@ -1,4 +1,4 @@
-"""The verdict on each layer of the first side, from what the runs have shown."""
+"""Deciding for each layer of the first side whether it is at fault, from the isolated runs."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from nnkit.comparison.diagnose.permuted import start_of_permutation
 from nnkit.comparison.isolation import Isolation, Run
 from nnkit.comparison.metrics import Difference, difference
 from nnkit.comparison.regions import Region
-from nnkit.comparison.tolerances import HALF_RTOL, Precision, Tolerances, real_range, same_step
+from nnkit.comparison.tolerances import FLOAT16_RTOL, Precision, Tolerances, real_range, same_step
 from nnkit.ir import Layer, format_shape
 from nnkit.ops import OPS
 from nnkit.ops.quantized.parameters import dequantizes, only_chooses
@@ -35,7 +35,7 @@ class Evidence(NamedTuple):
 
 @dataclass(frozen=True)
 class LayerVerdict:
-    """What became of one layer of the first side; of its worst output, if it has several."""
+    """The result for one layer of the first side; of its worst output, if it has several."""
 
     name: str
     layer: Layer
@@ -88,9 +88,13 @@ class Blame:
         """The second graph's paired values, each with all that it stands for."""
         for pair in pairs:
             self._second_cuts.setdefault(pair.second.name, set()).add(pair.first.name)
-        alike = [self._same_grid(pair) for pair in self._pairs.values() if self._has_grids(pair)]
+        alike = [
+            self._same_params(pair)
+            for pair in self._pairs.values()
+            if self._are_both_quantized(pair)
+        ]
         self._is_quantized_alike = 2 * sum(alike) > len(alike)
-        self._spoiled: dict[str, str] = {}
+        self._unusable: dict[str, str] = {}
         """Values that the second side cannot be given as the first has them, and why."""
         self.covered: set[int] = set()
         """The second graph's nodes that were part of a comparison."""
@@ -101,11 +105,17 @@ class Blame:
             for layer in self._first.layers
         ]
         found = self._trace_permutations(found)
-        heirs = self._heirs()
+        next_compared = self._next_compared()
         for number, verdict in enumerate(found):
             if verdict.status == "not compared" and not verdict.note:
-                heir = next(filter(None, (heirs.get(v.name) for v in verdict.layer.outputs)), None)
-                note = f"fused into {self._first.public_names[heir]}" if heir else "no counterpart"
+                following = next(
+                    filter(None, (next_compared.get(v.name) for v in verdict.layer.outputs)), None
+                )
+                note = (
+                    f"fused into {self._first.public_names[following]}"
+                    if following
+                    else "no counterpart"
+                )
                 found[number] = replace(verdict, note=note)
         return found
 
@@ -118,7 +128,7 @@ class Blame:
             _, reading, regions = verdict.evidence
             if verdict.isolated and verdict.isolated.largest <= (verdict.allowance or 0):
                 continue
-            is_wrong = functools.partial(self._is_wrong, self._precisions(reading, *regions, True))
+            is_wrong = functools.partial(self._is_wrong, self._tolerances(reading, *regions, True))
             start = start_of_permutation(reading, regions, self._readings, self._regions, is_wrong)
             if start:
                 starts[start.pair.first.name] = start
@@ -132,75 +142,77 @@ class Blame:
                 verdicts[number] = replace(verdict, status="culprit", note=note)
         return verdicts
 
-    def wrong_input_grids(self) -> Iterator[str]:
+    def wrong_input_params(self) -> Iterator[str]:
         """The same stored integers would mean other numbers to the two models."""
         for pair in self._inputs if self._is_quantized_alike else ():
             ours, theirs = pair.first.quant, pair.second.quant
-            if ours and theirs and ours.dtype == theirs.dtype and not self._same_grid(pair):
+            if ours and theirs and ours.dtype == theirs.dtype and not self._same_params(pair):
                 yield f"the input {pair.first.name!r} has {ours} here, but {theirs} there"
 
-    def _heirs(self) -> dict[str, str]:
+    def _next_compared(self) -> dict[str, str]:
         """For each value that was not compared, the next that was."""
-        heirs: dict[str, str] = {}
+        next_compared: dict[str, str] = {}
         for node in reversed(self._first.graph.nodes):
-            later = (x if x in self._readings else heirs.get(x) for x in node.outputs)
-            if heir := next(filter(None, later), None):
-                heirs.update((x, heir) for x in node.present_inputs if x not in self._pairs)
-        return heirs
+            later = (x if x in self._readings else next_compared.get(x) for x in node.outputs)
+            if following := next(filter(None, later), None):
+                next_compared.update(
+                    (x, following) for x in node.present_inputs if x not in self._pairs
+                )
+        return next_compared
 
     def _on_value(self, layer: Layer, name: str) -> LayerVerdict:
         verdict = LayerVerdict(self._first.public_names[name], layer, "not compared")
         readings = self._readings.get(name, ())
-        judged = []
+        verdicts = []
         for reading in readings:
-            judged.append(self._on_reading(verdict, reading))
-            if name in self._spoiled:  # later readings start from what is spoiled
+            verdicts.append(self._on_reading(verdict, reading))
+            if name in self._unusable:  # later readings start from this one
                 break
-        return max(judged, key=lambda v: v.severity, default=verdict)
+        return max(verdicts, key=lambda v: v.severity, default=verdict)
 
     def _on_reading(self, verdict: LayerVerdict, reading: Reading) -> LayerVerdict:
         pair, name = reading.pair, reading.pair.first.name
         ours, theirs = self._regions(reading)
         self.covered.update(node.id for node in theirs.nodes)
         verdict = replace(verdict, counterpart=self._second.public_names[pair.second.name])
-        excuse = next(filter(None, map(self._spoiled.get, ours.inputs)), None)
+        obstacle = next(filter(None, map(self._unusable.get, ours.inputs)), None)
         if ours.is_random or theirs.is_random:
             return replace(verdict, note="it draws random numbers")
         if not pair.fits(reading.first, reading.second):
-            self._spoiled[name] = "its input differs in shape"
-            if excuse:
-                return replace(verdict, note=excuse)
+            self._unusable[name] = "its input differs in shape"
+            if obstacle:
+                return replace(verdict, note=obstacle)
             notes = [f"the other side's shape is {_shape_as_first(reading, ours, self._pairs)}"]
             notes += self._diagnosis.structure(ours, theirs)
             evidence = Evidence(None, reading, (ours, theirs))
             return replace(verdict, status="culprit", note="; ".join(notes), evidence=evidence)
 
-        precisions = self._precisions(reading, ours, theirs, not excuse)
+        tolerances = self._tolerances(reading, ours, theirs, not obstacle)
         same_start = len(ours.inputs) == len(theirs.inputs) and all(
             self._second_cuts.get(x, set()).intersection(ours.inputs) for x in theirs.inputs
         )
-        findings = self._wrong_grid(reading, ours, excuse)
+        findings = self._wrong_params(reading, ours, obstacle)
         error, free = measure(reading), self._free(pair)
         findings += self._diagnosis.latent_faults(
-            reading, ours, theirs, precisions, same_start, error.peak
+            reading, ours, theirs, tolerances, same_start, error.peak
         )
-        if excuse and not findings:
-            return replace(verdict, note=excuse)
-        allowance = precisions.allowance(self._tolerance, error, _is_whole(reading))
-        is_wrong, note = error.largest > allowance * (1 + 1e-4 * bool(precisions.step)), ""
-        if is_wrong and precisions.are_mixed:
-            is_wrong, note = beyond_saturation(reading, precisions, allowance, self._is_noise)
-        elif is_wrong and not (findings or precisions.step) and self._tolerance.rtol is None:
-            is_half = precisions.rtol(self._tolerance) == HALF_RTOL
-            if is_rounding(reading, (ours, theirs), allowance, is_half):
+        if obstacle and not findings:
+            return replace(verdict, note=obstacle)
+        allowance = tolerances.allowance(self._tolerance, error, _is_whole(reading))
+        is_wrong, note = error.largest > allowance * (1 + 1e-4 * bool(tolerances.step)), ""
+        if is_wrong and tolerances.are_mixed:
+            is_wrong, note = beyond_saturation(reading, tolerances, allowance, self._is_noise)
+        elif is_wrong and not (findings or tolerances.step) and self._tolerance.rtol is None:
+            is_float16 = tolerances.rtol(self._tolerance) == FLOAT16_RTOL
+            if is_rounding(reading, (ours, theirs), allowance, is_float16):
                 is_wrong, note = False, "ill-conditioned: rounding alone moves it this far"
         if not is_wrong and self._first is not self._second:
-            check = functools.partial(self._is_wrong, precisions)
+            check = functools.partial(self._is_wrong, tolerances)
             findings += self._branches.differences(pair, ours, theirs, check)
         if is_wrong or findings:
             explained = (
                 self._diagnosis.explain(reading, ours, theirs, allowance, findings)
-                if is_wrong and not excuse
+                if is_wrong and not obstacle
                 else []
             )
             note = "; ".join(dict.fromkeys(filter(None, [*findings, note, *explained])))
@@ -212,7 +224,7 @@ class Blame:
             accumulated=error if is_repeated else free and measure(free),
             isolated=error,
             allowance=allowance,
-            step=self._first.grids.step(name) or precisions.step or None,
+            step=self._first.quant_params.step(name) or tolerances.step or None,
             evidence=Evidence(free, reading, (ours, theirs)),
         )
 
@@ -226,8 +238,8 @@ class Blame:
         )
         return ours, theirs
 
-    def _precisions(
-        self, reading: Reading, ours: Region, theirs: Region, is_unspoiled: bool
+    def _tolerances(
+        self, reading: Reading, ours: Region, theirs: Region, are_inputs_usable: bool
     ) -> Tolerances:
         inputs = (self._pairs[x] for x in ours.inputs if x in self._pairs)
         # A float that also stands for its rounded self may have been handed that.
@@ -238,12 +250,12 @@ class Blame:
         return Tolerances(
             Precision.of(ours, reading.first, self._runs[0].side.backend.stores_float16),
             Precision.of(theirs, reading.second, self._runs[1].side.backend.stores_float16),
-            is_unspoiled and not is_rounded and all(map(self._same_step, inputs)),
+            are_inputs_usable and not is_rounded and all(map(self._same_step, inputs)),
         )
 
-    def _is_wrong(self, precisions: Tolerances, reading: Reading) -> bool:
+    def _is_wrong(self, tolerances: Tolerances, reading: Reading) -> bool:
         error = measure(reading)
-        return error.largest > precisions.allowance(self._tolerance, error, _is_whole(reading))
+        return error.largest > tolerances.allowance(self._tolerance, error, _is_whole(reading))
 
     def _counterparts(self, name: str) -> set[str]:
         return {reading.pair.second.name for reading in self._readings.get(name, ())}
@@ -258,44 +270,49 @@ class Blame:
         return Reading(pair, first, second)
 
     def _steps(self, pair: Pair) -> tuple[float, float]:
-        return self._first.grids.step(pair.first.name), self._second.grids.step(pair.second.name)
+        return self._first.quant_params.step(pair.first.name), self._second.quant_params.step(
+            pair.second.name
+        )
 
-    def _has_grids(self, pair: Pair) -> bool:
+    def _are_both_quantized(self, pair: Pair) -> bool:
         return all(self._steps(pair))
 
     def _same_step(self, pair: Pair) -> bool:
-        """A float side is run on the other's rounded inputs, so only two grids can disagree."""
-        return not self._has_grids(pair) or same_step(*self._steps(pair))
+        """A float side is run on the other's rounded inputs, so it cannot disagree."""
+        return not self._are_both_quantized(pair) or same_step(*self._steps(pair))
 
-    def _same_grid(self, pair: Pair) -> bool:
+    def _same_params(self, pair: Pair) -> bool:
         ours, theirs = (
-            self._first.grids.of(pair.first.name),
-            self._second.grids.of(pair.second.name),
+            self._first.quant_params.of(pair.first.name),
+            self._second.quant_params.of(pair.second.name),
         )
         if stored_alike(ours, theirs):  # also if the scale is infinite
             return True
-        step = self._first.grids.step(pair.first.name)
+        step = self._first.quant_params.step(pair.first.name)
         ends = np.subtract(real_range(ours), real_range(theirs))
         return self._same_step(pair) and bool(np.abs(ends).max() < step / 2)
 
-    def _wrong_grid(self, reading: Reading, region: Region, excuse: str | None) -> list[str]:
+    def _wrong_params(self, reading: Reading, region: Region, obstacle: str | None) -> list[str]:
         """Two models that are otherwise quantized alike must be so here too."""
         pair, name = reading.pair, reading.pair.first.name
-        ours, theirs = self._first.grids.of(name), self._second.grids.of(pair.second.name)
+        ours, theirs = (
+            self._first.quant_params.of(name),
+            self._second.quant_params.of(pair.second.name),
+        )
         if not (self._is_quantized_alike and ours and theirs and ours.dtype == theirs.dtype):
             return []
         is_flat = reading.first.size and reading.first.min() == reading.first.max()
-        # The second side may pass through another grid, before or after it has the first's.
+        # The second side may requantize, before or after it has the first's parameters.
         kin = {*self._second.lineage(pair.second.name), *self._second.offspring(pair.second.name)}
         pairs = (other.pair for other in self._readings[name] if other.pair.second.name in kin)
-        if is_flat or any(self._has_grids(x) and self._same_grid(x) for x in pairs):
+        if is_flat or any(self._are_both_quantized(x) and self._same_params(x) for x in pairs):
             return []
-        self._spoiled[name] = "its input is quantized differently"
+        self._unusable[name] = "its input is quantized differently"
         passes_on = (
             OPS[node.op].moves_data or only_chooses(node) or dequantizes(self._first.graph, node)
             for node in region.nodes
         )
-        if excuse and all(passes_on):
+        if obstacle and all(passes_on):
             return []
         return [f"its output has {ours} here, but {theirs} there"]
 

@@ -19,7 +19,7 @@ RESULTS: tuple[Result, ...] = ("equal", "inconclusive", "different")
 MAX_ROUNDING = 0.01
 """An element that rounding alone moves by more than this part of its size shows nothing."""
 MAX_NOISE, MAX_NOISE_IN_SCORES = 0.2, 0.35
-"""Of quantized outputs. Class scores are allowed more, since their answer is judged too."""
+"""Of quantized outputs. Class scores are allowed more, since their answer is checked too."""
 MAX_CHANGED = 0.1
 """The part of a quantized model's answers that may change."""
 # Channels form a group of their own if all others are this many times as large.
@@ -115,7 +115,7 @@ def by_noise(
     `span` is the width of the quantized range, and errors up to `slack` do not count.
     """
     if first.dtype.kind in "iub":
-        return _judged(first, second, lambda x, y: float(np.mean(x != y)), MAX_CHANGED)
+        return _measured(first, second, lambda x, y: float(np.mean(x != y)), MAX_CHANGED)
     hidden = masked(first)
     parts = _groups(first) if hidden is None else [~hidden]
 
@@ -129,10 +129,10 @@ def by_noise(
         )
 
     most = MAX_NOISE if answers(first) is None else MAX_NOISE_IN_SCORES
-    return _judged(first, second, distance, most if rtol is None else rtol)
+    return _measured(first, second, distance, most if rtol is None else rtol)
 
 
-def _judged(
+def _measured(
     first: Array, second: Array, distance: Callable[[Array, Array], float], allowed: float
 ) -> Closeness:
     error = distance(first, second) if first.size else 0

@@ -235,7 +235,9 @@ class Comparer:
                 # A stream reuses the observed run only if that had its own arrays.
                 agree = all(np.array_equal(ours[x], theirs[x]) for x in ours)
                 return ours, (theirs if agree else ours)
-            if not (self._has_culprit or any(side.grids.any_quantized for side in self.graphs)):
+            if not (
+                self._has_culprit or any(side.quant_params.any_quantized for side in self.graphs)
+            ):
                 return ours, theirs
         return state_feeds(first, {}), state_feeds(second, {})
 

@@ -168,14 +168,14 @@ class Outputs:
         self, name: str, other: str, first: Array, second: Array, is_another: bool = False
     ) -> str:
         """What `pairs=` would have to say, if the second model holds the numbers after all."""
-        ours = Profile(first, self._first.grids.stored(name))
+        ours = Profile(first, self._first.quant_params.stored(name))
         layouts = natural_layouts(first.shape, second.shape)
         if second.ndim > 1 and first.shape == (*second.shape[:-2], *second.shape[:-3:-1]):
             last = second.ndim - 1
             layouts += (Layout.transposing((*range(last - 1), last, last - 1)),)
         if not (layouts and ours.is_informative):
             return ""
-        theirs = Profile(second, self._second.grids.stored(other))
+        theirs = Profile(second, self._second.quant_params.stored(other))
         distance, layout = ours.nearest(theirs, layouts)
         if distance > _SAME or not (is_another or layout.turns):
             return ""

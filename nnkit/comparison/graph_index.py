@@ -1,4 +1,4 @@
-"""What each node of a graph does, in terms that hold whichever converter wrote it."""
+"""An index of a graph: producers, consumers, and the role of each node in a layer."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def is_random(node: Node) -> bool:
 
 
 class GraphIndex:
-    """A graph, indexed for walking. A value is live if the inputs' elements decide it."""
+    """Look-ups on one side's graph. A value is live if it depends on the inputs' elements."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -48,9 +48,11 @@ class GraphIndex:
         self._activated: set[str] = set()
         for node in graph.nodes:
             self._add(node)
-        self.grids = QuantParams(graph, self.live)
+        self.quant_params = QuantParams(graph, self.live)
         for node in (node for node in graph.nodes if node.op == "DequantizeLinear"):
-            if self.grids.key(node.present_inputs[0]) != self.grids.key(node.outputs[0]):
+            if self.quant_params.key(node.present_inputs[0]) != self.quant_params.key(
+                node.outputs[0]
+            ):
                 self.roles[node.id] = "pointwise"  # it reads other numbers than were written
 
     def _add(self, node: Node) -> None:
@@ -119,7 +121,7 @@ class GraphIndex:
                 needed.update(() if node.op == "Shape" else node.present_inputs)
         return nodes
 
-    def turn_from(self, name: str, other: GraphIndex, twin: str) -> Ints | None:
+    def permutation_from(self, name: str, other: GraphIndex, twin: str) -> Ints | None:
         """The permutation from `twin` to this value that the graphs' spatial ops imply, if any."""
         ours, theirs = self.axes.get(name), other.axes.get(twin)
         if not ours or not theirs or set(ours) != set(theirs):
@@ -128,7 +130,7 @@ class GraphIndex:
 
     def value(self, name: str) -> Value:
         """The value, with the quantization that Q/DQ ops give it as part of its type."""
-        value, quant = self.graph.value(name), self.grids.stored(name)
+        value, quant = self.graph.value(name), self.quant_params.stored(name)
         return (
             value if quant is value.quant else replace(value, type=replace(value.type, quant=quant))
         )
@@ -183,7 +185,7 @@ class GraphIndex:
     def position(self, name: str) -> Position:
         names = [name, *self.offspring(name)]
         users = [node for x in names for node in self.users(x)]
-        if not self.grids.step(name) and any(map(self.grids.step, names)):
+        if not self.quant_params.step(name) and any(map(self.quant_params.step, names)):
             return "midway"  # it is yet to be rounded, and with that clamped
         roles = {self.roles[node.id] for node in users}.difference(PASSING)
         if not roles or roles.difference(TAIL) or any(x in self.graph.outputs for x in names):
@@ -191,11 +193,11 @@ class GraphIndex:
         is_linear = "pointwise" in roles and name not in self._activated
         return "before activation" if is_linear else "midway"
 
-    def is_passing_grid(self, name: str) -> bool:
-        """Whether a value is next to a change of grid, such as TFLite needs after a LOGISTIC."""
-        later = (x for x in self.offspring(name) if self.grids.step(x))
+    def is_requantized(self, name: str) -> bool:
+        """Whether a value is next to a requantization, such as TFLite needs after a LOGISTIC."""
+        later = (x for x in self.offspring(name) if self.quant_params.step(x))
         return any(
-            self.grids.key(x) not in (None, self.grids.key(name))
+            self.quant_params.key(x) not in (None, self.quant_params.key(name))
             for x in (*self.lineage(name), *later)
         )
 

@@ -162,7 +162,7 @@ class LayerComparer:
             for reading in isolation.readings
             if reading.pair.first.name in self._first.live or not ours.feeds
         )
-        findings = [Finding("different", text) for text in blame.wrong_input_grids()]
+        findings = [Finding("different", text) for text in blame.wrong_input_params()]
         return Layers(verdicts, unmatched, has_information, findings)
 
     def second_opinion(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Set
 from dataclasses import dataclass, replace
 from numbers import Real
 
@@ -21,7 +22,7 @@ _DEEP_MASK = -9e3
 
 @dataclass(frozen=True)
 class Difference:
-    """In real numbers, whatever the tensors store."""
+    """The error between two tensors, in real numbers, whatever they store."""
 
     largest: float
     """The largest absolute difference. Infinite where only one side is NaN or infinite."""
@@ -55,7 +56,7 @@ class Difference:
 @dataclass(frozen=True)
 class Tolerance:
     """A tensor may be off by `rtol` times its largest magnitude, plus `atol`; if quantized, by
-    `steps`. What is None follows the dtypes: see `precision`."""
+    `steps`. What is None follows the dtypes: see `tolerances`."""
 
     rtol: float | None = None
     atol: float = 1e-6
@@ -173,3 +174,8 @@ def gaps(first: Array, second: Array) -> Array:
         for x, y in (first, second), (second, first):
             same |= np.isneginf(x) & (y < np.float32(-_CLAMPED))
     return np.where(same, 0, np.where(np.isnan(gap), np.inf, gap))
+
+
+def mostly_shared(a: Set[object], b: Set[object]) -> bool:
+    """Whether more than half of the smaller set is in the other."""
+    return 2 * len(a & b) > min(len(a), len(b))

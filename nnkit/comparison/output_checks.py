@@ -14,14 +14,14 @@ from nnkit.comparison.closeness import Bounds, Closeness, answers, by_element, b
 from nnkit.comparison.graph_index import PASSING, GraphIndex
 from nnkit.comparison.isolation import Side
 from nnkit.comparison.metrics import Tolerance, difference, finite_peak, gaps
-from nnkit.comparison.rounding import FLOAT_NOISE, HALF_NOISE, NOISE_RUNS, Noise
-from nnkit.comparison.tolerances import FLOAT_RTOL, HALF_RTOL, Arithmetic
+from nnkit.comparison.rounding import FLOAT16_NOISE, FLOAT_NOISE, NOISE_RUNS, Noise
+from nnkit.comparison.tolerances import FLOAT16_RTOL, FLOAT_RTOL, Arithmetic
 from nnkit.errors import NNKitError
 from nnkit.ir import Array
 from nnkit.ops import OPS, Interpreter
 
 # Over many layers, float16 may drift by this part of the largest element.
-_HALF_DRIFT = 0.05
+_FLOAT16_DRIFT = 0.05
 _DRIFT_OF_16_BITS = 0.02
 
 Measure = Literal["float32", "float16", "quantized", "drift"]
@@ -77,10 +77,14 @@ class OutputChecker:
         pair, (first, second) = reading.pair, reading.reals()
         ours, theirs = self._arithmetic(pair.first.name, pair.second.name)
         measure = _measure_of(ours, theirs)
-        grids = [side.grids.of(v.name) for side, v in zip(self._graphs, pair.ends, strict=True)]
-        step = max(side.grids.step(v.name) for side, v in zip(self._graphs, pair.ends, strict=True))
+        params = [
+            side.quant_params.of(v.name) for side, v in zip(self._graphs, pair.ends, strict=True)
+        ]
+        step = max(
+            side.quant_params.step(v.name) for side, v in zip(self._graphs, pair.ends, strict=True)
+        )
         if measure in _QUANTIZED:
-            ranges = [grid.real_range for grid in grids if grid and np.isfinite(step)]
+            ranges = [quant.real_range for quant in params if quant and np.isfinite(step)]
             span = min((high - low for low, high in ranges), default=0)
             steps = self._tolerance.steps or (1 if measure == "drift" else 0)
             slack = 1.001 * steps * step if ranges else 0
@@ -93,7 +97,7 @@ class OutputChecker:
             changes = self._changes(pair, first, bounds.noise)
             closeness = by_element(first, second, bounds, changes, is_decided)
         error = difference(first, second, step if pair.first.quant else None)
-        is_near = error.largest <= _HALF_DRIFT * error.peak and self._tolerance.rtol is None
+        is_near = error.largest <= _FLOAT16_DRIFT * error.peak and self._tolerance.rtol is None
         if measure == "float16" and closeness.result == "different" and is_near:
             closeness = replace(closeness, result="inconclusive")
         is_classifier = answers(first) is not None
@@ -115,14 +119,14 @@ class OutputChecker:
         last = side.producer.get(side.lineage(name, ("affine", *PASSING))[-1])
         return bool(last and (OPS[last.op].family == "dense" or last.op.endswith("Softmax")))
 
-    def _bounds(self, pair: Pair, first: Array, is_half: bool) -> Bounds:
+    def _bounds(self, pair: Pair, first: Array, is_float16: bool) -> Bounds:
         rtol, atol = self._tolerance.rtol, self._tolerance.atol
-        usual, noise = (HALF_RTOL, HALF_NOISE) if is_half else (FLOAT_RTOL, FLOAT_NOISE)
+        usual, noise = (FLOAT16_RTOL, FLOAT16_NOISE) if is_float16 else (FLOAT_RTOL, FLOAT_NOISE)
         # Runtimes get the tails of an activation right only to 1e-7. Other tiny outputs are exact.
         side = self._graphs[0]
         last = side.producer.get(side.lineage(pair.first.name)[-1])
         is_tail = last and OPS[last.op].family == "activation"
-        if atol == Tolerance.atol and not (is_tail or is_half):
+        if atol == Tolerance.atol and not (is_tail or is_float16):
             atol = min(atol, usual * finite_peak(first))
         return Bounds(usual if rtol is None else rtol, atol, noise, is_default=rtol is None)
 
@@ -150,7 +154,7 @@ class OutputChecker:
         if (key := (number, size, seed)) not in self._noisy:
             noise = Noise(side, size, 2 * seed + number) if size else None
             given = {name: noise.added(x) if noise else x for name, x in feeds.items()}
-            if noise and size == HALF_NOISE:  # a rounded weight is off alike at every pixel
+            if noise and size == FLOAT16_NOISE:  # a rounded weight is off alike at every pixel
                 weights = (v for v in side.graph.values if v.data is not None and v.rank > 1)
                 given |= {v.name: noise.added(v.data) for v in weights if v.data is not None}
             try:
@@ -163,7 +167,11 @@ class OutputChecker:
 def _measure_of(a: Arithmetic, b: Arithmetic) -> Measure:
     if a.rounds or b.rounds or a.weight_steps != b.weight_steps:
         return "drift" if a.is_quantized_like(b) else "quantized"
-    return "float16" if a.halves or b.halves or a.half_weights != b.half_weights else "float32"
+    return (
+        "float16"
+        if a.in_float16 or b.in_float16 or a.float16_weights != b.float16_weights
+        else "float32"
+    )
 
 
 def _answers(first: Array, second: Array, step: float, has_tokens: bool) -> tuple[int, int, int]:

@@ -48,7 +48,7 @@ class Region(NamedTuple):
         side = self.side
         arrays = {name: noise.added(x) if noise else x for name, x in self.inputs.items()}
         fixed = {x for node in self.nodes for x in node.present_inputs if x not in side.live}
-        arrays |= {x: data for x in fixed if (data := side.grids.constant(x)) is not None}
+        arrays |= {x: data for x in fixed if (data := side.quant_params.constant(x)) is not None}
         if computed := fixed - arrays.keys():  # from shapes, which only a whole run gives
             results = Interpreter(side.graph).run(self.feeds, computed, noise and noise.on_tables)
             arrays |= {x: results[x] for x in computed}

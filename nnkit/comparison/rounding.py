@@ -11,7 +11,7 @@ from nnkit.comparison.metrics import masked
 from nnkit.ir import Array
 from nnkit.ops import op_of
 
-FLOAT_NOISE, HALF_NOISE = 2.0**-20, 2.0**-10
+FLOAT_NOISE, FLOAT16_NOISE = 2.0**-20, 2.0**-10
 """The most that an element is changed: by 8 units in float32's last place, or 1 in float16's."""
 NOISE_RUNS = 4
 NOISE_MARGIN = 4

@@ -1,4 +1,4 @@
-"""The default tolerances, which follow how finely each side computes a layer."""
+"""The default tolerances, which depend on each side's precision: float32, float16 or integer."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from nnkit.comparison.graph_index import GraphIndex
-from nnkit.comparison.metrics import Difference, Tolerance
+from nnkit.comparison.metrics import Difference, Tolerance, mostly_shared
 from nnkit.comparison.regions import Region
 from nnkit.ir import Array, Node, Quantization, nested_nodes, subgraphs_of
 from nnkit.ops import OPS, op_of
 from nnkit.ops.quantized.parameters import dequantizes, quantizes
 
 FLOAT_RTOL = 1e-4
-HALF_RTOL = 1e-2
+FLOAT16_RTOL = 1e-2
 MIXED_RTOL = 0.1
 # Kernels for 16 bits interpolate in tables, and are not good to the last step.
 _STEP_OF_16_BITS = 32
@@ -25,36 +25,36 @@ _STEP_OF_16_BITS = 32
 class Precision(NamedTuple):
     """How one side computes a tensor from those that it is given."""
 
-    grid: Quantization | None
+    quant: Quantization | None
     step: float
     inner_step: float
-    """The coarsest grid that the result passes through on its way to the last."""
+    """The largest step that the result is rounded to before it is requantized."""
     roundings: int
-    """How many of its layers round to a grid."""
+    """How many of its layers quantize their result."""
     weight_steps: frozenset[float]
     """The finest and the coarsest step of each weighted node's weights, if they are quantized."""
     quantized_weights: bool
-    half_weights: bool
-    halves: bool
-    is_erratic: bool
+    float16_weights: bool
+    in_float16: bool
+    rounds_inside: bool
     """It rounds inside an op, where one step can grow into many."""
 
     @classmethod
     def of(cls, region: Region, result: Array, stores_float16: bool) -> Precision:
         side, name, nodes = region.side, region.output, region.nodes
-        grids = side.grids
+        params = side.quant_params
         rounding = [node for node in nodes if _rounds(side, node)]
         made = {node.outputs[0] for node in nodes}
         computing = [node for node in nodes if side.roles[node.id] != "conversion"]
         constants = [x for node in computing for x in node.present_inputs if x not in side.live]
         return cls(
-            grid=grids.of(name),
-            step=grids.step(name),
+            quant=params.of(name),
+            step=params.step(name),
             inner_step=max(
                 (
-                    grids.step(x)
+                    params.step(x)
                     for x in side.lineage(name)[1:]
-                    if x in made and grids.of(x) != grids.of(name)
+                    if x in made and params.of(x) != params.of(name)
                 ),
                 default=0,
             ),
@@ -63,15 +63,16 @@ class Precision(NamedTuple):
                 float(f"{step:.4g}")
                 for node in nodes
                 for port in OPS[node.op].weight_ports[:1]
-                if (grid := grids.of(str(node.inputs[port])))
-                for step in (grid.scale.min(), grid.scale.max())
+                if (quant := params.of(str(node.inputs[port])))
+                for step in (quant.scale.min(), quant.scale.max())
             ),
-            quantized_weights=any(map(grids.step, constants)),
-            half_weights=any(map(grids.is_half, constants)) or any(map(_holds_halves, nodes)),
-            halves=stores_float16
+            quantized_weights=any(map(params.step, constants)),
+            float16_weights=any(map(params.is_float16, constants))
+            or any(map(_holds_float16, nodes)),
+            in_float16=stores_float16
             or result.dtype == np.float16
-            or any(grids.is_half(x) for n in nodes for x in (*side.operands(n), *n.outputs)),
-            is_erratic=any(_is_erratic(side, node) for node in nodes),
+            or any(params.is_float16(x) for n in nodes for x in (*side.operands(n), *n.outputs)),
+            rounds_inside=any(_rounds_inside(side, node) for node in nodes),
         )
 
 
@@ -84,62 +85,67 @@ class Arithmetic(NamedTuple):
     """Whether all that it quantizes so has 16 bits or more."""
     steps: frozenset[float]
     weight_steps: frozenset[float]
-    halves: bool
-    half_weights: bool
+    in_float16: bool
+    float16_weights: bool
 
     @classmethod
     def of(
         cls, side: GraphIndex, output: str, stores_float16: bool, is_outside: bool
     ) -> Arithmetic:
-        grids, nodes = side.grids, [x for x in side.ancestors(output) if side.operands(x)]
+        params, nodes = side.quant_params, [x for x in side.ancestors(output) if side.operands(x)]
         rounding = [node for node in nodes if _rounds(side, node) and not OPS[node.op].moves_data]
         constants = [x for node in nodes for x in node.present_inputs if x not in side.live]
         # Outside runtimes may multiply quantized weights by inputs that they quantize on the way.
         may_quantize = is_outside and any(
-            grids.step(x) for n in nodes if side.roles[n.id] == "weighted" for x in n.present_inputs
+            params.step(x)
+            for n in nodes
+            if side.roles[n.id] == "weighted"
+            for x in n.present_inputs
         )
-        is_erratic = any(_is_erratic(side, node) for node in nodes)
-        widths = {grid.dtype.itemsize for x in rounding if (grid := grids.of(x.outputs[0]))}
+        rounds_inside = any(_rounds_inside(side, node) for node in nodes)
+        widths = {quant.dtype.itemsize for x in rounding if (quant := params.of(x.outputs[0]))}
         return cls(
-            rounds=bool(rounding) or may_quantize or is_erratic,
-            has_16_bits=min(widths, default=0) > 1 and not is_erratic,
+            rounds=bool(rounding) or may_quantize or rounds_inside,
+            has_16_bits=min(widths, default=0) > 1 and not rounds_inside,
             steps=_rounded_steps(side, (node.outputs[0] for node in rounding)),
             weight_steps=_rounded_steps(side, constants),
-            halves=stores_float16 or any(grids.is_half(x) for node in nodes for x in node.outputs),
-            half_weights=any(map(grids.is_half, constants)) or any(map(_holds_halves, nodes)),
+            in_float16=stores_float16
+            or any(params.is_float16(x) for node in nodes for x in node.outputs),
+            float16_weights=any(map(params.is_float16, constants))
+            or any(map(_holds_float16, nodes)),
         )
 
     def is_quantized_like(self, other: Arithmetic) -> bool:
-        """Converters add and drop a few grids, so most must be shared, and need not all."""
+        """Converters add and drop a few roundings, so it is enough that most steps are shared."""
         return all(
-            a == b or 2 * len(a & b) > min(len(a), len(b)) > 0
+            a == b or mostly_shared(a, b)
             for a, b in ((self.steps, other.steps), (self.weight_steps, other.weight_steps))
         )
 
 
 def _rounded_steps(side: GraphIndex, names: Iterable[str]) -> frozenset[float]:
-    return frozenset(float(f"{step:.4g}") for step in map(side.grids.step, names) if step)
+    return frozenset(float(f"{step:.4g}") for step in map(side.quant_params.step, names) if step)
 
 
 def _rounds(side: GraphIndex, node: Node) -> bool:
     is_exact = dequantizes(side.graph, node) or side.roles[node.id] == "layout"
-    return bool(side.grids.step(node.outputs[0])) and not is_exact
+    return bool(side.quant_params.step(node.outputs[0])) and not is_exact
 
 
-def _is_erratic(side: GraphIndex, node: Node) -> bool:
+def _rounds_inside(side: GraphIndex, node: Node) -> bool:
     """It rounds inside, where one step can grow into many."""
     has_inside = OPS[node.op].family in ("recurrent", "control")
     return (
         op_of(node).quantizes_dynamically
-        or (has_inside and any(map(side.grids.step, node.present_inputs)))
+        or (has_inside and any(map(side.quant_params.step, node.present_inputs)))
         or any(quantizes(x) for graph in subgraphs_of(node) for x in nested_nodes(graph))
     )
 
 
-def _holds_halves(node: Node) -> bool:
+def _holds_float16(node: Node) -> bool:
     return any(
         any(value.dtype == np.float16 for value in graph.values)
-        or any(map(_holds_halves, graph.nodes))
+        or any(map(_holds_float16, graph.nodes))
         for graph in subgraphs_of(node)
     )
 
@@ -148,8 +154,8 @@ def same_step(a: float, b: float) -> bool:
     return math.isclose(a, b, rel_tol=1e-5)
 
 
-def real_range(grid: Quantization | None) -> tuple[float, float]:
-    return grid.real_range if grid else (-math.inf, math.inf)
+def real_range(quant: Quantization | None) -> tuple[float, float]:
+    return quant.real_range if quant else (-math.inf, math.inf)
 
 
 class Tolerances(NamedTuple):
@@ -171,8 +177,8 @@ class Tolerances(NamedTuple):
             or (a.quantized_weights != b.quantized_weights and not a.step)
             or bool(a.weight_steps and b.weight_steps and a.weight_steps != b.weight_steps)
             or (not a.step and bool(a.roundings or b.roundings))
-            or a.is_erratic
-            or b.is_erratic
+            or a.rounds_inside
+            or b.rounds_inside
         )
 
     def rtol(self, tolerance: Tolerance) -> float:
@@ -181,7 +187,11 @@ class Tolerances(NamedTuple):
             return tolerance.rtol
         if self.are_mixed:
             return MIXED_RTOL
-        return HALF_RTOL if a.halves or b.halves or a.half_weights != b.half_weights else FLOAT_RTOL
+        return (
+            FLOAT16_RTOL
+            if a.in_float16 or b.in_float16 or a.float16_weights != b.float16_weights
+            else FLOAT_RTOL
+        )
 
     def allowance(self, tolerance: Tolerance, error: Difference, is_whole: bool) -> float:
         """The largest absolute difference that is no fault. `is_whole` is for plain integers."""
@@ -190,11 +200,11 @@ class Tolerances(NamedTuple):
         steps = tolerance.steps
         if steps is None:
             steps = max(1, self.first.roundings, self.second.roundings)
-            if (grid := self.first.grid) and grid.dtype.itemsize > 1:
+            if (quant := self.first.quant) and quant.dtype.itemsize > 1:
                 steps *= _STEP_OF_16_BITS
         rounding = steps * self.step
         if tolerance.steps is None:
             rounding += max(self.first.inner_step, self.second.inner_step)
-        if self.step and not (self.are_mixed or self.first.halves or self.second.halves):
+        if self.step and not (self.are_mixed or self.first.in_float16 or self.second.in_float16):
             return rounding
         return rounding + self.rtol(tolerance) * error.peak + tolerance.atol

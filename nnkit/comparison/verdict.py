@@ -26,7 +26,7 @@ class Finding(NamedTuple):
 
 
 class OutputEnd(NamedTuple):
-    """How an output of the first model meets the second model."""
+    """An output's counterpart in the second model, and how it is rearranged there."""
 
     counterpart: str | None = None
     rearrangement: str = ""

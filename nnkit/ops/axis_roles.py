@@ -1,4 +1,4 @@
-"""Which axis of a tensor is which, as far as the graph's spatial ops say. Sizes say nothing."""
+"""Which axes are batch, channel and spatial ones, from the spatial ops and never from sizes."""
 
 from __future__ import annotations
 

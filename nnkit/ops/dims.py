@@ -1,4 +1,4 @@
-"""The little that type inference does with dims and axes. There is no algebra on names."""
+"""Helpers for dims and axes in type inference. There is no algebra on names."""
 
 from __future__ import annotations
 

@@ -19,11 +19,11 @@ def outputs_list(result: Any) -> list[Array]:
 
 def evaluate(op: Op, arrays: Sequence[Array | None]) -> list[Array]:
     with np.errstate(all="ignore"):  # infinities and NaNs are results, as on a device
-        if not (op.widens_float16 and _is_half(arrays[0])):
+        if not (op.widens_float16 and _is_float16(arrays[0])):
             return outputs_list(op.run(*arrays))
-        wide = [np.asarray(array, np.float32) if _is_half(array) else array for array in arrays]
+        wide = [np.asarray(array, np.float32) if _is_float16(array) else array for array in arrays]
         return [result.astype(np.float16) for result in outputs_list(op.run(*wide))]
 
 
-def _is_half(array: Array | None) -> bool:
+def _is_float16(array: Array | None) -> bool:
     return array is not None and array.dtype == np.float16

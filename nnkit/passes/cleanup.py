@@ -1,4 +1,4 @@
-"""Removing what does nothing, what nothing needs, and what is there twice.
+"""Removing identities, dead nodes and duplicates.
 
 x ─┬─ Relu ─ Identity ─┬─ Add ─> y      becomes      x ─ Relu ═ Add ─> y
    └─ Relu ────────────┘
@@ -38,11 +38,11 @@ def bypassed(patch: Patch, node: Node, x: Value) -> Value:
     if producer is None or x.name in graph.outputs or not OPS[producer.op].folds:
         return x
     news = patch.redo(producer, graph.inputs_of(producer))
-    heir = news[producer.outputs.index(x.name)]
-    patch.replace(y, heir)
+    renamed = news[producer.outputs.index(x.name)]
+    patch.replace(y, renamed)
     for old, new in zip(graph.outputs_of(producer), news, strict=True):
         patch.replace(old, new)
-    return heir
+    return renamed
 
 
 def _passes_on(node: Node, x: Value, others: list[Value | None]) -> bool:

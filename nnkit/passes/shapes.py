@@ -1,4 +1,4 @@
-"""Making shapes as well known as they can be.
+"""Fixing input shapes, refining inferred ones, and making constants of computed ones.
 
 x [n,4,2] ─ Reshape(Concat(Shape(x)[:1], 8)) ─> y      becomes      x ─ Reshape([0, 8]) ─> y
 """

@@ -84,9 +84,9 @@ class _Grouper:
         counts = Counter(start for n in layers for start in self._starts[n])
         own = {start: n for start, n in counts.items() if n == self._start_counts[start]}
         products = [n for n in layers if self._wiring.is_product(n)]
-        telling = products if len(products) > 1 else layers
-        shares = Counter(start for n in telling for start in self._starts[n] if start in own)
-        candidates = [start for start, n in shares.items() if 2 * n > len(telling)]
+        informative = products if len(products) > 1 else layers
+        shares = Counter(start for n in informative for start in self._starts[n] if start in own)
+        candidates = [start for start, n in shares.items() if 2 * n > len(informative)]
         if not candidates and kind == "module":
             # Keras names nothing of an Inception module but its last layer.
             last = self._starts[layers[-1]]

@@ -1,4 +1,4 @@
-"""What the picture of a graph holds, before anything has a place: boxes and arrows."""
+"""A graph as boxes and arrows, before layout."""
 
 from __future__ import annotations
 
@@ -204,7 +204,7 @@ def _layer_box(graph: Graph, layer: Layer, unpackers: Mapping[str, Layer], scope
 
 
 def _short_name(name: str, scope: str) -> str:
-    """As it is if it fits; or else its most telling part."""
+    """As it is if it fits; or else its most informative part."""
     if len(name) > _LONGEST_TEXT:
         # Caffe's reader puts a layer's name after that of the blob that it overwrites.
         name = name.partition("@")[2] or own_part(name).removeprefix(scope) or name

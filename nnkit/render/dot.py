@@ -1,4 +1,4 @@
-"""A diagram in Graphviz's language, and the places that `dot` gives its parts."""
+"""A diagram in Graphviz's DOT language, and its layout by `dot`."""
 
 from __future__ import annotations
 

@@ -27,12 +27,12 @@ def scoped_stretches(wiring: Wiring, run: list[int]) -> list[Stretch]:
     groups = [(scope, list(layers)) for scope, layers in groupby(run, scopes.__getitem__)]
     # Most converters give each single layer a scope, for its bias, norm and activation.
     has_products = any(map(wiring.is_product, run))
-    telling = [
+    informative = [
         layers
         for _, layers in groups
         if len(layers) >= (6 if has_products else 2) or sum(map(wiring.is_product, layers)) >= 2
     ]
-    if not telling or 2 * sum(map(len, telling)) < len(run):
+    if not informative or 2 * sum(map(len, informative)) < len(run):
         return []
     stretches: list[Stretch] = []
     for scope, layers in groups:

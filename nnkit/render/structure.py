@@ -1,4 +1,4 @@
-"""Blocks from a graph's structure, for names that say nothing.
+"""Blocks from a graph's structure, for models whose names have no scopes.
 
 A block is a fork with its join, or the convolutions around a depthwise one.
 """

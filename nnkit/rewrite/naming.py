@@ -45,14 +45,14 @@ def add_steps(graph: Graph, x: Value, steps: tuple[Step, ...], name: str, rule: 
     producer = graph.producer(x.name)
     users = graph.consumers(name) if name in graph else []
     sources = next((node.sources for node in (producer, *users) if node), ())
-    draft = RebuildSketch(
+    sketch = RebuildSketch(
         graph, sources or (SourceLayer(name, "input"),), producer.position if producer else 0, rule
     )
     for kind, argument in steps:
         x = (
-            draft.op("Reshape", x, argument)
+            sketch.op("Reshape", x, argument)
             if kind == "reshape"
-            else draft.op("Transpose", x, perm=argument)
+            else sketch.op("Transpose", x, perm=argument)
         )
-    x = x if steps else draft.op("Identity", x)
-    return draft.write([x], [Value(name, x.type)])[0]
+    x = x if steps else sketch.op("Identity", x)
+    return sketch.write([x], [Value(name, x.type)])[0]

@@ -119,14 +119,16 @@ class Patch(Sketch):
         # Each old value steps aside under a spare name, which is how the new nodes see it.
         users = {name: graph.consumers(name) for name in self._replacements}
         retired: dict[str, str] = {}
-        heirs: dict[str, str] = {}
+        kept_names: dict[str, str] = {}
         for name, new in self._replacements.items():
-            if new.name in self._values and new.name not in heirs and name not in graph.inputs:
-                heirs[new.name] = name
+            if new.name in self._values and new.name not in kept_names and name not in graph.inputs:
+                kept_names[new.name] = name
                 retired[name] = self._retire(name)
-                self._values[new.name] = self._as_heir(new, graph.value(name))
-        self._rename(retired | heirs)
-        successors = {name: heirs.get(v.name, v.name) for name, v in self._replacements.items()}
+                self._values[new.name] = self._taking_over(new, graph.value(name))
+        self._rename(retired | kept_names)
+        successors = {
+            name: kept_names.get(v.name, v.name) for name, v in self._replacements.items()
+        }
         added = self._write(list(successors.values()))
 
         for name, successor in successors.items():
@@ -159,7 +161,7 @@ class Patch(Sketch):
             graph.put_node(replace(producer, outputs=outputs))
         return spare
 
-    def _as_heir(self, new: Value, old: Value) -> Value:
+    def _taking_over(self, new: Value, old: Value) -> Value:
         return taking_over(new, old)
 
     def _check_types(self, old: Value, new: Value) -> None:

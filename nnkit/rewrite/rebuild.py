@@ -51,15 +51,15 @@ class Rebuild:
     ) -> list[Value]:
         """Add a node in the place of `anchor`. Its outputs inherit the old values in `names`."""
         made_by = anchor.made_by if op == anchor.op else self._rule
-        draft = RebuildSketch(self.graph, anchor.sources, anchor.position, made_by, self.old)
+        sketch = RebuildSketch(self.graph, anchor.sources, anchor.position, made_by, self.old)
         olds = [None if name is None else self.old.value(name) for name in names]
         self.graph.log.append(Edit(self._rule, anchor.layer_name))
-        return draft.write(draft.ops(op, operands, attrs, quants), olds)
+        return sketch.write(sketch.ops(op, operands, attrs, quants), olds)
 
     def constant(self, name: str, data: Array, quant: Quantization | None = None) -> Value:
         """A constant named `name`, whatever had that name in the old graph, or else after it."""
-        draft = RebuildSketch(self.graph, (), 0, reserved=() if self._is_free(name) else self.old)
-        return draft.write([draft.constant(data, name=name, quant=quant)], ())[0]
+        sketch = RebuildSketch(self.graph, (), 0, reserved=() if self._is_free(name) else self.old)
+        return sketch.write([sketch.constant(data, name=name, quant=quant)], ())[0]
 
     def _is_free(self, name: str) -> bool:
         """Whether `name` is an old constant's, which can stand aside for another form of it."""
@@ -91,10 +91,10 @@ class RebuildSketch(Sketch):
     """A sketch whose outputs take over the names and origins of given values."""
 
     def write(self, values: Sequence[Value], olds: Sequence[Value | None]) -> list[Value]:
-        heirs = {new.name: old for new, old in zip(values, olds, strict=False) if old}
-        for name, old in heirs.items():
+        replaced = {new.name: old for new, old in zip(values, olds, strict=False) if old}
+        for name, old in replaced.items():
             self._values[name] = taking_over(self._values[name], old)
-        self._rename({name: old.name for name, old in heirs.items()})
-        names = [heirs.get(value.name, value).name for value in values]
+        self._rename({name: old.name for name, old in replaced.items()})
+        names = [replaced.get(value.name, value).name for value in values]
         self._write(names)
         return [self.graph.value(name) for name in names]

@@ -43,7 +43,7 @@ class RetypingPatch(Patch):
     def _check_types(self, old: Value, new: Value) -> None:
         pass
 
-    def _as_heir(self, new: Value, old: Value) -> Value:
+    def _taking_over(self, new: Value, old: Value) -> Value:
         return _with_origins_of(old, new)
 
     def commit(self) -> list[Node]:

@@ -13,6 +13,7 @@ from nnkit.comparison.align.outputs import pair_outputs
 from nnkit.comparison.align.pairs import Pair, hints
 from nnkit.comparison.align.tensor_index import TensorIndex
 from nnkit.comparison.graph_index import GraphIndex
+from nnkit.comparison.metrics import mostly_shared
 from nnkit.ir import Array
 
 # With no more weighted layers than this, being built alike is all that two models can show.
@@ -59,28 +60,28 @@ def align(
     overrides = [override for override in interface.overrides if override.first in first.layer_of]
     tensors = {x: tensors[x] for x in tensors if x in first.layer_of or x in first.graph.inputs}
     index = TensorIndex(first, tensors, barred={override.first for override in overrides})
-    walk = Lockstep(first, second, index, hints(first, second), overrides)
-    walk.start(feeds, inputs)
+    lockstep = Lockstep(first, second, index, hints(first, second), overrides)
+    lockstep.start(feeds, inputs)
     for name in second.producer:
-        while name not in walk.results:
-            walk.advance(walk.least_waiting_cost())
-        result = walk.results[name]
+        while name not in lockstep.results:
+            lockstep.advance(lockstep.least_waiting_cost())
+        result = lockstep.results[name]
         if name in second.live and not result.match and result.computed.dtype.kind in "fiubc":
-            Hypotheses(walk, name).decide()
-    is_related = bool(overrides) or _is_related(walk) or _share_constants(first, second)
-    outputs = pair_outputs(walk, interface, outputs)
-    matches = {name: result.match for name, result in walk.results.items() if result.match}
+            Hypotheses(lockstep, name).decide()
+    is_related = bool(overrides) or _is_related(lockstep) or _share_constants(first, second)
+    outputs = pair_outputs(lockstep, interface, outputs)
+    matches = {name: result.match for name, result in lockstep.results.items() if result.match}
     pairs = {
         name: found
         for name, match in sorted(matches.items(), key=lambda item: second.order[item[0]])
         if name not in second.graph.inputs
         if (found := [pair for pair in match.pairs if pair.first.name in first.layer_of])
     }
-    missed = sum(name in first.live and name not in walk.owners for name in first.layer_of)
+    missed = sum(name in first.live and name not in lockstep.owners for name in first.layer_of)
     disagreement = missed + sum(min(match.distance, 1) for match in matches.values())
     if not is_related:
         return Alignment(inputs, {}, {}, disagreement=disagreement + len(first.layer_of))
-    isolated = {name: walk.results[name].computed for name in pairs}
+    isolated = {name: lockstep.results[name].computed for name in pairs}
     return Alignment(inputs, pairs, outputs, isolated, disagreement)
 
 
@@ -97,27 +98,29 @@ def _share_constants(first: GraphIndex, second: GraphIndex) -> bool:
         }
         for side in (first, second)
     )
-    return 2 * len(ours & theirs) > min(len(ours), len(theirs))
+    return mostly_shared(ours, theirs)
 
 
-def _is_related(walk: Lockstep) -> bool:
+def _is_related(lockstep: Lockstep) -> bool:
     """Any two networks may start with a convolution of one size. That makes them no pair."""
-    first = walk.first
-    counts = [list(side.roles.values()).count("weighted") for side in (first, walk.second)]
+    first = lockstep.first
+    counts = [list(side.roles.values()).count("weighted") for side in (first, lockstep.second)]
     similar, is_traced = set(), True
-    for name, result in walk.results.items():
-        if result.match and result.trail.depth:
+    for name, result in lockstep.results.items():
+        if result.match and result.segment.depth:
             pair, distance = result.match.pairs[-1], result.match.distance
-            if distance < SIMILAR and walk.index.profiles[pair.first.name].is_informative:
-                if distance <= max(_AGREES, walk.near / 2):
+            if distance < SIMILAR and lockstep.index.profiles[pair.first.name].is_informative:
+                if distance <= max(_AGREES, lockstep.near / 2):
                     return True
-                similar.add(walk.second.root[name])
-            is_traced &= any(h.name == pair.first.name for h in walk.hints.get(name, ()))
+                similar.add(lockstep.second.root[name])
+            is_traced &= any(h.name == pair.first.name for h in lockstep.hints.get(name, ()))
     if 2 * len(similar) > min(counts):
         return True
-    covered = {node.id for name in walk.owners for node in first.region(name, walk.owners)[0]}
+    covered = {
+        node.id for name in lockstep.owners for node in first.region(name, lockstep.owners)[0]
+    }
     if not counts[0]:
         return not counts[1] or bool(covered)
     is_whole = sum(first.roles[node] == "weighted" for node in covered) == counts[0]
-    fitting = all(r.match.pairs[-1].layout for r in walk.results.values() if r.match)
+    fitting = all(r.match.pairs[-1].layout for r in lockstep.results.values() if r.match)
     return is_whole and (is_traced or (counts[0] <= _FEW_LAYERS and fitting))

@@ -46,9 +46,11 @@ def input_pairings(interface: Interface, shapes: Mapping[str, Ints]) -> Pairings
             for value in values
             for layout in interface.layouts(value.name, other.name, shapes[value.name], other.shape)
         ]
-        # A guess still lets the layers be compared, and shows what `pairs=` would have to say.
-        guesses = [as_given(v, other, x) for v in values for x in _guessed(shapes[v.name], other)]
-        if not (pairs or guesses):
+        # An unproven layout still lets the layers be compared, and shows what `pairs=` needs.
+        hypotheses = [
+            as_given(v, other, x) for v in values for x in _unproven_layouts(shapes[v.name], other)
+        ]
+        if not (pairs or hypotheses):
             shape = format_shape(shapes[(values or ours)[0].name])
             raise InputError(
                 f"nothing lines up: the input {other.name!r} of {second.graph.name} must be of "
@@ -56,12 +58,12 @@ def input_pairings(interface: Interface, shapes: Mapping[str, Ints]) -> Pairings
                 "for that, load one with shapes="
             )
         if not pairs:
-            name = guesses[0].first.name
+            name = hypotheses[0].first.name
             misfits.append(
                 f"the input {name!r} is {format_shape(shapes[name])} here, but "
                 f"{format_shape(other.shape)} there, and neither model shows a change of layout"
             )
-        options.append(pairs or guesses)
+        options.append(pairs or hypotheses)
     if choices := list(itertools.islice(_distinct(options, []), MAX_PAIRINGS)):
         return Pairings(choices, misfits)
     raise InputError(
@@ -88,7 +90,7 @@ def as_given(ours: Value, theirs: Value, layout: Layout) -> Pair:
     return Pair(ours, theirs, layout)
 
 
-def _guessed(shape: Ints, other: Value) -> list[Layout]:
+def _unproven_layouts(shape: Ints, other: Value) -> list[Layout]:
     moved = [Layout.transposing(x) for x in dict.fromkeys(channel_moves(other.rank))]
     fixed = tuple(dim if isinstance(dim, int) else 1 for dim in other.shape)
     fitting = [x for x in moved if x.fits(shape, second_shape(x, shape, other.shape))]

@@ -1,4 +1,4 @@
-"""The ways in which two tensors can hold the same numbers, and how near each way brings them."""
+"""Candidate transposes and reshapes between two tensors, and their distance under each."""
 
 from __future__ import annotations
 
@@ -134,19 +134,19 @@ def sample(array: Array, layout: Layout) -> Array:
     return np.asarray(Layout(steps).apply(array).flat[_sampled_places(array.size)])
 
 
-def _tamed(numbers: Array) -> Array:
+def _made_finite(numbers: Array) -> Array:
     """With moderate numbers for masks, infinities and NaNs, beside which all tensors look alike."""
     hidden = masked(numbers)
     hidden = np.zeros(numbers.shape, bool) if hidden is None or hidden.all() else hidden
     unit = min(finite_peak(numbers[~hidden]), _HUGE) or 1
     depths = np.log10(-numbers.clip(np.finfo(np.float32).min, -1))
-    tamed = np.where(hidden, -unit * (1 + depths / 10), numbers).astype(numbers.dtype)
-    tamed = np.nan_to_num(tamed, nan=-7 * unit, posinf=5 * unit, neginf=-5 * unit)
-    return np.asarray(tamed.clip(-_HUGE, _HUGE))
+    finite = np.where(hidden, -unit * (1 + depths / 10), numbers).astype(numbers.dtype)
+    finite = np.nan_to_num(finite, nan=-7 * unit, posinf=5 * unit, neginf=-5 * unit)
+    return np.asarray(finite.clip(-_HUGE, _HUGE))
 
 
 class Profile:
-    """A tensor's real numbers, with what is quick to compare about them."""
+    """A tensor's real numbers, with statistics and a sample for quick comparisons."""
 
     def __init__(self, stored: Array, quant: Quantization | None = None) -> None:
         real = quant.dequantize(stored) if quant else stored
@@ -163,7 +163,7 @@ class Profile:
             return np.zeros(3)
         least, greatest = self.numbers.min(), self.numbers.max()
         if not MASK_LEVELS[0] < least <= greatest <= _HUGE:
-            self.numbers = _tamed(self.numbers)
+            self.numbers = _made_finite(self.numbers)
             least, greatest = self.numbers.min(), self.numbers.max()
         flat = self.numbers.ravel("K")
         with np.errstate(over="ignore"):

@@ -1,8 +1,8 @@
-"""Running the second graph in step with the first side's tensors.
+"""Running the second graph in lockstep with the first side's tensors.
 
-Each result is looked for among those tensors. If it is found, the first side's takes its place, so
-that errors never add up. If not, it is open: either the first graph has no such tensor, and a later
-result will be found again, or something is wrong. `alignment` decides which.
+Each result is looked up among those tensors. If one matches, it takes the result's place, so that
+errors never add up. If none does, either the first graph has no such tensor, and a later result
+will match again, or something is wrong. `hypotheses` decides which.
 """
 
 from __future__ import annotations
@@ -22,20 +22,20 @@ from nnkit.ir import Array, Ints, Node
 from nnkit.ops import Kernel, refuse_opaque
 
 HORIZON = 24
-"""How far the walk runs ahead of an open value. This keeps its time linear in the graph."""
+"""How far the run goes on past an unmatched value. This keeps its time linear in the graph."""
 _COSTS = {"weighted": 8, "layout": 0, "conversion": 0}
 _MAX_NEARBY = 96
 _MAX_TIES = 12
 SPARE_BYTES, _MAX_GROWTH = 1 << 30, 8
-_NEAR_QUANTIZED, _NEAR_HALVES = 0.25, 0.02
+_NEAR_QUANTIZED, _NEAR_FLOAT16 = 0.25, 0.02
 
 
 class TooLarge(UnsupportedError):
-    """A wrong shape can broadcast every later tensor, and the walk keeps them all."""
+    """A wrong shape can broadcast every later tensor, and `Lockstep` keeps them all."""
 
 
-class Trail(NamedTuple):
-    """The way from the last values that were found to a value of the second graph."""
+class Segment(NamedTuple):
+    """The part of the second graph from the last matched values to a given value."""
 
     support: frozenset[frozenset[str]] = frozenset()
     """For each of those values, the first side's tensors that it stands for."""
@@ -52,22 +52,22 @@ class Match(NamedTuple):
     distance: float
 
 
-class Result(NamedTuple):
-    """What the walk knows of a value of the second graph."""
+class ValueState(NamedTuple):
+    """A value of the second graph during the lockstep run."""
 
     computed: Array
     held: Array
     """What later nodes get."""
-    trail: Trail = Trail()
+    segment: Segment = Segment()
     match: Match | None = None
 
     @property
-    def onward(self) -> Trail:
+    def onward(self) -> Segment:
         if self.match is None:
-            return self.trail
+            return self.segment
         names = frozenset(pair.first.name for pair in self.match.pairs)
         layout = self.match.pairs[-1].layout
-        return Trail(frozenset([names]), turns=layout.turns if layout else self.trail.turns)
+        return Segment(frozenset([names]), turns=layout.turns if layout else self.segment.turns)
 
 
 class Lockstep:
@@ -81,7 +81,7 @@ class Lockstep:
     ) -> None:
         refuse_opaque(second.graph, "run")
         self.first, self.second, self.index, self.hints = first, second, index, hints
-        self.results: dict[str, Result] = {}
+        self.results: dict[str, ValueState] = {}
         self.owners: dict[str, set[str]] = {}
         """For each tensor of the first side, the values that it is paired with."""
         self._hinted = {hint.name for found in hints.values() for hint in found}
@@ -89,22 +89,22 @@ class Lockstep:
         self._bytes_left = SPARE_BYTES + _MAX_GROWTH * sum(x.nbytes for x in index.tensors.values())
         self._kernels = {node.id: Kernel(second.graph, node) for node in second.graph.nodes}
         self._waiting: dict[int, Node] = {node.id: node for node in second.graph.nodes}
-        grids = first.grids, second.grids
+        params = first.quant_params, second.quant_params
         self.near = max(
-            _NEAR_QUANTIZED * any(grid.any_quantized for grid in grids),
-            _NEAR_HALVES * any(grid.any_halves for grid in grids),
+            _NEAR_QUANTIZED * any(quant.any_quantized for quant in params),
+            _NEAR_FLOAT16 * any(quant.any_float16 for quant in params),
         )
         """How far apart rounding alone may put two tensors."""
-        self._share_grids = first.grids.are_like(second.grids)
+        self._is_quantized_alike = first.quant_params.are_like(second.quant_params)
 
     def start(self, feeds: Mapping[str, Array], inputs: Sequence[Pair]) -> None:
         for value in self.second.graph.values:
             if value.data is not None:
                 found = self._equal(value.name, value.data) if value.name in self.hints else None
-                self._store(value.name, Result(value.data, value.data, match=found))
+                self._store(value.name, ValueState(value.data, value.data, match=found))
         paired = {pair.second.name: Match((pair,), 0) for pair in inputs}
         for name, array in feeds.items():
-            self._store(name, Result(array, array, match=paired.get(name)))
+            self._store(name, ValueState(array, array, match=paired.get(name)))
         self.advance(HORIZON)
 
     def advance(self, limit: int, changed: Iterable[Node] = ()) -> None:
@@ -116,7 +116,7 @@ class Lockstep:
             is_new = node.outputs[0] not in self.results
             if not all(name in self.results for name in node.present_inputs):
                 continue  # the input that it lacks will queue it
-            if is_new and self._trail(node, self.results).cost > limit:
+            if is_new and self._segment(node, self.results).cost > limit:
                 self._waiting[node.id] = node
                 continue
             for name, result in self._run(node, self.results).items():
@@ -131,7 +131,7 @@ class Lockstep:
                     queue.add(self.second.consumers[name])
 
     def least_waiting_cost(self) -> int:
-        return min(self._trail(node, self.results).cost for node in self._waiting.values())
+        return min(self._segment(node, self.results).cost for node in self._waiting.values())
 
     def settle(self, name: str, match: Match) -> None:
         """Pair a value although it was not found, and carry on from the first side's tensor."""
@@ -161,7 +161,7 @@ class Lockstep:
         return found
 
     def closing(self, name: str) -> tuple[dict[str, Match], bool]:
-        """The next values after an open one that were found, and whether every path meets one."""
+        """The next matched values after an unmatched one, and whether every path meets one."""
         found, is_closed = {}, name not in self.second.graph.outputs
         queue = _Queue(self.second, self.second.users(name))
         for count, node in enumerate(queue):
@@ -176,15 +176,15 @@ class Lockstep:
                     queue.add(self.second.users(output))
         return found, is_closed
 
-    def nearby(self, trail: Trail) -> dict[str, int]:
-        """The first side's tensors that follow a trail's support, with their depths."""
-        depths = dict.fromkeys(frozenset().union(*trail.support), 0)
+    def nearby(self, segment: Segment) -> dict[str, int]:
+        """The first side's tensors that follow a segment's support, with their depths."""
+        depths = dict.fromkeys(frozenset().union(*segment.support), 0)
         found: dict[str, int] = {}
         queue = _Queue(self.first, (user for name in depths for user in self.first.users(name)))
         for count, node in enumerate(queue):
             depth = max(depths.get(name, 0) for name in node.present_inputs)
             depth += self.first.roles[node.id] == "weighted"
-            if count >= _MAX_NEARBY or depth > trail.depth + 1:
+            if count >= _MAX_NEARBY or depth > segment.depth + 1:
                 continue
             for name in node.outputs:
                 if name in self.index.profiles:
@@ -195,22 +195,22 @@ class Lockstep:
         return found
 
     def profile(self, name: str, array: Array) -> Profile:
-        return Profile(array, self.second.grids.stored(name))
+        return Profile(array, self.second.quant_params.stored(name))
 
     def pair(self, ours: str, theirs: str, layout: Layout | None) -> Pair:
         return Pair(self.first.value(ours), self.second.value(theirs), layout)
 
     def may_pair(self, ours: str, theirs: str) -> bool:
-        """In models that are quantized alike, grids tell near tensors apart."""
+        """In models that are quantized alike, parameters tell near tensors apart."""
         first, second = self.first, self.second
-        a, b = first.grids.key(ours), second.grids.key(theirs)
-        if not self._share_grids or a is None or b is None or a == b:
+        a, b = first.quant_params.key(ours), second.quant_params.key(theirs)
+        if not self._is_quantized_alike or a is None or b is None or a == b:
             return True
-        is_elsewhere = a in second.grids.live_keys, b in first.grids.live_keys
+        is_elsewhere = a in second.quant_params.live_keys, b in first.quant_params.live_keys
         return not (
             all(is_elsewhere)
-            or (is_elsewhere[0] and second.is_passing_grid(theirs))
-            or (is_elsewhere[1] and first.is_passing_grid(ours))
+            or (is_elsewhere[0] and second.is_requantized(theirs))
+            or (is_elsewhere[1] and first.is_requantized(ours))
         )
 
     def layouts(self, ours: str, theirs: str, shape: Ints) -> list[Layout]:
@@ -227,11 +227,11 @@ class Lockstep:
             if ours in self.index.profiles and ours not in found and ours not in self.owners:
                 layouts = self.layouts(ours, earliest.second.name, profile.shape)
                 distance, layout = self.index.profiles[ours].nearest(profile, layouts)
-                if distance < min(2 * match.distance + _NEAR_HALVES, 1):
+                if distance < min(2 * match.distance + _NEAR_FLOAT16, 1):
                     sources.append(self.pair(ours, earliest.second.name, layout))
         return match._replace(pairs=(*reversed(sources), *match.pairs))
 
-    def _store(self, name: str, result: Result) -> None:
+    def _store(self, name: str, result: ValueState) -> None:
         if (earlier := self.results.get(name)) and earlier.match:
             for ours in {pair.first.name for pair in earlier.match.pairs}:
                 self.owners[ours].remove(name)
@@ -241,58 +241,60 @@ class Lockstep:
         for pair in result.match.pairs if result.match else ():
             self.owners.setdefault(pair.first.name, set()).add(name)
 
-    def _matched(self, result: Result, match: Match) -> Result:
+    def _matched(self, result: ValueState, match: Match) -> ValueState:
         pair, held = match.pairs[-1], result.computed
         if pair.layout:
             held = pair.as_second(self.index.tensors[pair.first.name], held.shape)
         return result._replace(held=held, match=match)
 
-    def _trail(self, node: Node, results: Mapping[str, Result]) -> Trail:
-        if not (trails := [results[name].onward for name in self.second.operands(node)]):
-            return Trail()
+    def _segment(self, node: Node, results: Mapping[str, ValueState]) -> Segment:
+        if not (segments := [results[name].onward for name in self.second.operands(node)]):
+            return Segment()
         role = self.second.roles[node.id]
-        return Trail(
-            frozenset().union(*(trail.support for trail in trails)),
-            max(trail.depth for trail in trails) + (role == "weighted"),
-            max(trail.cost for trail in trails) + _COSTS.get(role, 1),
-            trails[0].turns,
+        return Segment(
+            frozenset().union(*(segment.support for segment in segments)),
+            max(segment.depth for segment in segments) + (role == "weighted"),
+            max(segment.cost for segment in segments) + _COSTS.get(role, 1),
+            segments[0].turns,
         )
 
-    def _run(self, node: Node, results: MutableMapping[str, Result]) -> dict[str, Result]:
+    def _run(self, node: Node, results: MutableMapping[str, ValueState]) -> dict[str, ValueState]:
         arrays = self._kernels[node.id](
             [None if x is None else results[x].held for x in node.inputs]
         )
-        trail, made = self._trail(node, results), {}
+        segment, made = self._segment(node, results), {}
         for name, array in zip(node.outputs, arrays, strict=True):
-            made[name] = Result(array, array, trail)
-            if array.dtype.kind in "fiubc" and (match := self._find(name, array, trail)):
+            made[name] = ValueState(array, array, segment)
+            if array.dtype.kind in "fiubc" and (match := self._find(name, array, segment)):
                 made[name] = self._matched(made[name], match)
         return made
 
-    def _find(self, name: str, array: Array, trail: Trail) -> Match | None:
+    def _find(self, name: str, array: Array, segment: Segment) -> Match | None:
         if given := [override for override in self._overrides if override.second == name]:
             return Match(tuple(self._given(override, name, array) for override in given), 0)
         if name not in self.second.live:
             return self._equal(name, array)
-        return self._equal(name, array, trail) or self._nearest(name, array, trail)
+        return self._equal(name, array, segment) or self._nearest(name, array, segment)
 
     def _given(self, override: Override, name: str, array: Array) -> Pair:
-        ours = Profile(self.index.tensors[override.first], self.first.grids.stored(override.first))
+        ours = Profile(
+            self.index.tensors[override.first], self.first.quant_params.stored(override.first)
+        )
         layout = override.layout(ours.shape, array.shape)
         if override.axes is None and (layouts := self.layouts(override.first, name, array.shape)):
             layout = ours.nearest(self.profile(name, array), layouts)[1]
         return self.pair(override.first, name, layout)
 
-    def _equal(self, name: str, array: Array, trail: Trail | None = None) -> Match | None:
+    def _equal(self, name: str, array: Array, segment: Segment | None = None) -> Match | None:
         """The first side's tensors that hold the same numbers, wherever they are."""
         profile, profiles = self.profile(name, array), self.index.profiles
         names = self.index.outlined_like(profile)
-        names = [x for x in names if (x in self.first.live) == (trail is not None)]
+        names = [x for x in names if (x in self.first.live) == (segment is not None)]
         names = [x for x in names if self.may_pair(x, name)]
         hinted = {hint.name for hint in self.hints.get(name, ())}
-        if names and trail and not profile.is_informative:
-            near = {x for x, depth in self.nearby(trail).items() if depth == trail.depth}
-            near.update(hinted, self._repeated(name, trail))
+        if names and segment and not profile.is_informative:
+            near = {x for x, depth in self.nearby(segment).items() if depth == segment.depth}
+            near.update(hinted, self._repeated(name, segment))
             names = [x for x in names if x in near]
             # Zeros equal each other by chance, so the op has to tell.
             names = [x for x in names if self.first.kind(x) == self.second.kind(name)] or names
@@ -309,17 +311,17 @@ class Lockstep:
                 distance = min(distance, profiles[ours].distance(profile, layout))
         return self.with_sources(Match(tuple(pairs), distance), profile) if pairs else None
 
-    def _nearest(self, name: str, array: Array, trail: Trail) -> Match | None:
+    def _nearest(self, name: str, array: Array, segment: Segment) -> Match | None:
         """Where numbers are rounded nothing is equal, so the place in the graph must agree too."""
         if not self.near or self.second.position(name) != "end":
             return None
-        if self._share_grids and not self.second.grids.step(name):
+        if self._is_quantized_alike and not self.second.quant_params.step(name):
             return None  # both sides round at the same places, and this is none of them
         profile, profiles = self.profile(name, array), self.index.profiles
-        names = [x for x, depth in self.nearby(trail).items() if depth == trail.depth]
+        names = [x for x, depth in self.nearby(segment).items() if depth == segment.depth]
         found = {
             ours: profiles[ours].nearest(profile, self.layouts(ours, name, array.shape))
-            for ours in (*names, *self._repeated(name, trail))
+            for ours in (*names, *self._repeated(name, segment))
             if ours in profiles and profiles[ours].size == array.size and self.may_pair(ours, name)
         }
         hinted = {hint.name for hint in self.hints.get(name, ()) if hint.is_provenance}
@@ -330,18 +332,22 @@ class Lockstep:
         # What the first side only rounds or rearranges is the same tensor still.
         lineage = self.first.lineage(best)
         kin = {*(x for x in lineage if found.get(x, (math.inf,))[0] <= 1.001 * found[best][0])}
-        step = self.second.grids.step(name)
-        kin.update(x for x in self.first.offspring(best) if step in (0, self.first.grids.step(x)))
+        step = self.second.quant_params.step(name)
+        kin.update(
+            x for x in self.first.offspring(best) if step in (0, self.first.quant_params.step(x))
+        )
         names = sorted(kin.intersection(near), key=self.first.order.__getitem__)
         return Match(tuple(self.pair(x, name, found[x][1]) for x in names), found[best][0])
 
-    def _repeated(self, name: str, trail: Trail) -> list[str]:
+    def _repeated(self, name: str, segment: Segment) -> list[str]:
         """The support, if the value may be no more than that again."""
-        only_tail = not trail.depth and self.second.role_behind(name) in TAIL
-        return sorted(next(iter(trail.support))) if only_tail and len(trail.support) == 1 else []
+        only_tail = not segment.depth and self.second.role_behind(name) in TAIL
+        return (
+            sorted(next(iter(segment.support))) if only_tail and len(segment.support) == 1 else []
+        )
 
 
-def _hand_on_alike(a: Result, b: Result) -> bool:
+def _hand_on_alike(a: ValueState, b: ValueState) -> bool:
     return bool(a.match and b.match and b.match.pairs[-1].layout and a.onward == b.onward)
 
 

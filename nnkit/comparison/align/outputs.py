@@ -11,17 +11,19 @@ from nnkit.comparison.align.lockstep import Lockstep, Match
 from nnkit.ir import Array
 
 
-def pair_outputs(walk: Lockstep, interface: Interface, known: Mapping[str, str]) -> dict[str, str]:
+def pair_outputs(
+    lockstep: Lockstep, interface: Interface, known: Mapping[str, str]
+) -> dict[str, str]:
     """The counterparts of the first graph's outputs. Those that are not `known` were renamed."""
     ours, theirs = _left_over(interface, known)
     paired: dict[str, str] = {}
     for is_counterpart in (_are_traced, _are_paired, _are_paired_behind, _are_left):
         options = [
-            (_distance(walk, name, other), abs(i - j), name, other)
+            (_distance(lockstep, name, other), abs(i - j), name, other)
             for i, name in enumerate(ours)
             if name not in paired
             for j, other in enumerate(theirs)
-            if other not in paired.values() and is_counterpart(walk, name, other)
+            if other not in paired.values() and is_counterpart(lockstep, name, other)
         ]
         is_sole = len(options) == 1 == len(ours) - len(paired) == len(theirs) - len(paired)
         for distance, _, name, other in sorted(options):
@@ -30,7 +32,7 @@ def pair_outputs(walk: Lockstep, interface: Interface, known: Mapping[str, str])
                 paired[name] = other
     paired |= known
     for name, other in paired.items():
-        _pair_plainly(walk, interface, name, other)
+        _pair_plainly(lockstep, interface, name, other)
     return paired
 
 
@@ -68,8 +70,8 @@ def nearest_layout(
     """Of those that the interface allows."""
     if not (layouts := interface.layouts(name, other, first.shape, second.shape)):
         return math.inf, None
-    ours = Profile(first, interface.first.grids.stored(name))
-    return ours.nearest(Profile(second, interface.second.grids.stored(other)), layouts)
+    ours = Profile(first, interface.first.quant_params.stored(name))
+    return ours.nearest(Profile(second, interface.second.quant_params.stored(other)), layouts)
 
 
 def _left_over(interface: Interface, known: Mapping[str, str]) -> tuple[list[str], list[str]]:
@@ -81,40 +83,48 @@ def _left_over(interface: Interface, known: Mapping[str, str]) -> tuple[list[str
     )
 
 
-def _are_traced(walk: Lockstep, name: str, other: str) -> bool:
-    return any(hint.name == name and hint.is_provenance for hint in walk.hints.get(other, ()))
+def _are_traced(lockstep: Lockstep, name: str, other: str) -> bool:
+    return any(hint.name == name and hint.is_provenance for hint in lockstep.hints.get(other, ()))
 
 
-def _are_paired(walk: Lockstep, name: str, other: str) -> bool:
-    return other in walk.owners.get(name, ())
+def _are_paired(lockstep: Lockstep, name: str, other: str) -> bool:
+    return other in lockstep.owners.get(name, ())
 
 
-def _are_paired_behind(walk: Lockstep, name: str, other: str) -> bool:
+def _are_paired_behind(lockstep: Lockstep, name: str, other: str) -> bool:
     """Only a change of layout or of storage lies between each output and a pair."""
-    theirs = set(walk.second.lineage(other))
+    theirs = set(lockstep.second.lineage(other))
     for source in list(theirs):  # or an activation that is fused into the last layer
-        if layer := walk.second.layer_of.get(source):
+        if layer := lockstep.second.layer_of.get(source):
             theirs.update(made for node in layer.nodes for made in node.outputs)
-    return any(theirs & walk.owners.get(x, set()) for x in walk.first.lineage(name))
+    return any(theirs & lockstep.owners.get(x, set()) for x in lockstep.first.lineage(name))
 
 
-def _are_left(walk: Lockstep, name: str, other: str) -> bool:
+def _are_left(lockstep: Lockstep, name: str, other: str) -> bool:
     """Neither is a tensor that the other model goes on from."""
-    goes_on = any(x in walk.owners for x in walk.first.lineage(name))
-    return not goes_on and not any(walk.results[x].match for x in walk.second.lineage(other))
+    goes_on = any(x in lockstep.owners for x in lockstep.first.lineage(name))
+    return not goes_on and not any(
+        lockstep.results[x].match for x in lockstep.second.lineage(other)
+    )
 
 
-def _distance(walk: Lockstep, name: str, other: str) -> float:
-    profile, array = walk.index.profiles.get(name), walk.results[other].computed
+def _distance(lockstep: Lockstep, name: str, other: str) -> float:
+    profile, array = lockstep.index.profiles.get(name), lockstep.results[other].computed
     if profile is None or profile.size != array.size or not is_numeric(array):
         return math.inf
-    return profile.nearest(walk.profile(other, array), walk.layouts(name, other, array.shape))[0]
+    return profile.nearest(
+        lockstep.profile(other, array), lockstep.layouts(name, other, array.shape)
+    )[0]
 
 
-def _pair_plainly(walk: Lockstep, interface: Interface, name: str, other: str) -> None:
-    """Pair two outputs in a layout that the interface allows, whatever the walk has found."""
-    result, tensor = walk.results[other], walk.index.tensors.get(name)
-    if tensor is None or name not in walk.first.layer_of or other in walk.second.graph.inputs:
+def _pair_plainly(lockstep: Lockstep, interface: Interface, name: str, other: str) -> None:
+    """Pair two outputs in a layout that the interface allows, whatever has matched so far."""
+    result, tensor = lockstep.results[other], lockstep.index.tensors.get(name)
+    if (
+        tensor is None
+        or name not in lockstep.first.layer_of
+        or other in lockstep.second.graph.inputs
+    ):
         return
     if not (is_numeric(tensor) and is_numeric(result.held)):
         return
@@ -124,4 +134,4 @@ def _pair_plainly(walk: Lockstep, interface: Interface, name: str, other: str) -
         return
     pairs = [pair for pair in pairs if pair.first.name != name]
     distance = result.match.distance if result.match else min(distance, 1)
-    walk.record(other, Match((*pairs, walk.pair(name, other, layout)), distance))
+    lockstep.record(other, Match((*pairs, lockstep.pair(name, other, layout)), distance))

@@ -1,4 +1,4 @@
-"""Two values that stand for each other, and what names say about which those are."""
+"""Pairs of corresponding values, and the hints and overrides that suggest them."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from nnkit.comparison.align.layouts import Layout
 from nnkit.comparison.graph_index import GraphIndex
+from nnkit.comparison.metrics import mostly_shared
 from nnkit.errors import InputError
 from nnkit.ir import Array, Ints, Origin, Quantization, Step, Value
 
@@ -98,8 +99,7 @@ class Hint(NamedTuple):
 def are_akin(first: GraphIndex, second: GraphIndex) -> bool:
     """Whether both seem to come from one file."""
     ours, theirs = ({x for n in side.graph.nodes for x in n.sources} for side in (first, second))
-    share = len(ours & theirs) / max(1, min(len(ours), len(theirs)))
-    return first.graph.name == second.graph.name and share > 0.5
+    return first.graph.name == second.graph.name and mostly_shared(ours, theirs)
 
 
 def hints(first: GraphIndex, second: GraphIndex) -> dict[str, list[Hint]]:

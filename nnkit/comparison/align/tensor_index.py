@@ -20,7 +20,7 @@ class TensorIndex:
     ) -> None:
         self.tensors = tensors
         self.profiles = {
-            name: Profile(array, side.grids.stored(name))
+            name: Profile(array, side.quant_params.stored(name))
             for name, array in tensors.items()
             if array.dtype.kind in "fiubc" and name not in barred
         }

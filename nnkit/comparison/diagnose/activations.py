@@ -15,7 +15,7 @@ from nnkit.ops.base import OTHER
 from nnkit.ops.evaluation import evaluate
 
 _PROBES = np.array([0.3, -0.3, 3, -3, 10, -10, 1000, -1000], np.float32)
-_GRID = np.array([*np.linspace(-8, 8, 129), -1e4, -100, -20, 20, 100, 1e4], np.float32)
+_SAMPLES = np.array([*np.linspace(-8, 8, 129), -1e4, -100, -20, 20, 100, 1e4], np.float32)
 _MAX_FOLLOWED = 32
 _ANY = (-math.inf, math.inf)
 
@@ -38,10 +38,12 @@ class Activations:
         )
         if is_spelled_out and self._side.kind(here[0]) != other._side.kind(there[0]):
             return None
-        grids = self._next_grid(ours), other._next_grid(theirs)
-        if grids[0] != grids[1]:  # a grid's range is an activation too
+        params = self._next_quant(ours), other._next_quant(theirs)
+        if params[0] != params[1]:  # a quantized range is an activation too
             return None
-        limits, step = (grids[0].real_range, float(grids[0].scale.max())) if grids[0] else (_ANY, 0)
+        limits, step = (
+            (params[0].real_range, float(params[0].scale.max())) if params[0] else (_ANY, 0)
+        )
         probes = _PROBES
         for is_bounded in (False, True):  # most agree anyway, and bounds take a pass over the graph
             if is_bounded:
@@ -60,7 +62,7 @@ class Activations:
         """What it starts from, and its nodes. None if it may have been moved further on."""
         side = self._side
         if (
-            any(map(side.grids.step, side.lineage(name)))
+            any(map(side.quant_params.step, side.lineage(name)))
             or side.graph.value(name).dtype.kind != "f"
         ):
             return None
@@ -73,8 +75,8 @@ class Activations:
             start = side.lineage(side.operands(node)[0], ["layout"])[-1]
         return None if name not in side.live or self._goes_on(name, bool(tail)) else (start, tail)
 
-    def _next_grid(self, name: str) -> Quantization | None:
-        return next(filter(None, map(self._side.grids.of, self._side.offspring(name))), None)
+    def _next_quant(self, name: str) -> Quantization | None:
+        return next(filter(None, map(self._side.quant_params.of, self._side.offspring(name))), None)
 
     def _goes_on(self, name: str, has_activation: bool) -> bool:
         """Whether an activation follows that may be the rest of this one, or this one moved on."""
@@ -114,14 +116,14 @@ class Activations:
 
     def _bounds_of(self, node: Node, given: Sequence[Interval]) -> Interval:
         operands, low = self._side.operands(node), min(x[0] for x in given)
-        if grid := self._side.grids.of(node.outputs[0]):
-            return grid.real_range
+        if quant := self._side.quant_params.of(node.outputs[0]):
+            return quant.real_range
         if len(set(operands)) == 1 and self._side.roles[node.id] in ("affine", "pointwise"):
-            results = self._curve([node], _GRID.clip(*given[0]))
+            results = self._curve([node], _SAMPLES.clip(*given[0]))
             if results is None or results.dtype.kind != "f" or np.isnan(results).all():
                 return _ANY
             least, most = float(np.nanmin(results)), float(np.nanmax(results))
-            is_open = max(map(abs, given[0])) > _GRID.max()  # then the grid's ends are no limits
+            is_open = max(map(abs, given[0])) > _SAMPLES.max()  # then the samples show no limit
             return (
                 -math.inf if is_open and least < -8 else least,
                 math.inf if is_open and most > 8 else most,
@@ -151,7 +153,9 @@ class Activations:
             if (dtype := side.graph.value(side.operands(node)[0]).dtype).kind != "f":
                 return None
             x = probes.astype(dtype)
-            given = [x if name in side.live else side.grids.constant(name) for name in node.inputs]
+            given = [
+                x if name in side.live else side.quant_params.constant(name) for name in node.inputs
+            ]
             limits = [a for name, a in zip(node.inputs, given, strict=True) if name and a is not x]
             if node.op == "BatchNormalization" or any(a is None or a.size != 1 for a in limits):
                 return None

@@ -1,4 +1,4 @@
-"""How two runs of nodes differ as they are written: ops, attributes and constants."""
+"""Listing the differences in ops, attributes and constants between two sequences of nodes."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from nnkit.comparison.diagnose.weights import Constant, constant_of, differences, weights_of
 from nnkit.comparison.graph_index import GraphIndex
-from nnkit.comparison.tolerances import FLOAT_RTOL, HALF_RTOL
+from nnkit.comparison.tolerances import FLOAT16_RTOL, FLOAT_RTOL
 from nnkit.ir import Graph, Node
 from nnkit.ops import OPS, op_of
 from nnkit.ops.base import attributes
@@ -135,8 +135,10 @@ def _constants(
                 continue
             if turned or x.numbers.size <= 8:
                 continue
-        is_half = any(side.grids.is_half(c.name) for side, c in ((first, x), (second, y)))
-        rtol = HALF_RTOL if is_half else FLOAT_RTOL
+        is_float16 = any(
+            side.quant_params.is_float16(c.name) for side, c in ((first, x), (second, y))
+        )
+        rtol = FLOAT16_RTOL if is_float16 else FLOAT_RTOL
         yield from differences(x, y, rtol, 1e-7, reordered=is_weighted or not turned)
     for more, fewer, where in ((ours, theirs, "here"), (theirs, ours, "there")):
         bias = more[-1] if is_weighted and a.op == b.op and len(more) > len(fewer) else None

@@ -48,7 +48,9 @@ def wrong_constants(
 
 def _at_zero(ours: Region, theirs: Region) -> Iterator[str]:
     """An epsilon is lost beside most inputs, and all that is left beside others."""
-    if any(x.side.grids.any_quantized or x.side.grids.any_halves for x in (ours, theirs)):
+    if any(
+        x.side.quant_params.any_quantized or x.side.quant_params.any_float16 for x in (ours, theirs)
+    ):
         return
     try:
         x, y = (
@@ -114,8 +116,8 @@ def _table(region: Region) -> Constant | None:
         for node in region.nodes
         if OPS[node.op].moves_data
         and (OPS[node.op].index_port or node.op == "Slice")
-        and side.grids.constant(node.inputs[0]) is not None
-        and any(side.grids.constant(x) is None for x in node.present_inputs[1:])
+        and side.quant_params.constant(node.inputs[0]) is not None
+        and any(side.quant_params.constant(x) is None for x in node.present_inputs[1:])
     ]
     if len(lookups) != 1:
         return None

@@ -17,7 +17,7 @@ from nnkit.comparison.diagnose.weights import Constant, ConstantFinding, differe
 from nnkit.comparison.graph_index import GraphIndex
 from nnkit.comparison.metrics import Tolerance, gaps, without_masks
 from nnkit.comparison.regions import Region
-from nnkit.comparison.tolerances import FLOAT_RTOL, HALF_RTOL, Tolerances
+from nnkit.comparison.tolerances import FLOAT16_RTOL, FLOAT_RTOL, Tolerances
 from nnkit.errors import NNKitError
 from nnkit.ops import OPS
 from nnkit.ops.detection.postprocess import Detection
@@ -32,7 +32,7 @@ _Weights = tuple[list[str], Constant | None, Constant | None]
 
 
 class Diagnosis:
-    """Remembers what it has found in the weights, which no input changes."""
+    """Finds faults in the constants of two regions, and explains why their results differ."""
 
     def __init__(self, first: GraphIndex, second: GraphIndex, tolerance: Tolerance) -> None:
         self.first, self.second, self.tolerance = first, second, tolerance
@@ -44,16 +44,16 @@ class Diagnosis:
         reading: Reading,
         ours: Region,
         theirs: Region,
-        precisions: Tolerances,
+        tolerances: Tolerances,
         same_start: bool,
         peak: float,
     ) -> list[str]:
         """Those in weights, constants and activation, which the inputs at hand need not show."""
         if self.first is self.second:
             return []
-        is_half = precisions.first.half_weights or precisions.second.half_weights
+        is_float16 = tolerances.first.float16_weights or tolerances.second.float16_weights
         if (rtol := self.tolerance.rtol) is None:
-            rtol = HALF_RTOL / 10 if is_half else FLOAT_RTOL
+            rtol = FLOAT16_RTOL / 10 if is_float16 else FLOAT_RTOL
         key = tuple(tuple(node.id for node in region.nodes) for region in (ours, theirs))
         is_clear = not (is_ambiguous(ours) or is_ambiguous(theirs))
         findings: list[str] = []
@@ -70,9 +70,9 @@ class Diagnosis:
         if key not in self._weights:
             self._weights[key] = self._wrong_weights(ours, theirs, rtol)
         wrong, here, there = self._weights[key]
-        if here and there and precisions.same_inputs and not _equal(here, there):
+        if here and there and tolerances.same_inputs and not _equal(here, there):
             # A bias counts against the sums that it is added to.
-            floor = peak * max(rtol, _BIAS_CORRECTION * precisions.are_mixed) + self.tolerance.atol
+            floor = peak * max(rtol, _BIAS_CORRECTION * tolerances.are_mixed) + self.tolerance.atol
             findings[:0] = differences(here, there, rtol, floor)
         return wrong + findings
 
@@ -103,15 +103,15 @@ class Diagnosis:
             pattern_of(
                 *without_masks(*reading.reals()), allowance, self._channel_axis(ours.output)
             ),
-            self._referee(reading, ours) if self.first is self.second else "",
-            self._company(ours),
+            self._nearer_to_float64(reading, ours) if self.first is self.second else "",
+            self._uncompared_layers(ours),
         ]
 
     def _channel_axis(self, name: str) -> int | None:
         roles = self.first.axes.get(name, ())
         return roles.index("channel") if "channel" in roles else None
 
-    def _referee(self, reading: Reading, region: Region) -> str:
+    def _nearer_to_float64(self, reading: Reading, region: Region) -> str:
         if reading.first.dtype.kind != "f":
             return ""
         try:
@@ -126,7 +126,7 @@ class Diagnosis:
             f"the {nearer} side is nearer to float64 (off by {ours:.2g} here, {theirs:.2g} there)"
         )
 
-    def _company(self, region: Region) -> str:
+    def _uncompared_layers(self, region: Region) -> str:
         """The layers without a counterpart, in which the fault may lie as well."""
         own = {node.id for node in self.first.layer_of[region.output].nodes}
         names = [

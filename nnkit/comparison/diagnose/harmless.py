@@ -10,7 +10,7 @@ from nnkit.comparison.align.layouts import Layout
 from nnkit.comparison.align.pairs import Reading
 from nnkit.comparison.metrics import gaps
 from nnkit.comparison.regions import Region
-from nnkit.comparison.rounding import FLOAT_NOISE, HALF_NOISE, NOISE_MARGIN, NOISE_RUNS, Noise
+from nnkit.comparison.rounding import FLOAT16_NOISE, FLOAT_NOISE, NOISE_MARGIN, NOISE_RUNS, Noise
 from nnkit.comparison.tolerances import Tolerances, real_range
 from nnkit.errors import NNKitError
 
@@ -19,7 +19,7 @@ MAX_CLIPPED = 0.5
 
 
 def is_rounding(
-    reading: Reading, regions: tuple[Region, Region], allowance: float, is_half: bool
+    reading: Reading, regions: tuple[Region, Region], allowance: float, is_float16: bool
 ) -> bool:
     """Whether noise in the last bits moves each wrong element about as far."""
     layout = reading.pair.layout
@@ -30,7 +30,9 @@ def is_rounding(
         bases = [region.run() for region in regions]
         for seed in range(NOISE_RUNS):
             for region, base, order in zip(regions, bases, (Layout(), layout), strict=True):
-                noisy = region.run(Noise(region.side, HALF_NOISE if is_half else FLOAT_NOISE, seed))
+                noisy = region.run(
+                    Noise(region.side, FLOAT16_NOISE if is_float16 else FLOAT_NOISE, seed)
+                )
                 if noisy.shape == base.shape and order.fits(gap.shape, base.shape):
                     moved = np.maximum(moved, order.apply(gaps(base, noisy)))
             if (gap <= np.maximum(allowance, NOISE_MARGIN * moved)).all():
@@ -43,10 +45,10 @@ def is_rounding(
 
 
 def beyond_saturation(
-    reading: Reading, precisions: Tolerances, allowance: float, is_noise: bool
+    reading: Reading, tolerances: Tolerances, allowance: float, is_noise: bool
 ) -> tuple[bool, str]:
     """A range that was calibrated on other inputs cuts off some of these, and any part of noise."""
-    ranges = real_range(precisions.first.grid), real_range(precisions.second.grid)
+    ranges = real_range(tolerances.first.quant), real_range(tolerances.second.quant)
     least, greatest = max(r[0] for r in ranges), min(r[1] for r in ranges)
     reals = reading.reals()
     if least > greatest or not (math.isfinite(least) and not any(np.isnan(x).any() for x in reals)):
@@ -60,7 +62,7 @@ def beyond_saturation(
         ),
         key=lambda found: found[0],
     )
-    share = np.mean(np.abs(whole - inside) > precisions.step)
+    share = np.mean(np.abs(whole - inside) > tolerances.step)
     note = f"{share:.2%} of its values saturate at [{least:.4g}, {greatest:.4g}]" if share else ""
     is_cut_off = lost > MAX_CLIPPED and not is_noise
     return is_cut_off or np.abs(clipped[0] - clipped[1]).max() > allowance, note

@@ -31,10 +31,12 @@ class _Error(NamedTuple):
 
 
 class Substitution:
-    """The host is the first model, unless only the second is fine enough to hold the errors."""
+    """Adds layers' errors to a run of the host: the first model, unless only it is quantized."""
 
     def __init__(self, graphs: Sequence[GraphIndex], comparison: Comparison) -> None:
-        self._number = int(graphs[0].grids.any_quantized and not graphs[1].grids.any_quantized)
+        self._number = int(
+            graphs[0].quant_params.any_quantized and not graphs[1].quant_params.any_quantized
+        )
         graph = self._graph = graphs[self._number].graph
         self._comparison = comparison
         self._kernels = [Kernel(graph, node) for node in graph.nodes]

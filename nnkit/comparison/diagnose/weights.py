@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nnkit.comparison.align.pairs import real_numbers
 from nnkit.comparison.graph_index import GraphIndex
 from nnkit.comparison.metrics import are_masks, gaps
 from nnkit.ir import Array, Ints, Node, Quantization, format_shape
@@ -19,7 +20,7 @@ from nnkit.ops import op_of
 from nnkit.ops.nn.window import Spatial
 
 SCALED = ", with the scale after it, at "
-_LEAST_HALF = 2.0**-24
+_LEAST_FLOAT16 = 2.0**-24
 
 
 class Constant(NamedTuple):
@@ -27,7 +28,7 @@ class Constant(NamedTuple):
     numbers: Array
     """Real numbers. A layer's weights have their filters first and their channels last."""
     step: Array | float
-    grid: Quantization | None
+    quant: Quantization | None
     axes: tuple[int, ...]
     """For each axis as the model stores it, its place in `numbers`."""
 
@@ -40,7 +41,7 @@ class Constant(NamedTuple):
 
 
 class ConstantFinding(str):
-    """A sentence that knows which constant it is about."""
+    """A finding that records the name of the constant that it is about."""
 
     subject: str
 
@@ -52,19 +53,18 @@ class ConstantFinding(str):
 
 
 def constant_of(side: GraphIndex, name: str | None, perm: tuple[int, ...] = ()) -> Constant | None:
-    if name is None or (stored := side.grids.constant(name)) is None or stored.dtype == object:
+    params = side.quant_params
+    if name is None or (stored := params.constant(name)) is None or stored.dtype == object:
         return None
-    quant, grid = side.grids.stored(name), side.grids.of(name)
-    numbers = quant.dequantize(stored) if quant else stored
-    step: Array | float = _LEAST_HALF * side.grids.is_half(name)
+    quant = params.of(name)
+    numbers = real_numbers(stored, params.stored(name))
+    step: Array | float = _LEAST_FLOAT16 * params.is_float16(name)
     perm = perm or tuple(range(numbers.ndim))
-    if grid:
-        steps = grid.dequantize(np.ones_like(stored, grid.dtype)) - grid.dequantize(
-            np.zeros_like(stored, grid.dtype)
-        )
-        step = np.abs(steps).transpose(perm)
+    if quant:
+        zeros = np.zeros_like(stored, quant.dtype)
+        step = np.abs(quant.dequantize(zeros + 1) - quant.dequantize(zeros)).transpose(perm)
     source = side.lineage(name, ["conversion"])[-1]
-    return Constant(source, numbers.transpose(perm), step, grid, tuple(np.argsort(perm).tolist()))
+    return Constant(source, numbers.transpose(perm), step, quant, tuple(np.argsort(perm).tolist()))
 
 
 def weights_of(side: GraphIndex, node: Node) -> list[Constant | None]:
@@ -90,7 +90,7 @@ def _is_real(side: GraphIndex, node: Node, name: str | None) -> bool:
     if name is None:
         return False
     dtype, result = side.graph.value(name).dtype, side.graph.value(node.outputs[0])
-    return dtype.kind == "f" or dtype == result.dtype or side.grids.of(name) is not None
+    return dtype.kind == "f" or dtype == result.dtype or side.quant_params.of(name) is not None
 
 
 def differences(
@@ -113,11 +113,11 @@ def _differences(
     y = y.reshape(x.shape)
     if np.array_equal(x, y):
         return
-    step = np.maximum(ours.step, np.reshape(theirs.step, x.shape) if theirs.grid else theirs.step)
-    on_one_grid = ours.grid and theirs.grid and np.allclose(ours.step, step, 1e-5, 0)
+    step = np.maximum(ours.step, np.reshape(theirs.step, x.shape) if theirs.quant else theirs.step)
+    same_scales = ours.quant and theirs.quant and np.allclose(ours.step, step, 1e-5, 0)
     slack = (
         step / 2
-        if on_one_grid and np.allclose(step, np.reshape(theirs.step, x.shape), 1e-5, 0)
+        if same_scales and np.allclose(step, np.reshape(theirs.step, x.shape), 1e-5, 0)
         else step
     )
     sizes = np.abs(np.nan_to_num(x.astype(np.result_type(x, np.float32)), posinf=0, neginf=0))
@@ -147,6 +147,6 @@ def _differences(
             if is_scaled
             else f" ({count:,} of {x.size:,} differ)"
         )
-    if ours.grid and theirs.grid and not on_one_grid and ours.grid.axis is None:
-        finding += f", with {ours.grid} against {theirs.grid}"
+    if ours.quant and theirs.quant and not same_scales and ours.quant.axis is None:
+        finding += f", with {ours.quant} against {theirs.quant}"
     yield finding

@@ -25,10 +25,10 @@ def save_reproducer(
             raise FileError(f"cannot write {folder}: it exists; choose a new or an empty folder")
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".nnkit-") as scratch:
-            (draft := Path(scratch, "draft")).mkdir()
-            _write(verdict, sides, suffixes, draft)
+            (staged := Path(scratch, "staged")).mkdir()
+            _write(verdict, sides, suffixes, staged)
             folder.mkdir(exist_ok=True)
-            for file in draft.iterdir():
+            for file in staged.iterdir():
                 file.replace(folder / file.name)
     except OSError as error:
         raise FileError(f"cannot write {folder}: {error.strerror}") from error

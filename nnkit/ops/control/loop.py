@@ -1,4 +1,4 @@
-"""A counted loop that collects results, and the end of a branch that cannot run."""
+"""ONNX's Loop, and Refuse, which stands in for a branch that cannot run."""
 
 from __future__ import annotations
 

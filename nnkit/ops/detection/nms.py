@@ -1,4 +1,4 @@
-"""ONNX's way of choosing among a detector's overlapping boxes."""
+"""ONNX's NonMaxSuppression."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Fourier transforms, and the parts of complex numbers."""
+"""Fourier transforms. ONNX's keep real and imaginary parts on a last axis; TFLite's is complex."""
 
 from __future__ import annotations
 
@@ -21,11 +21,6 @@ _TRANSFORMS: dict[tuple[bool, bool], Callable[..., Array]] = {
 """By `onesided` and `inverse`."""
 
 
-class Transform(Op):
-    family = "arithmetic"
-    widens_float16 = True
-
-
 def _check_parts(x: Value, allowed: tuple[int, ...]) -> None:
     fits = x.rank >= 2 and (isinstance(x.shape[-1], str) or x.shape[-1] in allowed)
     require(fits, f"the last axis of {x.type} must have size {' or '.join(map(str, allowed))}")
@@ -38,18 +33,23 @@ def _length(value: Value) -> Dim:
     return length
 
 
-def _half(length: int) -> int:
+def _onesided_length(length: int) -> int:
     return length // 2 + 1
 
 
-def _numbers(x: Array) -> Array:
+def _from_parts(x: Array) -> Array:
     joined = np.result_type(x.dtype, np.complex64) if x.shape[-1] == 2 else x.dtype
     return np.ascontiguousarray(x).view(joined)[..., 0]
 
 
-def _parts(numbers: Array, like: Array) -> Array:
+def _to_parts(numbers: Array, like: Array) -> Array:
     parts = [numbers.real, numbers.imag] if numbers.dtype.kind == "c" else [numbers]
     return np.stack(parts, -1).astype(like.dtype)
+
+
+class Transform(Op):
+    family = "arithmetic"
+    widens_float16 = True
 
 
 @op
@@ -72,7 +72,7 @@ class DFT(Transform):
             size = mapped(shape[along], lambda bins: 2 * bins - 2) if to_real else shape[along]
             size = _length(length) if length else size
             require(isinstance(size, str) or size > 0, f"{x.type} is too short")
-            shape[along] = mapped(size, _half) if self.onesided and not to_real else size
+            shape[along] = mapped(size, _onesided_length) if self.onesided and not to_real else size
         elif length or self.onesided:
             shape = [UNKNOWN] * len(shape)
         return x.type.with_shape((*shape, 1 if to_real else 2))
@@ -80,7 +80,7 @@ class DFT(Transform):
     def run(self, x: Array, length: Array | None = None, axis: Array | None = None) -> Array:
         along = (-2 if axis is None else axis.item()) % x.ndim
         size = None if length is None else length.item()
-        return _parts(_TRANSFORMS[self.onesided, self.inverse](_numbers(x), size, along), x)
+        return _to_parts(_TRANSFORMS[self.onesided, self.inverse](_from_parts(x), size, along), x)
 
 
 @op
@@ -103,15 +103,15 @@ class STFT(Transform):
         if isinstance(size, int) and isinstance(total, int):
             require(0 < size <= total, f"a frame of {size} does not fit {x.type}")
             frames = mapped(stride, lambda hop: (total - size) // hop + 1)
-        bins = mapped(size, _half) if self.onesided else size
+        bins = mapped(size, _onesided_length) if self.onesided else size
         return x.type.with_shape((x.shape[0], frames, bins, 2))
 
     def run(
         self, x: Array, step: Array, window: Array | None = None, length: Array | None = None
     ) -> Array:
         weights = np.ones(np.asarray(length).item()) if window is None else window
-        frames = sliding_window_view(_numbers(x), len(weights), 1)[:, :: step.item()] * weights
-        return _parts(_TRANSFORMS[self.onesided, False](frames), x)
+        frames = sliding_window_view(_from_parts(x), len(weights), 1)[:, :: step.item()] * weights
+        return _to_parts(_TRANSFORMS[self.onesided, False](frames), x)
 
 
 @op
@@ -127,7 +127,7 @@ class Rfft2d(Op):
         sizes = listed_dims(lengths)
         require(x.rank >= 2 and len(sizes) == 2, "it needs two axes and a length for each")
         require(all(isinstance(n, str) or n > 0 for n in sizes), "its lengths must be positive")
-        bins = mapped(sizes[1], lambda length: length // 2 + 1)
+        bins = mapped(sizes[1], _onesided_length)
         return TensorType(np.result_type(x.dtype, np.complex64), (*x.shape[:-2], sizes[0], bins))
 
     def run(self, x: Array, lengths: Array) -> Array:

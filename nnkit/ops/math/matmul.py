@@ -1,4 +1,4 @@
-"""Matrix products, Einstein sums and determinants, and what convolutions share with them."""
+"""Gemm, MatMul, Einsum and Det, and `Product`, the base that convolutions share with them."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from nnkit.ops.dims import broadcast, same_dim
 
 ROUNDINGS = ("once", "twice", "16_bit")
 DYNAMIC_RANGES = ("none", "symmetric", "asymmetric")
+_EINSUM_TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,9 +105,6 @@ class MatMul(Product):
         return size_of((*output.shape, a.shape[-1]))
 
 
-_TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
-
-
 @op
 class Einsum(Op):
     family = "dense"
@@ -118,7 +116,7 @@ class Einsum(Op):
     def terms(self) -> tuple[list[str], str]:
         """The labels of the operands' axes and the result's, with "." for an ellipsis."""
         left, arrow, right = self.equation.replace(" ", "").partition("->")
-        is_valid = all(map(_TERM.fullmatch, [*left.split(","), right]))
+        is_valid = all(map(_EINSUM_TERM.fullmatch, [*left.split(","), right]))
         require(is_valid, f"{self.equation!r} is not an equation")
         if not arrow:
             once = (label for label, count in Counter(left).items() if count == 1)

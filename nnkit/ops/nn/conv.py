@@ -26,10 +26,6 @@ class Convolution(Product, Strided):
 
     group: int = 1
 
-    @property
-    def layout_ports(self) -> Ints:
-        return (0, 1)
-
     def check_operands(self, x: Value, weights: Value, bias: Value | None) -> int:
         """The number of output channels."""
         self.check_arithmetic()

@@ -1,4 +1,4 @@
-"""Reading an image at positions that another tensor gives."""
+"""GridSample and RoiAlign, which read an image at positions that another tensor gives."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Ops that treat each tap of a window by itself: folding patches, and deformable convolution."""
+"""Col2Im and DeformConv, which treat each tap of a window by itself."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Filters that weigh the elements around a position between them."""
+"""Interpolation filters, which weigh the elements around a fractional position."""
 
 from __future__ import annotations
 

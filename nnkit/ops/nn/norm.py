@@ -1,4 +1,4 @@
-"""Normalizations."""
+"""Batch, instance, layer, Lp and local response normalization."""
 
 from __future__ import annotations
 

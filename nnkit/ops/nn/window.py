@@ -52,7 +52,7 @@ class Spatial(Op):
     @property
     def layout_ports(self) -> Ints:
         """The operands whose axes follow the layout."""
-        return (0,)
+        return (0, *self.weight_ports[:1])
 
     def split(self, shape: Sequence[Any]) -> tuple[Any, tuple[Any, ...], Any]:
         """A shape's batch, spatial dims and channels."""

@@ -76,10 +76,6 @@ class ConvInteger(IntegerConvolution):
     quantizes_dynamically = True
     weight_ports = (1,)
 
-    @property
-    def layout_ports(self) -> Ints:
-        return (0, 1)
-
     def infer(
         self, x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None
     ) -> TensorType:
@@ -98,10 +94,6 @@ class QLinearConv(IntegerConvolution):
     weight_ports = (3, 8)
     input_scale_ports = {0: 1, 3: 4}
     output_scale_port = 6
-
-    @property
-    def layout_ports(self) -> Ints:
-        return (0, 3)
 
     def infer(
         self, x: Value, x_scale: Value, x_zero: Value, w: Value, w_scale: Value, w_zero: Value,
@@ -129,6 +121,9 @@ class IntegerProduct(Op):
 
     def channel_axis(self, weights: Value) -> int:
         return weights.rank - 1
+
+    def macs(self, output: Value, *operands: Any) -> int | None:
+        return MatMul().macs(output, operands[0], operands[self.weight_ports[0]])
 
     def sums_type(
         self, a: Value, a_scale: Value | None, a_zero: Value | None,
@@ -169,9 +164,6 @@ class MatMulInteger(IntegerProduct):
     ) -> Array:
         return self.sums(a, b, a_zero, b_zero)
 
-    def macs(self, output: Value, *operands: Any) -> int | None:
-        return MatMul().macs(output, operands[0], operands[1])
-
 
 @op
 class QLinearMatMul(IntegerProduct):
@@ -191,6 +183,3 @@ class QLinearMatMul(IntegerProduct):
     ) -> Array:  # fmt: skip
         sums = self.sums(a, b, a_zero, b_zero)
         return _requantized(sums, _by_row(a_scale), _bare(b_scale), y_scale, y_zero)
-
-    def macs(self, output: Value, *operands: Any) -> int | None:
-        return MatMul().macs(output, operands[0], operands[3])

@@ -1,4 +1,4 @@
-"""onnxruntime's LSTM for integer weights, which rounds what it multiplies them by."""
+"""onnxruntime's dynamically quantized LSTM."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Ops that make a tensor out of several, or make one larger."""
+"""Concat, Tile and Pad."""
 
 from __future__ import annotations
 

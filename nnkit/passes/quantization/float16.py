@@ -34,14 +34,14 @@ def _narrow_weights(graph: Graph) -> None:
         )
         if users and is_weight and value.name not in graph.outputs:
             patch = Patch(graph, users[0], "weights_to_float16")
-            if halves := _in_halves(patch, value):
-                patch.replace(value, patch.op("Cast", halves, to=np.float32))
+            if narrow := _as_float16(patch, value):
+                patch.replace(value, patch.op("Cast", narrow, to=np.float32))
                 patch.commit()
 
 
 @np.errstate(all="ignore")
-def _in_halves(patch: Patch, weights: Value) -> Value | None:
+def _as_float16(patch: Patch, weights: Value) -> Value | None:
     data = np.asarray(weights.data)
-    halves = data.astype(np.float16)
-    fits = np.abs(halves - data).max(initial=0) <= 2**-10 * np.abs(data).max(initial=0)
-    return patch.constant(halves, name=f"{weights.name}/float16") if fits else None
+    narrow = data.astype(np.float16)
+    fits = np.abs(narrow - data).max(initial=0) <= 2**-10 * np.abs(data).max(initial=0)
+    return patch.constant(narrow, name=f"{weights.name}/float16") if fits else None

@@ -29,7 +29,7 @@ def dequantize(graph: Graph, *, io: bool = False) -> Graph:
 
 
 def _dequantized(graph: Graph, io: bool = False) -> Graph:
-    graph = _Floating(with_subgraphs(graph, _dequantized), io).run()
+    graph = _Dequantizer(with_subgraphs(graph, _dequantized), io).run()
     apply_rules(graph, [_widen_weights, merge_clamps])
     return graph
 
@@ -39,7 +39,7 @@ def _widen_weights(patch: Patch, node: Node) -> list[Value] | NoMatch:
     return fold(patch, node, max_growth=np.inf, unpack_weights=True)
 
 
-class _Floating:
+class _Dequantizer:
     def __init__(self, old: Graph, io: bool) -> None:
         self.old = old
         inputs = {value.name: value.type.real for value in old.own_inputs} if io else {}
@@ -91,7 +91,7 @@ class _Floating:
         else:
             attrs = {k: v for k, v in node.attrs.items() if k not in ("rounding", "dynamic_range")}
             names = [
-                None if clamps else self.heir(old)
+                None if clamps else self.float_name(old)
                 for old, clamps in zip(olds, clamped, strict=True)
             ]
             results = self.new.add(node, node.op, reals, attrs, names=names)
@@ -103,7 +103,7 @@ class _Floating:
             else:
                 self.new.alias(node, old.name, result)
 
-    def heir(self, old: Value) -> str | None:
+    def float_name(self, old: Value) -> str | None:
         return None if old.name in self.stay_integers else old.name
 
     def clamp(self, node: Node, x: Value, quant: Quantization, name: str) -> None:

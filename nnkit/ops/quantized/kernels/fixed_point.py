@@ -30,11 +30,6 @@ class Multiplier(NamedTuple):
         product = high_product(np.asarray(x, np.int64) << np.maximum(self.shift, 0), self.fraction)
         return shift_right(product, np.maximum(-self.shift, 0))
 
-    def round_once(self, x: Array) -> Array:
-        """`x` times the factor, rounded once, with ties upward."""
-        total = 31 - self.shift
-        return np.asarray((np.asarray(x, np.int64) * self.fraction + (1 << total - 1)) >> total)
-
     def round_in_16_bits(self, x: Array) -> Array:
         """`x` times the factor cut to 16 bits, which leaves room for sums of 48."""
         short = np.minimum((self.fraction + (1 << 15)) >> 16, 0x7FFF)

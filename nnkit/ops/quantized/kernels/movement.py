@@ -1,4 +1,4 @@
-"""Ops that move integers about, where that takes more than moving them."""
+"""Integer kernels for the ops that move or select data, where a plain copy is not enough."""
 
 from __future__ import annotations
 

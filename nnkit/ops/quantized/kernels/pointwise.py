@@ -1,4 +1,4 @@
-"""Turning a formula on steps from real zero into an integer kernel."""
+"""Making an integer kernel from an elementwise formula on integers less their zero points."""
 
 from __future__ import annotations
 

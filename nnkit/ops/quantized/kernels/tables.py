@@ -21,7 +21,7 @@ def whole(real: Array) -> Array:
 
 
 def correctly_rounded(function: RealFunction) -> RealFunction:
-    """NumPy's float32 functions can be a few bits off, and differently so on each processor."""
+    """NumPy's float32 functions can be a few bits off, and differently so on each CPU."""
     return lambda real: np.asarray(function(real.astype(np.float64)), real.dtype)
 
 
