@@ -8,16 +8,16 @@ from hypothesis import strategies as st
 import nnkit
 from nnkit import edits, passes
 from nnkit.data.feeds import seeded_feeds
-from tests.passes.drafting import RebuildSketch, ops
+from tests.passes.drafting import OnnxSketch, ops
 from tests.support.graphs import one_op
 from tests.support.oracles import assert_all_close, assert_close, exported, run_onnxruntime
 
-W, B = RebuildSketch().noise(3, 2, 3, 3), RebuildSketch().noise(3)
+W, B = OnnxSketch().noise(3, 2, 3, 3), OnnxSketch().noise(3)
 INT8 = "sample_models/digits_mobilenet_int8.tflite"
 
 
 def draft(weights=W, activation=lambda d, x: d.Relu(x, name="act"), **attrs):
-    d = RebuildSketch()
+    d = OnnxSketch()
     y = activation(d, d.Conv(d.input(1, 2, 6, 6), weights, B, name="conv", **attrs))
     d.Reshape(y, d.Concat(d.Shape(y, end=2), [-1], axis=0), name="y")
     return d
@@ -116,7 +116,7 @@ def test_a_quantized_model_stays_quantized():
 
 def test_an_input_of_fixed_shape_gets_another(model):
     edited = model.apply(edits.set_input_shape(model.inputs[0].name, (2, 2, 9, 7)))
-    d = RebuildSketch()
+    d = OnnxSketch()
     y = d.Relu(d.Conv(d.input(2, 2, 9, 7), W, B))
     d.Reshape(y, [2, 3, 35], name="y")
     assert edited.outputs[0].shape == (2, 3, 35)
@@ -135,7 +135,7 @@ def test_an_input_of_fixed_shape_gets_another(model):
     ],
 )
 def test_a_shape_that_a_layer_was_not_made_for_is_refused(layer, shape, reason):
-    layer(d := RebuildSketch(), d.input(1, 2, 6, 6))
+    layer(d := OnnxSketch(), d.input(1, 2, 6, 6))
     model = d.load("y")
     with pytest.raises(nnkit.NNKitError, match=reason):
         model.apply(edits.set_input_shape(model.inputs[0].name, shape))
@@ -143,7 +143,7 @@ def test_a_shape_that_a_layer_was_not_made_for_is_refused(layer, shape, reason):
 
 def cube(finish=lambda d, x: d.Softmax(x, axis=1, name="soft"), first=True):
     """Its equal sizes would hide an edit along a wrong axis."""
-    d = RebuildSketch()
+    d = OnnxSketch()
     x, weights = d.input(1, 3, 3, 3), d.noise(3, 3, 1, 1)
     y = d.Identity(d.Conv(x, weights, name="conv") if first else x, name="same")
     d.Conv(finish(d, y), weights, name="y")
@@ -187,7 +187,7 @@ STEPS = {"Sub": np.subtract, "Div": np.divide, "Mul": np.multiply, "Max": np.max
 
 @given(st.lists(st.tuples(st.sampled_from(list(STEPS)), st.integers(1, 4)), max_size=4))
 def test_inserts_at_an_input_run_in_the_order_given(steps):
-    x = RebuildSketch().noise(5)
+    x = OnnxSketch().noise(5)
     edited = one_op("Neg", x).apply(*(edits.insert("x", op, float(n)) for op, n in steps))
     expected = functools.reduce(lambda y, step: STEPS[step[0]](y, step[1]), steps, x)
     assert_close(run_onnxruntime(exported(edited), {"x": x})["y"], -expected)

@@ -5,12 +5,12 @@ import pytest
 
 import nnkit
 from nnkit import edits, passes
-from tests.passes.drafting import RebuildSketch, ops
+from tests.passes.drafting import OnnxSketch, ops
 
 
 @pytest.fixture
 def model():
-    d = RebuildSketch()
+    d = OnnxSketch()
     y = d.Mul(d.Conv(d.input("n", 2, 3, 3), d.noise(2, 2, 1, 1), name="conv"), 2.0, name="mul")
     return d.load(d.Div(d.Relu(y, name="relu"), 4.0, name="y"))
 
@@ -58,7 +58,7 @@ def test_verify_names_the_first_pass_that_changes_the_numbers(model):
 
 
 def test_what_cannot_be_checked_is_not_called_right():
-    d = RebuildSketch()
+    d = OnnxSketch()
     history = nnkit.run_pipeline(
         d.load(d.Mystery(d.input(2), domain="local")), [passes.simplify], verify=True
     )
@@ -80,7 +80,7 @@ def test_passes_list_their_options():
 
 
 def test_a_users_rule_says_why_it_does_not_match():
-    d = RebuildSketch()
+    d = OnnxSketch()
     x = d.input(2)
     model = d.load(d.Div(x, 2.0, name="half"), d.Div(2.0, x, name="inverse"))
     assert divide_by_multiplying.why(model) == {
@@ -92,7 +92,7 @@ def test_a_users_rule_says_why_it_does_not_match():
 
 
 def test_given_inputs_follow_each_change_of_the_interface():
-    d = RebuildSketch()
+    d = OnnxSketch()
     y = d.Conv(d.input(1, 2, "h", "w"), np.ones((2, 2, 1, 1), "f"), name="conv")
     model = d.load(d.Relu(y, name="y"))
     steps = [edits.rename("x", "in"), passes.cut(inputs=["conv"]), forget_relu]

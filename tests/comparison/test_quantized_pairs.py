@@ -9,7 +9,7 @@ import pytest
 from onnxruntime.quantization import QuantType, quantize_static
 
 import nnkit
-from tests.passes.drafting import RebuildSketch
+from tests.passes.drafting import OnnxSketch
 from tests.support.tflite_files import TFLiteFile, load_bytes, noise
 
 
@@ -29,7 +29,7 @@ def twins(tmp_path):
 
 @pytest.mark.parametrize(("gain", "result"), [(1, "equal"), (400, "different")])
 def test_a_twin_is_equal_only_if_its_outputs_are_close(twins, gain, result):
-    d, inputs = RebuildSketch(), list(noise(30, 1, 32))
+    d, inputs = OnnxSketch(), list(noise(30, 1, 32))
     first, second = d.noise(2, 32, 32) / 6
     first[:, 0] *= gain  # one wide channel, as a folded BatchNorm leaves
     second[0] = 0
@@ -41,14 +41,14 @@ def test_a_twin_is_equal_only_if_its_outputs_are_close(twins, gain, result):
 
 
 def test_scores_that_share_a_scale_with_coordinates_are_lost(twins):
-    d, inputs = RebuildSketch(), list(noise(10, 1, 20, 8))
+    d, inputs = OnnxSketch(), list(noise(10, 1, 20, 8))
     y = d.Sigmoid(d.MatMul(d.input(1, 20, 8), d.noise(8, 6)))
     y = d.Mul(y, [640.0] * 4 + [1, 1], name="y")
     assert nnkit.compare(*twins(d, y, inputs), inputs=inputs).result == "different"
 
 
 def test_noise_keeps_to_the_range_that_a_twin_was_calibrated_on(twins):
-    d = RebuildSketch()
+    d = OnnxSketch()
     y = d.Relu(d.Conv(d.input(1, 1, 8, 8), d.noise(8, 1, 3, 3)), name="y")
     models = twins(d, y, list(np.abs(noise(20, 1, 1, 8, 8)) + 3))
     assert nnkit.compare(*models).culprits == nnkit.compare(*reversed(models)).culprits == []
@@ -73,7 +73,7 @@ def softmax_head(d, x):
 @pytest.mark.parametrize("network", [silu, group_norm, softmax_head])
 @pytest.mark.parametrize("kind", [QuantType.QInt8, QuantType.QUInt8, QuantType.QInt16])
 def test_a_twin_equals_its_export(twins, network, kind, tmp_path):
-    d, inputs = RebuildSketch(), list(noise(4, 1, 4, 6, 6))
+    d, inputs = OnnxSketch(), list(noise(4, 1, 4, 6, 6))
     twin = twins(d, network(d, d.input(1, 4, 6, 6)), inputs, activation_type=kind)[1]
     twin.save(tmp_path / "export.tflite")
     export = nnkit.load(tmp_path / "export.tflite")
@@ -83,7 +83,7 @@ def test_a_twin_equals_its_export(twins, network, kind, tmp_path):
 
 @pytest.mark.parametrize("op", ["QuantizeLinear", "DequantizeLinear"])
 def test_a_zero_point_that_only_one_of_a_pair_has_is_found(twins, op, tmp_path):
-    d, inputs = RebuildSketch(), list(noise(4, 1, 4, 6, 6))
+    d, inputs = OnnxSketch(), list(noise(4, 1, 4, 6, 6))
     twin = twins(d, silu(d, d.input(1, 4, 6, 6)), inputs)[1]
     proto = onnx.load(tmp_path / "int.onnx")
     node = next(x for x in proto.graph.node if x.op_type == op and x.input[0].startswith("conv"))
@@ -97,7 +97,7 @@ def test_a_zero_point_that_only_one_of_a_pair_has_is_found(twins, op, tmp_path):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_an_infinite_scale_equals_itself(twins, tmp_path):
-    d = RebuildSketch()
+    d = OnnxSketch()
     x = d.input(4, 6)
     mask = d.Reshape(d.Where(d.Less(d.ReduceMax(x, [0]), 0.8), -np.inf, 0.0), [1, 6])
     y = d.Add(d.Softmax(d.Add(d.MatMul(x, d.noise(6, 6)), mask)), x, name="y")
@@ -107,7 +107,7 @@ def test_an_infinite_scale_equals_itself(twins, tmp_path):
 
 
 def test_logits_that_share_a_scale_with_coordinates_are_lost(twins):
-    d, inputs = RebuildSketch(), list(noise(10, 1, 20, 8))
+    d, inputs = OnnxSketch(), list(noise(10, 1, 20, 8))
     y = d.Mul(d.MatMul(d.input(1, 20, 8), d.noise(8, 6)), [300.0] * 4 + [1, 1], name="y")
     assert nnkit.compare(*twins(d, y, inputs), inputs=inputs).result == "different"
 

@@ -10,7 +10,7 @@ import nnkit
 from benchmarks import verdicts
 from nnkit.backends.external.litert import LiteRTBackend
 from nnkit.comparison.align import lockstep
-from tests.passes.drafting import RebuildSketch
+from tests.passes.drafting import OnnxSketch
 from tests.support.exports import parsed
 from tests.support.graphs import one_op
 from tests.support.onnx_models import load
@@ -63,7 +63,7 @@ def test_small_errors_that_add_up_are_found_and_laid_on_their_layers():
 @pytest.mark.parametrize("ends_early", [False, True])
 def test_a_mask_hides_no_score(never, ends_early):
     def attention(slope):
-        d = RebuildSketch()
+        d = OnnxSketch()
         x = d.input(1, 8, 4)
         scores = d.MatMul(x, d.Transpose(x, perm=(0, 2, 1)))
         mask = np.triu(np.full((8, 8), never, "f"), 1) + slope * noise(8, 8)
@@ -76,7 +76,7 @@ def test_a_mask_hides_no_score(never, ends_early):
 
 @pytest.mark.parametrize("never", [-1e9, LOWEST, -np.inf])
 def test_masked_scores_are_not_paired_with_another_block_s(never, tmp_path):
-    d = RebuildSketch()
+    d = OnnxSketch()
     x, mask = d.input(1, 8, 8), d.constant(np.triu(np.full((8, 8), never, "f"), 1))
     for block in range(3):
         scores = d.Add(d.MatMul(x, d.noise(8, 8) / 3), mask, name=f"masked{block}")
@@ -93,7 +93,7 @@ def test_masked_scores_are_not_paired_with_another_block_s(never, tmp_path):
 
 def test_masks_of_any_depth_are_equal_inside_a_model():
     def attention(never):
-        d = RebuildSketch()
+        d = OnnxSketch()
         return d.load(d.Softmax(d.Add(d.input(8, 8), np.triu(np.full((8, 8), never, "f"), 1))))
 
     assert all(nnkit.compare(attention(LOWEST), attention(x)) for x in (-np.inf, -65504, -1e4))
@@ -103,7 +103,7 @@ def test_masks_of_any_depth_are_equal_inside_a_model():
 @pytest.mark.parametrize("boxes", [1, 50])
 def test_class_scores_do_not_hide_behind_pixel_coordinates(boxes):
     def head(shift):
-        d = RebuildSketch()
+        d = OnnxSketch()
         y = d.Sigmoid(d.MatMul(d.input(1, boxes, 8), d.noise(8, 6)))
         return d.load(d.Add(d.Mul(y, [640.0] * 4 + [1, 1]), [0.0] * 5 + [shift], name="y"))
 
@@ -115,7 +115,7 @@ def test_class_scores_do_not_hide_behind_pixel_coordinates(boxes):
 @pytest.mark.parametrize("last", ["Log", "Mul"])
 def test_a_tiny_error_that_is_magnified_is_laid_on_the_layer_that_makes_it(last):
     def network(factor):
-        d = RebuildSketch()
+        d = OnnxSketch()
         sizes = np.float32([1, 1, 1, 1e-8]), np.float32([1, 1, 1, 1e8])
         y = d.Mul(d.Exp(d.input(3, 4)), sizes[0] * np.float32([1, 1, 1, factor]), name="tiny")
         y = d.Abs(y)
@@ -131,7 +131,7 @@ def test_outputs_that_are_tiny_as_a_whole_are_judged_by_their_own_size():
 
 
 def normalization(offset, is_spelled_out):
-    d = RebuildSketch()
+    d = OnnxSketch()
     x = d.Add(d.input(4, 64), offset)
     if not is_spelled_out:
         return d.load(d.LayerNormalization(x, np.ones(64, "f"), name="y"))
@@ -150,7 +150,7 @@ def test_an_ill_conditioned_network_raises_no_alarm(offset, result):
 
 def test_a_decision_that_rounding_can_flip_is_inconclusive():
     def best(is_spelled_out):
-        d = RebuildSketch()
+        d = OnnxSketch()
         y = d.Div(d.input(1, 2), 3.0) if is_spelled_out else d.Mul(d.input(1, 2), 1 / 3)
         return d.load(d.Concat(*[d.Cast(d.Greater(y, 5 / 3), to=1)] * 2, axis=0, name="y"))
 
@@ -188,7 +188,7 @@ def test_random_operators_are_never_blamed(draw, last):
 
 def test_a_shape_that_broadcasts_every_later_tensor_does_not_fill_the_memory(monkeypatch):
     def network(rows):
-        d = RebuildSketch()
+        d = OnnxSketch()
         return d.load(d.Tanh(d.Add(d.input(1, 8), np.ones((rows, 1), "f")), name="y"))
 
     monkeypatch.setattr(lockstep, "SPARE_BYTES", 0)
@@ -197,7 +197,7 @@ def test_a_shape_that_broadcasts_every_later_tensor_does_not_fill_the_memory(mon
 
 
 def test_one_score_equals_its_export(tmp_path):
-    d = RebuildSketch()
+    d = OnnxSketch()
     y = d.ReduceSum(d.Sigmoid(d.input("batch", 3)), [1])
     model = d.load(d.Pad(y, np.zeros(4, np.int64), mode="reflect", name="y"))
     model.apply(nnkit.passes.simplify).save(tmp_path / "score.tflite")
@@ -207,7 +207,7 @@ def test_one_score_equals_its_export(tmp_path):
 
 def test_layers_are_ranked_by_their_effect_on_the_outputs():
     def network(error):
-        d = RebuildSketch()
+        d = OnnxSketch()
         x = d.input(4, 8)
         loud = d.Mul(d.Tanh(x), 1 + error, name="loud")
         quiet = d.Mul(d.Sin(x), 1 + 10 * error, name="quiet")

@@ -6,7 +6,7 @@ from tests.support.onnx_models import load, model, node, onnxruntime_layers, typ
 from tests.support.oracles import assert_all_close, assert_close, exported, run_onnxruntime
 
 
-class RebuildSketch:
+class OnnxSketch:
     """`d.Relu(x)` adds a node and gives its output's name. Other operands become constants."""
 
     def __init__(self, seed=0):
@@ -45,7 +45,7 @@ class RebuildSketch:
         return load(self.proto(*outputs))
 
     def check(self, outputs, *passes):
-        """The changed model, once its export and each layer that it keeps agree with the draft."""
+        """The changed model, once its export and each layer that it keeps agree with the sketch."""
         proto = self.proto(*([outputs] if isinstance(outputs, str) else outputs))
         source = load(proto)
         changed, expected = source.apply(*passes), onnxruntime_layers(proto, self.feeds)

@@ -6,7 +6,7 @@ import nnkit
 from nnkit import passes
 from nnkit.data.feeds import seeded_feeds
 from nnkit.ir import nested_nodes
-from tests.passes.drafting import RebuildSketch, ops
+from tests.passes.drafting import OnnxSketch, ops
 from tests.support.graphs import op_counts
 from tests.support.onnx_models import graph, load, model, node, typed
 from tests.support.oracles import assert_all_close, exported, run_onnxruntime
@@ -14,7 +14,7 @@ from tests.support.oracles import assert_all_close, exported, run_onnxruntime
 
 @pytest.fixture
 def d():
-    return RebuildSketch()
+    return OnnxSketch()
 
 
 def test_ops_that_do_nothing_go_and_the_output_keeps_its_name(d):
@@ -98,7 +98,7 @@ def branching(condition, shape=(1, 2, 3, 3)):
     return model(nodes, declared, "y", None if condition is None else {"c": condition})
 
 
-X = {"x": RebuildSketch().noise(1, 2, 3, 3)}
+X = {"x": OnnxSketch().noise(1, 2, 3, 3)}
 
 
 @pytest.mark.parametrize("condition", [True, False])

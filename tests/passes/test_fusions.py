@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nnkit import passes
-from tests.passes.drafting import RebuildSketch, ops
+from tests.passes.drafting import OnnxSketch, ops
 from tests.support.oracles import LiteRT
 from tests.support.tflite_exports import assert_crosses
 from tests.support.tflite_files import RELU6, TFLiteFile, load_bytes, noise
@@ -12,7 +12,7 @@ from tests.support.tflite_files import RELU6, TFLiteFile, load_bytes, noise
 
 @pytest.fixture
 def d():
-    return RebuildSketch()
+    return OnnxSketch()
 
 
 def batch_norm(d, x, channels=4):

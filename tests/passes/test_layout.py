@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import nnkit
 from nnkit import passes
 from nnkit.data.feeds import seeded_feeds
-from tests.passes.drafting import RebuildSketch, ops
+from tests.passes.drafting import OnnxSketch, ops
 from tests.support.graphs import mixing_conv, op_counts, random_network
 from tests.support.onnx_models import typed
 from tests.support.oracles import (
@@ -124,7 +124,7 @@ def test_full_size_models_keep_one_transpose_or_with_their_input_none(name, kera
 
 
 def test_io_changes_only_the_ends_that_have_a_layout():
-    d = RebuildSketch()
+    d = OnnxSketch()
     x, table = d.input(1, 3, 3, 3), d.input(2, 3, 4, name="table")
     y = d.Add(d.Conv(d.Neg(x), d.noise(3, 3, 1, 1)), d.input(1, 3, 3, 3, name="skip"), name="y")
     outputs = [y, d.Transpose(y, perm=[0, 2, 3, 1], name="last"), d.Relu(table, name="plain")]
@@ -140,7 +140,7 @@ def test_io_changes_only_the_ends_that_have_a_layout():
 @pytest.mark.parametrize("batch", [3, "n"])
 @pytest.mark.parametrize("is_quantized", [False, True])
 def test_a_dense_layer_takes_the_last_transpose_into_its_weights(batch, is_quantized):
-    d = RebuildSketch()
+    d = OnnxSketch()
     y = d.Relu(d.Conv(d.input(batch, 2, 3, 4), d.noise(5, 2, 1, 1)))
     flat, weights = d.Reshape(y, d.Concat(d.Shape(y, end=1), [-1], axis=0)), d.noise(60, 3)
     if is_quantized:
@@ -149,7 +149,7 @@ def test_a_dense_layer_takes_the_last_transpose_into_its_weights(batch, is_quant
 
 
 def test_transposes_pass_between_one_dimensional_convolutions():
-    d = RebuildSketch()
+    d = OnnxSketch()
     y = d.input(1, 3, 5)
     for _ in range(3):
         y = d.Relu(d.Reshape(d.Conv(d.Unsqueeze(y, [2]), d.noise(3, 3, 1, 1)), [1, 3, 5]))
@@ -184,7 +184,7 @@ def computed(d):
     ],
 )
 def test_no_transpose_is_left_around_an_op_that_can_follow(op):
-    d = RebuildSketch()
+    d = OnnxSketch()
     y = op(d, d.Conv(d.input(1, 3, 3, 3), d.noise(3, 3, 1, 1) / 9))
     channels = run_onnxruntime(d.proto(y), d.feeds)[y].shape[1]
     changed = d.check(d.Conv(y, d.noise(3, channels, 1, 1)), passes.to_nhwc)
@@ -192,7 +192,7 @@ def test_no_transpose_is_left_around_an_op_that_can_follow(op):
 
 
 def test_broadcasts_that_are_expanded_at_run_time_follow_the_layout():
-    d = RebuildSketch()
+    d = OnnxSketch()
     y = d.Sub(d.noise(2, 1, 1), d.Conv(d.input("n", 2, "h", "w"), d.noise(2, 2, 1, 1)))
     changed = d.check(d.Conv(y, d.noise(2, 2, 1, 1)), passes.expand_broadcasts, passes.to_nhwc)
     assert ops(changed) == "Transpose Conv Shape Expand Sub Conv Transpose"
@@ -200,7 +200,7 @@ def test_broadcasts_that_are_expanded_at_run_time_follow_the_layout():
 
 @pytest.mark.parametrize("batch", [2, "n"])
 def test_a_channel_shuffle_keeps_its_one_transpose(batch):
-    d = RebuildSketch()
+    d = OnnxSketch()
     y = d.Reshape(d.Conv(d.input(batch, 2, 2, 3), d.noise(6, 2, 1, 1)), [-1, 2, 3, 2, 3])
     y = d.Reshape(d.Transpose(y, perm=[0, 2, 1, 3, 4]), [-1, 6, 2, 3])
     changed = d.check(d.Conv(y, d.noise(2, 6, 1, 1)), passes.to_nhwc)
@@ -209,7 +209,7 @@ def test_a_channel_shuffle_keeps_its_one_transpose(batch):
 
 @given(st.data())
 def test_transposes_around_any_reshape_keep_their_result(data):
-    d = RebuildSketch()
+    d = OnnxSketch()
     shapes = st.sampled_from([(4, 4), (2, 2, 4), (2, 4, 2), (1, 4, 2, 2), (2, 2, 1, 2, 2), (8, 2)])
     first, second = data.draw(shapes), data.draw(shapes)
     before, after = (data.draw(st.permutations(range(len(s)))) for s in (first, second))
@@ -218,21 +218,21 @@ def test_transposes_around_any_reshape_keep_their_result(data):
 
 
 def test_a_transpose_of_widened_weights_goes_into_the_stored_ones():
-    d = RebuildSketch()
+    d = OnnxSketch()
     weights = d.Transpose(d.Cast(d.noise(2, 3, 2, 2).astype("f2"), to=1), perm=[3, 0, 1, 2])
     changed = d.check(d.Conv(d.input(1, 2, 4, 4), weights), passes.simplify)
     assert ops(changed) == "Cast Conv"
 
 
 def test_axes_that_two_ops_share_are_moved_for_one_alone():
-    d = RebuildSketch()
+    d = OnnxSketch()
     x, axes = d.input(1, 3, 3, 3), d.constant([1])
     y = d.ReduceSum(d.Conv(x, d.noise(3, 3, 1, 1)), axes)
     d.check([d.Conv(y, d.noise(3, 1, 1, 1)), d.ReduceSum(x, axes)], passes.to_nhwc)
 
 
 def test_the_scales_of_a_transposed_convolution_follow_its_output_channels():
-    d, one = RebuildSketch(), (1.0, np.int8(0))
+    d, one = OnnxSketch(), (1.0, np.int8(0))
     x = d.DequantizeLinear(d.QuantizeLinear(d.input(1, 2, 2, 2), *one), *one)
     weights = d.DequantizeLinear(np.int8([[1, 2], [-1, 1]]).reshape(2, 2, 1, 1), [1.0, 3.0], axis=1)
     y = d.DequantizeLinear(d.QuantizeLinear(d.ConvTranspose(x, weights), *one), *one)
@@ -251,7 +251,7 @@ def test_the_scales_of_a_transposed_convolution_follow_its_output_channels():
     ],
 )
 def test_a_region_with_an_output_in_its_middle_is_not_moved_back(finish):
-    d = RebuildSketch()
+    d = OnnxSketch()
     middle = d.Neg(d.Transpose(d.input(1, 2, 3, 4), perm=[0, 3, 1, 2]))
     changed = d.check([finish(d, d.Abs(middle)), middle], passes.simplify)
     assert op_counts(changed)["Transpose"] == 1
@@ -259,7 +259,7 @@ def test_a_region_with_an_output_in_its_middle_is_not_moved_back(finish):
 
 
 def test_a_sum_with_its_own_transpose_is_left_alone():
-    d = RebuildSketch()
+    d = OnnxSketch()
     x = d.input(3, 3)
     y = d.MatMul(d.Add(d.Transpose(x), x), d.noise(3, 3))
     assert not d.check(y, passes.cancel_transposes).graph.log

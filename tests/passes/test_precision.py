@@ -7,14 +7,14 @@ import pytest
 
 import nnkit
 from nnkit import passes
-from tests.passes.drafting import RebuildSketch, interface, ops
+from tests.passes.drafting import OnnxSketch, interface, ops
 from tests.support.oracles import LiteRT, assert_all_close, exported, run_onnxruntime
 
 INT8 = "sample_models/digits_mobilenet_int8.tflite"
 
 
 def test_dequantizing_rounds_nothing_but_still_saturates():
-    d, expected = RebuildSketch(), RebuildSketch()
+    d, expected = OnnxSketch(), OnnxSketch()
     x, _ = d.input(1, 2, 3, 3), expected.input(1, 2, 3, 3)
     stored, scales = np.int8([[3, -7], [100, 20]]).reshape(2, 2, 1, 1), np.float32([0.1, 0.01])
 
@@ -49,7 +49,7 @@ def test_a_dequantized_classifier_agrees_with_litert(io):
 
 def test_float16_weights_are_rounded_and_nothing_else():
     def draft(rounded):
-        d = RebuildSketch()
+        d = OnnxSketch()
         y = d.Conv(d.input(1, 2, 3, 3), rounded(d.noise(2, 2, 1, 1)), d.noise(2))
         d.MatMul(d.MatMul(y, d.noise(3, 3) * 1e6), d.noise(3, 3) * 1e-7, name="y")
         return d

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nnkit import passes
-from tests.passes.drafting import RebuildSketch, ops
+from tests.passes.drafting import OnnxSketch, ops
 from tests.support.onnx_models import graph, load, model, node, typed
 from tests.support.oracles import assert_all_close, exported, run_onnxruntime
 from tests.support.tflite_exports import assert_crosses
@@ -17,7 +17,7 @@ EXACT = [getattr(passes, name) for name in passes.__all__ if name not in SPECIAL
 
 
 def random_draft(seed, steps=10):
-    d = RebuildSketch(seed)
+    d = OnnxSketch(seed)
 
     def pick(*items):
         return items[d.rng.integers(len(items))]

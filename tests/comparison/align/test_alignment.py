@@ -9,7 +9,7 @@ import nnkit
 from benchmarks import faults
 from benchmarks.faults import SAMPLES, Pair
 from nnkit import passes
-from tests.passes.drafting import RebuildSketch
+from tests.passes.drafting import OnnxSketch
 from tests.support.tflite_files import load_bytes, noise, small_network
 
 FORMATS = (".tflite", ".onnx", ".prototxt", "_int8.tflite")
@@ -83,7 +83,7 @@ def test_planted_faults_are_named_exactly_under_shuffled_names(sound, broken, tm
 @given(st.sets(st.integers(0, 5), max_size=4), st.booleans(), st.integers(0, 99))
 def test_any_wrong_layers_are_named_even_in_a_row(wrong, in_other_layout, seed):
     def chain(prefix, wrong):
-        d = RebuildSketch()
+        d = OnnxSketch()
         y = d.input(1, 4, 4, 4)
         for i in range(6):
             weights = noise(4, 4, 3, 3, seed=seed + 100 * i) / 4
@@ -98,7 +98,7 @@ def test_any_wrong_layers_are_named_even_in_a_row(wrong, in_other_layout, seed):
 
 def test_a_lost_activation_is_told_from_the_wrong_layer_after_it():
     def network(prefix, is_broken):
-        d = RebuildSketch()
+        d = OnnxSketch()
         y = d.Conv(d.input(1, 3, 6, 6), noise(4, 3, 1, 1), name=f"{prefix}1")
         y = y if is_broken else d.Relu(y, name=f"{prefix}2")
         y = d.Conv(y, noise(4, 4, 3, 3, seed=is_broken), name=f"{prefix}3")
@@ -160,7 +160,7 @@ def test_an_override_can_transpose():
 
 
 def test_a_folded_layer_says_where_it_went():
-    d = RebuildSketch()
+    d = OnnxSketch()
     y = d.Conv(d.input(1, 3, 4, 4), noise(2, 3, 1, 1), name="conv")
     model = d.load(d.Relu(d.Mul(y, np.float32(3), name="scaled"), name="y"))
     report = nnkit.compare(model, model.apply(passes.fold_scales))
@@ -169,7 +169,7 @@ def test_a_folded_layer_says_where_it_went():
 
 
 def test_a_layer_that_gives_only_zeros_is_not_taken_for_the_next():
-    d = RebuildSketch()
+    d = OnnxSketch()
     y = d.Gemm(d.Relu(d.Neg(d.Abs(d.input(2, 3), name="size"))), noise(3, 3))
     model = d.load(d.Mul(y, noise(3)), "size")
     assert nnkit.compare(model, model.apply(passes.fold_scales)).ok

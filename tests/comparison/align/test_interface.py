@@ -5,7 +5,7 @@ import pytest
 
 import nnkit
 from nnkit import edits, passes
-from tests.passes.drafting import RebuildSketch
+from tests.passes.drafting import OnnxSketch
 from tests.support.exports import parsed
 from tests.support.onnx_models import load
 from tests.support.tflite_files import noise
@@ -43,7 +43,7 @@ def test_renamed_ends_keep_one_pairing_over_all_inputs():
 
 
 def convolution(shape, before=None, after=None):
-    d = RebuildSketch()
+    d = OnnxSketch()
     x = d.input(*(np.array(shape)[np.argsort(before)].tolist() if before else shape))
     x = d.Transpose(x, perm=before) if before else x
     y = d.Tanh(d.Conv(x, noise(4, 4, 3, 3) / 6, pads=[1] * 4), name=None if after else "y")
@@ -103,7 +103,7 @@ def test_an_edit_proves_nothing(edit, dims):
 
 def test_a_flattened_feature_map_keeps_its_channels():
     def head(is_last):
-        d = RebuildSketch()
+        d = OnnxSketch()
         x = d.input(1, 5, 6, 3) if is_last else d.input(1, 3, 5, 6)
         y = d.Conv(d.Transpose(x, perm=(0, 3, 1, 2)) if is_last else x, noise(4, 3, 1, 1))
         y = (

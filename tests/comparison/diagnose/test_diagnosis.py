@@ -6,7 +6,7 @@ import pytest
 import nnkit
 from benchmarks.faults import SAMPLES
 from nnkit.comparison.diagnose.patterns import pattern_of
-from tests.passes.drafting import RebuildSketch
+from tests.passes.drafting import OnnxSketch
 from tests.support.tflite_files import load_bytes, noise, pack, unpack
 
 X = noise(1, 9, 9, 6)
@@ -44,7 +44,7 @@ def test_patterns(second, pattern):
 
 
 def network(weights=WEIGHTS, bias=BIAS, top=6.0, factors=None, mode="linear", **attrs):
-    d = RebuildSketch()
+    d = OnnxSketch()
     y = d.Conv(d.input(1, 3, 8, 8), weights, bias, name="conv", **({"pads": [1] * 4} | attrs))
     if factors is not None:
         y = d.Mul(y, factors.reshape(4, 1, 1), name="scaled")
@@ -85,7 +85,7 @@ def test_another_activation_is_found_although_no_number_reaches_its_limit():
 
 def test_an_activation_that_was_moved_past_a_pooling_is_no_fault():
     def pooled(*ops):
-        d = RebuildSketch()
+        d = OnnxSketch()
         y = d.Conv(d.input(1, 3, 8, 8), WEIGHTS, BIAS + 50)
         for op in ops:
             y = d.Relu(y) if op == "Relu" else d.MaxPool(y, kernel_shape=[2, 2])
@@ -119,7 +119,7 @@ def test_a_wrong_scale_is_blamed_where_it_is_set_and_not_where_it_is_read(factor
 
 def test_changed_filters_are_counted_rightly_and_said_once():
     def dense(weights):
-        d = RebuildSketch()
+        d = OnnxSketch()
         return d.load(d.Conv(d.input(1, 16, 4, 4), weights, name="y"))
 
     weights = noise(24, 16, 1, 1) ** 5  # some are tiny beside the others
