@@ -33,7 +33,6 @@ from nnkit.ir import (
 )
 from nnkit.model import checked_shape
 from nnkit.ops import OPS
-from nnkit.ops.math.elementwise import Broadcasting, Unary
 from nnkit.passes.base import EntryPass, Pass
 from nnkit.passes.cleanup import bypassed
 from nnkit.passes.cutting import exposed
@@ -319,7 +318,7 @@ def _in_other_layout(name: str, value: Value) -> InputError:
 
 def _ignores_layout(op: str, operands: Sequence[Operand | str], attrs: dict[str, Any]) -> bool:
     """Whether an op is right in whatever layout a pass has left, or is told that layout."""
-    is_elementwise = op in OPS and issubclass(OPS[op], Unary | Broadcasting)
+    is_elementwise = op in OPS and OPS[op].elementwise
     are_single = all(x is None or isinstance(x, int | float | np.number) for x in operands)
     return op not in OPS or "channels_last" in attrs or (is_elementwise and are_single)
 

@@ -130,6 +130,7 @@ def test_an_input_of_fixed_shape_gets_another(model):
     [
         (lambda d, x: d.Slice(x, [0], [3], [2], name="y"), (1, 2, 8, 6), "made for the old sizes"),
         (lambda d, x: d.Reshape(x, [1, -1], name="y"), (2, 2, 6, 6), "made for the old sizes"),
+        (lambda d, x: d.GatherND(x, [[0, 1, 5]], name="y"), (1, 2, 8, 6), "made for the old sizes"),
         (lambda d, x: d.Conv(x, W, name="y"), (1, 5, 6, 6), "'y' .Conv. fails"),
         (lambda d, x: d.Relu(x, name="y"), (1, 2), "cannot be"),
     ],

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from nnkit.ir import Graph, Ints, Node, Shape, inverse
 from nnkit.ops import op_of
+from nnkit.ops.base import OTHER
 from nnkit.ops.nn.window import Spatial
 
 Roles = tuple[str, ...]
@@ -77,7 +78,8 @@ def _carried(graph: Graph, node: Node, name: str, roles: Roles) -> Iterator[tupl
     """The roles of the node's tensors on its other side. An unknown role is empty."""
     op, is_forward = op_of(node), name not in node.outputs
     data = [x for port, x in enumerate(node.inputs) if x and port not in op.control_ports]
-    if node.op in ("Shape", "Einsum") or (is_forward and name not in data):
+    may_move_axes = node.op == "Einsum" or (op.family == OTHER and not op.elementwise)
+    if node.op == "Shape" or may_move_axes or (is_forward and name not in data):
         return
     step = op.as_step(graph.value(data[0]), graph.value(node.outputs[0])) if data else None
     for other in map(graph.value, node.outputs if is_forward else data):

@@ -26,6 +26,8 @@ TIED = {
     "resized": ("y = Resize(x, , , a)", {"a": [1, 2, 8, 8]}),
     "sliced": ("y = Slice(x, a, b)", {"a": [0, 0], "b": [1, 1]}),
     "indexed": ("y = Gather(x, a)", {"a": 0}),
+    "by coordinates": ("y = GatherND(x, a)", {"a": [[0, 1]]}),
+    "by elements": ("y = GatherElements <axis = 1> (x, a)", {"a": [[[[1]]]]}),
     "in a branch": (
         f"m = ReduceMax(x) c = Cast <to = 9> (m) y = If(c) <{BRANCHES}>",
         {"a": [1, -1]},
