@@ -52,12 +52,12 @@ def onnx_reading(name, opset):
         if opset in opsets:
             return note(reader)
     if name in sequences.OPERATORS:
-        return "Within [limits](onnx.md#sequences)."
+        return "With [some limits](onnx.md#sequences)."
     if name in OPS and OPS[name].in_onnx:
         return "" if opset >= schemas.MEANING_SINCE.get(name, 1) else None
     schema = defs.get_schema(name, opset)
     has_body = schema.has_function or schema.has_context_dependent_function
-    return "Through ONNX's function." if has_body and name != "SequenceMap" else None
+    return "Read from its function body." if has_body and name != "SequenceMap" else None
 
 
 def onnx_rows(names):
@@ -89,17 +89,17 @@ def onnx_page():
     opaque = [name for name in names if onnx_reading(name, OPSETS[-1]) is None]
     return f"""# ONNX operators
 
-`python docs/make_operators.py` writes this page from the code.
-[Reading ONNX](onnx.md) has the rest.
+This page is generated from the code by `python docs/make_operators.py`.
+[Reading ONNX](onnx.md) explains how ONNX files are loaded.
 
 ## The default domain
 
 nnkit reads {len(names) - len(opaque)} of the {len(names)} operators of opset {OPSETS[-1]}. \
-"All" is every opset from {OPSETS[0]} on that has the operator.
+"all" means every opset from {OPSETS[0]} on that has the operator.
 
 {table(["operators", "opsets", "notes"], onnx_rows(names))}
 
-These load as opaque layers: {", ".join(opaque)}.
+The others load as opaque layers, which can be viewed but not run: {", ".join(opaque)}.
 
 ## com.microsoft
 
@@ -111,13 +111,14 @@ def page():
     builtins = [name for name in READERS if name.isupper()]
     return f"""# Operators
 
-`python docs/make_operators.py` writes this page from the code.
-[ONNX's operators](onnx-operators.md) have a page of their own.
+This page is generated from the code by `python docs/make_operators.py`.
+[ONNX's operators](onnx-operators.md) are listed on a separate page.
 
 ## TFLite and Circle
 
-nnkit reads these {len(builtins)} builtins. Any other loads as an opaque node.
-[Quantized models](quantization.md) says which integer results are exact.
+nnkit reads these {len(builtins)} builtin operators.
+Any other operator loads as an opaque layer, which can be viewed but not run.
+[Quantized models](quantization.md) says which integer results match LiteRT's exactly.
 
 {table(["builtins", "notes"], operator_rows(builtins))}
 
@@ -125,12 +126,13 @@ nnkit reads these {len(builtins)} builtins. Any other loads as an opaque node.
 
 ## nnkit's ops
 
-These are the ops of the graph and of `nnkit.Builder`.
+These are the ops that a model's graph consists of, and that `nnkit.Builder` can add.
 
-- **ONNX**: it has the name, inputs and attributes of ONNX opset {OPSET}, and can be exported.
-- **Integers**: on quantized tensors it has an integer kernel, or only moves the integers.
-  Otherwise it dequantizes, computes and quantizes.
-- **OpenCL**: it has a float32 kernel. Reshapes need none; see [backends](backends.md).
+- **ONNX**: the op has the same name, inputs and attributes as in ONNX opset {OPSET}.
+- **Integers**: how the op handles quantized tensors. "kernel" means that it has an integer kernel,
+  and "moved" that it only rearranges the stored integers. Other ops dequantize their inputs,
+  compute in float and quantize the result.
+- **OpenCL**: the op has a float32 kernel. Reshapes need none; see [backends](backends.md).
 
 {table(["op", "family", "ONNX", "integers", "OpenCL"], op_rows())}
 """

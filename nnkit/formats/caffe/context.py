@@ -1,4 +1,4 @@
-"""What a function needs to express one Caffe layer in nnkit's ops."""
+"""What the reader of a Caffe layer is given, and the registry of those readers."""
 
 from __future__ import annotations
 

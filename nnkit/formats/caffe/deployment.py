@@ -1,4 +1,4 @@
-"""From any definition to the layers of inference, with one name for each tensor."""
+"""Reducing a training or deploy definition to its inference layers, with unique tensor names."""
 
 from __future__ import annotations
 

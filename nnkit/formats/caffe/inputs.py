@@ -1,4 +1,4 @@
-"""What input and data layers say of the tensors that they stand for."""
+"""The shapes and preprocessing that input and data layers declare."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Building a graph from the layers of inference."""
+"""Building a graph from a net's inference layers."""
 
 from __future__ import annotations
 

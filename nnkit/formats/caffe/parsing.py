@@ -1,4 +1,4 @@
-"""A file's messages as dicts of the fields that it gives, unknown ones included."""
+"""Parsing a prototxt or caffemodel into dicts of the fields that it sets, known or not."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A net's layers and their parameters, whichever format the file has."""
+"""A net's layers and their parameters as records, the same for text and binary files."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Blobs that share their data in Caffe, so that a layer which works in place changes them all."""
+"""Tracking which blobs share memory in Caffe, since an in-place layer changes all of them."""
 
 from __future__ import annotations
 

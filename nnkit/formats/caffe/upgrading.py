@@ -1,4 +1,4 @@
-"""Bringing the V0 and V1 formats, and inputs declared outside layers, into the current format."""
+"""Upgrading V0 and V1 nets, and inputs declared outside layers, to the current format."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Where a layer's blobs come from: a file, a seed, or nowhere."""
+"""A layer's weights: read from a caffemodel, generated from a seed, or missing."""
 
 from __future__ import annotations
 

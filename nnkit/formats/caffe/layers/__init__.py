@@ -1,4 +1,4 @@
-"""The lowerings, a file for each family of layers. Importing them registers them."""
+"""The readers of Caffe's layers, one file per family. Importing them registers them."""
 
 from nnkit.formats.caffe.layers import (  # noqa: F401
     activations,

@@ -1,4 +1,4 @@
-"""Layers that map each element by itself, and Softmax."""
+"""Activation functions and Softmax."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Layers that combine tensors element by element, or reduce them."""
+"""Elementwise arithmetic and reductions."""
 
 from __future__ import annotations
 

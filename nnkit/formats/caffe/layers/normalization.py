@@ -1,4 +1,4 @@
-"""Layers that divide by stored or measured statistics."""
+"""BatchNorm, MVN, LRN and Normalize."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Pooling, alone and in a pyramid."""
+"""Pooling and spatial pyramid pooling."""
 
 from __future__ import annotations
 

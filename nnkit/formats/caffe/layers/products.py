@@ -1,4 +1,4 @@
-"""Convolutions, dense layers and lookups."""
+"""Convolutions, InnerProduct and Embed."""
 
 from __future__ import annotations
 

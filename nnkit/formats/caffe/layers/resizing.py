@@ -1,4 +1,4 @@
-"""The layers with which forks resize images."""
+"""Upsample and Interp, the resize layers of Caffe's forks."""
 
 from __future__ import annotations
 

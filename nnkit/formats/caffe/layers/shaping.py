@@ -1,4 +1,4 @@
-"""Layers that only move elements."""
+"""Layers that reshape, split, join or reorder tensors."""
 
 from __future__ import annotations
 

@@ -14,10 +14,9 @@ from nnkit.formats.onnx import schemas
 from nnkit.formats.onnx.reader.scope import Scope
 from nnkit.formats.onnx.records import Operator
 from nnkit.formats.onnx.tensors import dtype_of, text
-from nnkit.ir import Ints, Value
+from nnkit.ir import Value
 from nnkit.ops import OPS
 from nnkit.ops.base import require
-from nnkit.ops.dims import known_ints
 from nnkit.rewrite import Operand, Sketch
 
 
@@ -104,10 +103,3 @@ def reads(
         return reader
 
     return register
-
-
-def fixed(value: Value, what: str) -> Ints:
-    """The elements of an operand that must be known without a run."""
-    if (numbers := known_ints(value)) is None:
-        raise UnsupportedError(f"{what} computed at run time")
-    return numbers

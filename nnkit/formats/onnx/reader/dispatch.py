@@ -6,7 +6,6 @@ model, a `@reads` function, nnkit's op of the same name, and the body that ONNX 
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections.abc import Mapping, Sequence
 
@@ -20,6 +19,7 @@ from nnkit.formats.onnx.reader.guards import Guards
 from nnkit.formats.onnx.reader.scope import Scope
 from nnkit.formats.onnx.records import initializers_of, opsets_of
 from nnkit.formats.onnx.tensors import text
+from nnkit.formats.operands import parameters_of
 from nnkit.ir import Value
 from nnkit.ops import OPS, OPSET
 from nnkit.ops.base import require
@@ -95,15 +95,10 @@ def _one_to_one(call: OnnxCall, operands: Sequence[Value | None]) -> Sequence[Va
         raise
 
 
-@functools.cache
-def _parameters(reader: Reader) -> list[inspect.Parameter]:
-    return list(inspect.signature(reader).parameters.values())[1:]
-
-
 def _apply(
     reader: Reader, call: OnnxCall, operands: Sequence[Value | None]
 ) -> Value | Sequence[Value | None]:
-    parameters = _parameters(reader)
+    parameters = parameters_of(reader)
     kinds = {parameter.kind: parameter for parameter in parameters}
     ports = [p for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
     keywords = {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY}

@@ -1,7 +1,7 @@
-"""Taking sequences out of a graph, as nnkit has only tensors.
+"""Removing sequences from a graph, because nnkit has only tensors.
 
-An operator that reads a sequence is given what the sequence was made of, and a domain that says
-what that is. A sequence that anything else uses stays, and is opaque.
+An operator that reads a sequence gets the tensors that the sequence was built from as inputs, and a
+domain that says how it was built. A sequence with any other use stays, and is opaque.
 """
 
 from __future__ import annotations

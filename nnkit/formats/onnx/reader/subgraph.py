@@ -1,4 +1,4 @@
-"""Building a graph from one graph of the file, with a source layer for each of its nodes."""
+"""Reading one graph of the file. Each of its nodes becomes one source layer."""
 
 from __future__ import annotations
 

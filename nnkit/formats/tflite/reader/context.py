@@ -14,13 +14,13 @@ from flatbuffers import flexbuffers
 
 from nnkit.errors import UnsupportedError
 from nnkit.formats.custom import CONVERTERS, CustomLayer, convert
+from nnkit.formats.operands import parameters_of
 from nnkit.formats.tflite.activations import CLAMPS
 from nnkit.formats.tflite.reader.scope import Scope
 from nnkit.formats.tflite.records import Operator
 from nnkit.formats.tflite.tables import OUT_OF_BOUNDS, default_options, enum_names
-from nnkit.ir import Ints, Quantization, TensorType, Value
+from nnkit.ir import Quantization, TensorType, Value
 from nnkit.ops.base import require
-from nnkit.ops.dims import known_ints
 from nnkit.rewrite import Operand, Sketch
 
 _ACTIVATIONS = enum_names(tflite.ActivationFunctionType)
@@ -144,13 +144,8 @@ def _as_declared(call: TfliteCall, output: Result, declared: TensorType) -> Resu
     return output if isinstance(output, str) else call.relabelled(output, declared.quant)
 
 
-@functools.cache
-def _parameters(reader: Reader) -> list[inspect.Parameter]:
-    return list(inspect.signature(reader).parameters.values())[1:]
-
-
 def _check_operands(reader: Reader, operands: Sequence[Result | None]) -> None:
-    parameters = _parameters(reader)
+    parameters = parameters_of(reader)
     if parameters and parameters[-1].kind is inspect.Parameter.VAR_POSITIONAL:
         may_be_absent = "None" in str(parameters[-1].annotation)
         require(may_be_absent or all(operands), "one of its inputs is missing")
@@ -160,13 +155,6 @@ def _check_operands(reader: Reader, operands: Sequence[Result | None]) -> None:
     for port, parameter in enumerate(parameters):
         is_given = port < len(operands) and (operands[port] or "None" in str(parameter.annotation))
         require(is_given or parameter.default is None, f"its input {parameter.name!r} is missing")
-
-
-def fixed(value: Value, what: str) -> Ints:
-    """The elements of an operand that must be known without a run."""
-    if (numbers := known_ints(value)) is None:
-        raise UnsupportedError(f"{what} computed at run time")
-    return numbers
 
 
 def window_attrs(options: SimpleNamespace) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""For kernels that copy stored integers and never look at their parameters."""
+"""Quantization parameters for LiteRT's kernels that copy integers without rescaling them."""
 
 from __future__ import annotations
 

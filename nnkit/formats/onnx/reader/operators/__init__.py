@@ -1,4 +1,4 @@
-"""ONNX's operators in nnkit's ops, a file for each family. Importing one registers it."""
+"""The readers of ONNX's operators, one file per family. Importing one registers it."""
 
 import importlib
 import pkgutil

@@ -1,4 +1,4 @@
-"""Elementwise operators, softmaxes and reductions whose meaning is not that of opset 22."""
+"""Elementwise operators, softmaxes and reductions that differ from their opset 22 form."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def clip(call: OnnxCall, x: Value, low: Value | None, high: Value | None) -> Val
 def cast(
     call: OnnxCall, x: Value, *, to: int, saturate: int = 1, round_mode: str = ""
 ) -> list[Value]:
-    """Its other attributes concern only float8, which is refused."""
+    """Its other attributes apply only to float8, which is not supported."""
     return call.as_op("Cast", x, to=to)
 
 
@@ -53,7 +53,7 @@ def mod(call: OnnxCall, a: Value, b: Value, *, fmod: int) -> Value:
 
 @reads("BitShift", since=28)
 def bit_shift(call: OnnxCall, x: Value, amount: Value, *, direction: str) -> Value:
-    """Signed integers are shifted as unsigned ones; rightward, a negative one as its complement."""
+    """Signed integers shift as unsigned ones, except that a right shift keeps the sign."""
     add, bits = call.op, 8 * x.dtype.itemsize
     require(x.dtype.kind in "iu" and x.dtype == amount.dtype, "it needs integers of one type")
     unsigned = functools.partial(add, "Cast", to=f"uint{bits}")
@@ -72,7 +72,7 @@ def bit_shift(call: OnnxCall, x: Value, amount: Value, *, direction: str) -> Val
 
 @reads("Log", since=6)
 def log(call: OnnxCall, x: Value) -> Value:
-    """In a spelled-out LogSoftmax it is a ReduceLogSumExp, which keeps logarithms near 0 exact."""
+    """Within a decomposed LogSoftmax it is read as ReduceLogSumExp, which is accurate near 0."""
     graph, chain, name = call.sketch.graph, [], x.name
     for expected, port in (("ReduceSum", 0), ("Exp", 0), ("Sub", 1), ("ReduceMax", 0)):
         node = graph.producer(name) if name in graph else None
@@ -89,13 +89,13 @@ def log(call: OnnxCall, x: Value) -> Value:
 
 @reads("Log1p", "Expm1", "BitCast", "CumProd")
 def newer_op(call: OnnxCall, *operands: Value, **attrs: Any) -> list[Value]:
-    """Opset 22 lacks it, so it is an op of nnkit's own."""
+    """Opset 22 does not have it, so nnkit defines an op of its own."""
     return call.as_op(call.operator.op, *operands, **attrs)
 
 
 @reads("Softmax", "LogSoftmax", "Hardmax", before=13)
 def over_trailing_axes(call: OnnxCall, x: Value, *, axis: int) -> Value:
-    """Works on all axes from `axis` on together."""
+    """All axes from `axis` on are treated as one."""
     axis = axis_of(axis, x.rank)
     longer = [index for index in range(axis, x.rank) if x.shape[index] != 1] or [axis]
     if len(longer) == 1:

@@ -1,4 +1,4 @@
-"""onnxruntime's fused embedding and self-attention, and what its quantizer makes of them."""
+"""onnxruntime's fused embedding and self-attention operators, float and quantized."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def attention(
     past: Value | None, offsets: Value | None, *, num_heads: int, scale: float = 0.0,
     mask_filter_value: float = -1e4, qkv_hidden_sizes: Ints = (), unidirectional: int = 0,
 ) -> Value:  # fmt: skip
-    """As in BERT: neither causal nor with a past, and masked by lengths or by a 2-D or 3-D mask."""
+    """As in BERT: no causal mask and no past state. The mask is lengths, 2-D or 3-D."""
     _refuse_decoding(past, unidirectional)
     y = call.op("MatMul", x, weights)
     heads = _heads(call, call.op("Add", y, bias) if bias else y, num_heads, qkv_hidden_sizes)
@@ -76,7 +76,7 @@ def quantized_attention(
     mask: Value | None, x_zero: Value | None, weight_zero: Value | None, past: Value | None, *,
     num_heads: int, scale: float = 0.0, mask_filter_value: float = -1e4, unidirectional: int = 0,
 ) -> Value:  # fmt: skip
-    """With the limits of Attention."""
+    """It has the same limits as Attention."""
     _refuse_decoding(past, unidirectional)
     y = matmul_to_float(call, x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
     return _attended(call, _heads(call, y, num_heads), scale, mask, mask_filter_value)

@@ -1,4 +1,4 @@
-"""Operators whose results follow from attributes and types, as function bodies need them to."""
+"""Operators whose results are known on loading, from their attributes and input types."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _LITERALS = {
 
 @reads("Constant")
 def constant(call: OnnxCall, **attrs: Any) -> Value:
-    """Is a constant, and no layer."""
+    """It becomes a constant, not a layer."""
     require(len(attrs) == 1, f"it must have one value, not {len(attrs)}")
     [(key, value)] = attrs.items()
     if key.startswith("value_string"):
@@ -33,7 +33,7 @@ def constant(call: OnnxCall, **attrs: Any) -> Value:
 def cast_like(
     call: OnnxCall, x: Value, like: Value, *, saturate: int = 1, round_mode: str = ""
 ) -> Value:
-    """Its attributes concern only float8, which is refused."""
+    """Its attributes apply only to float8, which is not supported."""
     if x.dtype == like.dtype:
         return x
     if x.data is not None and x.rank == 0 and like.dtype.kind == "f":
@@ -51,11 +51,11 @@ def size(call: OnnxCall, x: Value) -> Value:
 
 @reads("OptionalHasElement")
 def has_element(call: OnnxCall, x: Value | None) -> Value:
-    """Only of a tensor or an absent input."""
+    """The input must be a tensor, or absent."""
     return call.sketch.constant(x is not None)
 
 
 @reads("OptionalGetElement")
 def get_element(call: OnnxCall, x: Value) -> Value:
-    """Only of a tensor."""
+    """The input must be a tensor."""
     return x

@@ -1,4 +1,4 @@
-"""If, Loop and Scan. What a subgraph uses of the graphs around it becomes its further inputs."""
+"""If, Loop and Scan. The outer tensors that a subgraph uses become extra inputs of it."""
 
 from __future__ import annotations
 
@@ -65,8 +65,8 @@ def _captured(call: OnnxCall) -> list[Value]:
 def if_(
     call: OnnxCall, condition: Value, *, then_branch: GraphProto, else_branch: GraphProto
 ) -> Sequence[Value | None]:
-    """A condition that shapes decide is resolved on loading. Otherwise a branch that does not fit
-    the types refuses when it is taken, and so does one of two that give different ranks."""
+    """A condition that depends only on shapes is resolved on loading. A branch that does not fit
+    the types, or one of two that give different ranks, raises an error if a run takes it."""
     protos = {"then": then_branch, "else": else_branch}
     require(not (then_branch.input or else_branch.input), "a branch cannot have inputs")
     if condition.known is not None and condition.known.size == 1:
@@ -140,8 +140,8 @@ def _widened(type_: TensorType, old: Value, new: Value) -> TensorType:
 def loop(
     call: OnnxCall, limit: Value | None, condition: Value | None, *carried: Value, body: GraphProto
 ) -> list[Value]:
-    """A carried value may change its size but not its rank. As in onnxruntime, the body can end
-    the loop even if that was given no condition."""
+    """A loop-carried value may change its size but not its rank. As in onnxruntime, the body can
+    end the loop even if the Loop has no condition input."""
     names = [text(entry.name) for entry in body.input]
     require(len(names) == 2 + len(carried), f"its body takes {len(names)} inputs")
 
@@ -164,7 +164,7 @@ def scan(
     scan_input_axes: Ints = (), scan_input_directions: Ints = (),
     scan_output_axes: Ints = (), scan_output_directions: Ints = (),
 ) -> list[Value]:  # fmt: skip
-    """Is a Loop."""
+    """It is read as a Loop."""
     names, cut = [text(entry.name) for entry in body.input], len(operands) - num_scan_inputs
     require(len(names) == len(operands) > cut >= 0, "its body or its count does not fit its inputs")
     sequences = [
@@ -199,7 +199,7 @@ def batched_scan(
     call: OnnxCall, lengths: Value | None, *operands: Value,
     body: GraphProto, num_scan_inputs: int, directions: Ints = (),
 ) -> list[Value]:  # fmt: skip
-    """Is a Loop for each sample, so the batch must be fixed. It takes no lengths."""
+    """It becomes one Loop per sample, so the batch must be fixed. Lengths are not supported."""
     batches = {value.shape[:1] for value in operands}
     batch = next(iter(*batches), None) if len(batches) == 1 else None
     if lengths or not isinstance(batch, int) or not batch:

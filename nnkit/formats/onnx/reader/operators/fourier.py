@@ -1,4 +1,4 @@
-"""Fourier transforms whose ports are not those of opset 22."""
+"""Fourier transforms whose inputs differ from those of opset 22."""
 
 from __future__ import annotations
 
@@ -17,6 +17,6 @@ def dft_by_attribute(
 
 @reads("STFT")
 def stft(call: OnnxCall, x: Value, *others: Value | None, onesided: int) -> Value:
-    """PyTorch writes real signals without their last axis, and onnxruntime takes them."""
+    """A real signal may lack its last axis, as PyTorch writes it and onnxruntime accepts it."""
     signal = call.op("Unsqueeze", x, [2]) if x.rank == 2 else x
     return call.op("STFT", signal, *others, onesided=onesided)

@@ -92,6 +92,6 @@ def skip_layer_normalization(
     call: OnnxCall, x: Value, skip: Value, gamma: Value, beta: Value | None, bias: Value | None,
     *, epsilon: float = 1e-12,
 ) -> list[Value | None]:  # fmt: skip
-    """Without the outputs for training."""
+    """The outputs for training are not supported."""
     total = _plus(call, call.op("Add", x, skip), bias)
     return [call.op("LayerNormalization", total, gamma, beta, epsilon=epsilon), None, None, total]

@@ -1,4 +1,4 @@
-"""Operators that pick or place elements by index."""
+"""Scatter operators, Compress and OneHot."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def scatter(call: OnnxCall, x: Value, indices: Value, updates: Value, *, axis: i
 def scatter_with_mean(
     call: OnnxCall, x: Value, indices: Value, updates: Value, *, reduction: str, **attrs: Any
 ) -> Value:
-    """A mean is a sum over a count. That of 64-bit integers is refused, as the sum may overflow."""
+    """A mean of 64-bit integers is not supported, because the sum may overflow."""
     add, name = call.op, call.operator.op
     if reduction != "mean":
         return add(name, x, indices, updates, reduction=reduction, **attrs)

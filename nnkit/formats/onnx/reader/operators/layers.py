@@ -66,7 +66,7 @@ def conv_transpose(
     output_shape: Ints = (),
     **attrs: Any,
 ) -> list[Value]:
-    """An output_shape beyond the windows' reach is filled at the end, as by output_padding."""
+    """If output_shape is larger than the windows reach, the excess acts as output_padding."""
     _check_kernel(weights, kernel_shape)
     attrs = window(attrs)
     if len(output_shape) == x.rank:
@@ -98,7 +98,7 @@ def gemm(
 
 @reads("AveragePool")
 def average_pool(call: OnnxCall, x: Value, **attrs: Any) -> list[Value]:
-    """Is refused where onnxruntime and ONNX's own case divide by different numbers."""
+    """Not supported where onnxruntime and ONNX's test case use different divisors."""
     [y] = call.as_op("AveragePool", x, **window(attrs))
     is_dilated = max(attrs.get("dilations", ()), default=1) > 1
     if is_dilated and attrs.get("ceil_mode") and attrs.get("count_include_pad"):
@@ -132,7 +132,7 @@ def max_unpool(
     strides: Ints = (),
     pads: Ints = (),
 ) -> Value:
-    """The indices count in the output's shape, as MaxPool gives them."""
+    """The indices refer to the output's shape, as MaxPool produces them."""
     count = len(kernel_shape)
     steps, crops = strides or (1,) * count, pads or (0,) * 2 * count
     fits = x.rank == count + 2 == len(steps) + 2 and len(crops) == 2 * count
@@ -181,7 +181,7 @@ def batch_normalization(
     spatial: int = 1,
     training_mode: int = 0,
 ) -> list[Value]:
-    """Training is refused before opset 14, where its outputs are ill-defined."""
+    """Training mode is not supported before opset 14, where its outputs are ill-defined."""
     if training_mode:
         return _train_batch_normalization(call, x, vectors, epsilon, momentum)
     if call.opset < 14 and any(call.operator.outputs[1:]):

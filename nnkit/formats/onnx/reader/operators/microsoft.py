@@ -62,7 +62,7 @@ def softmax(
     call: OnnxCall, x: Value, x_scale: Value, x_zero: Value | None, scale: Value,
     zero: Value | None, *, opset: int, axis: int | None = None,
 ) -> Value:  # fmt: skip
-    """`opset` is that of the Softmax that it stands for."""
+    """`opset` is the opset of the Softmax that it replaces."""
     [y] = _reals(call, x, x_scale, x_zero)
     axis = axis_of(-1 if axis is None else axis, x.rank)
     if opset < 13 and axis < x.rank - 1:
@@ -118,7 +118,7 @@ def gemm(
     b_zero: Value, bias: Value | None, scale: Value | None, zero: Value | None,
     *, alpha: float = 1.0, transA: int = 0, transB: int = 0,
 ) -> Value:  # fmt: skip
-    """Without parameters for its output, it gives floats."""
+    """Its output is float if it has no output scale."""
     require(a.rank == b.rank == 2, f"it needs two matrices, not {a.type} and {b.type}")
     a = call.sketch.transpose(a, (1, 0)) if transA else a
     b = call.sketch.transpose(b, (1, 0)) if transB else b
@@ -156,7 +156,7 @@ def matmul_of_blocks(
     call: OnnxCall, a: Value, b: Value, scales: Value, zeros: Value | None, groups: Value | None,
     bias: Value | None, *, K: int, N: int, block_size: int, bits: int = 4, accuracy_level: int = 0,
 ) -> Value:  # fmt: skip
-    """Its weights are widened to 8 bits. It computes in floats, whatever accuracy_level allows."""
+    """The weights are unpacked to 8 bits. It computes in float, regardless of accuracy_level."""
     if groups or bits not in (2, 4, 8):
         raise UnsupportedError("reordered groups" if groups else f"{bits} bits")
     require(min(K, N, block_size) > 0, "its sizes must be positive")
@@ -184,7 +184,7 @@ def _unpacked(packed: Value, bits: int, rows: int, columns: int) -> Array:
 def dynamic_lstm(
     call: OnnxCall, x: Value, w: Value, r: Value, *others: Value | None, **attrs: Any
 ) -> list[Value]:
-    """Its sequences must be of full length. A batch is quantized as a whole, as onnxruntime does
+    """All sequences must have the full length. A batch is quantized as a whole, as onnxruntime does
     on one thread. It cannot be exported."""
     require(len(others) == 9 and w.rank == r.rank == 3, "its inputs are not those of an LSTM")
     weights = _gate_weights(call, w, *others[5:7]), _gate_weights(call, r, *others[7:])

@@ -23,7 +23,7 @@ def quantize_linear(
     call: OnnxCall, x: Value, scale: Value, zero_point: Value | None, *,
     axis: int = 1, block_size: int = 0, output_dtype: int = 0, saturate: int = 1,
 ) -> Value:  # fmt: skip
-    """To 8 or 16 bits. It divides in float32, as onnxruntime does; `saturate` is for float8."""
+    """To 8 or 16 bits. It divides in float32, as onnxruntime does. `saturate` has no effect."""
     if output_dtype and zero_point:
         require(zero_point.dtype == dtype_of(output_dtype), "its zero point has another dtype")
     elif output_dtype:

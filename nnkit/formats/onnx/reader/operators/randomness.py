@@ -16,7 +16,7 @@ def draw(
     call: OnnxCall, like: Value | None, *, shape: Ints = (), dtype: int = 0, seed: float = 0.0,
     **distribution: float,
 ) -> list[Value]:  # fmt: skip
-    """Runs only if loaded with `seed=`, and not within a loop. Is exported only without a seed."""
+    """It runs only if loaded with `seed=`, and not in a loop. Export needs a load without it."""
     operands = [like] if like else []
     if call.scope.is_looped:
         raise UnsupportedError("random numbers within a loop")

@@ -15,7 +15,7 @@ _BATCHED_PORTS = (0, 5, 6)
 def recurrent(
     call: OnnxCall, *operands: Value | None, layout: int = 0, **attrs: Any
 ) -> list[Value]:
-    """One node. With the batch first, it stands between Transposes."""
+    """It is read as one op, between Transposes if the batch axis is first."""
     require(layout in (0, 1), f"it has the layout {layout}")
     recurrence = operands[2] if len(operands) > 2 else None
     if recurrence and recurrence.rank:

@@ -1,4 +1,4 @@
-"""Upsample, the three generations of Resize, and the other samplers."""
+"""Upsample, all versions of Resize, and the other operators that resample images."""
 
 from __future__ import annotations
 
@@ -62,8 +62,8 @@ def resize(
     sizes: Value | None,
     **attrs: Any,
 ) -> Value:
-    """An empty input stands for an absent one. Of integers, only those of 8 bits are interpolated:
-    linearly, and cut toward zero as in onnxruntime."""
+    """An empty input counts as absent. The only integers that can be interpolated are 8-bit ones,
+    linearly, and the result is truncated as in onnxruntime."""
     grid = attrs["coordinate_transformation_mode"]
     if grid == "tf_half_pixel_for_nn":
         rounding = _TF_HALF_PIXEL_ROUNDINGS.get(attrs["nearest_mode"])
@@ -78,13 +78,13 @@ def resize(
 def first_grid_sample(
     call: OnnxCall, x: Value, grid: Value, *, mode: str, **attrs: Any
 ) -> list[Value]:
-    """Its modes were named bilinear and bicubic."""
+    """In these opsets the modes are named bilinear and bicubic."""
     return call.as_op("GridSample", x, grid, mode=mode.removeprefix("bi"), **attrs)
 
 
 @reads("RoiAlign", before=16)
 def first_roi_align(call: OnnxCall, *operands: Value, **attrs: Any) -> list[Value]:
-    """Boxes were not shifted by half a pixel."""
+    """In these opsets the boxes are not shifted by half a pixel."""
     unshifted = {"coordinate_transformation_mode": "output_half_pixel"}
     return call.as_op("RoiAlign", *operands, **attrs, **unshifted)
 

@@ -1,12 +1,13 @@
-"""Reading from a sequence, in terms of the tensors that it was made of."""
+"""Operators that read a sequence, expressed on the tensors that it was built from."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from nnkit.formats.onnx.reader.context import OnnxCall, fixed, reads
+from nnkit.formats.onnx.reader.context import OnnxCall, reads
 from nnkit.formats.onnx.reader.operators.shaping import scalar, vector
 from nnkit.formats.onnx.reader.sequences import LISTED, SPLIT
+from nnkit.formats.operands import fixed
 from nnkit.ir import Value
 from nnkit.ops.base import require
 from nnkit.ops.dims import axis_of

@@ -1,4 +1,4 @@
-"""Operators that reshape, cut, pad or fill. Many took as attributes what are now inputs."""
+"""Operators that reshape, slice, pad or fill. Older opsets give some inputs as attributes."""
 
 from __future__ import annotations
 
@@ -112,8 +112,8 @@ def space_to_depth(call: OnnxCall, x: Value, *, blocksize: int, mode: str) -> An
 def dropout(
     call: OnnxCall, x: Value, rate: Value | None, training: Value | None, **attrs: Any
 ) -> list[Value]:
-    """Passes its input on. In training, which is random, it is refused. Before opset 12, ONNX
-    leaves the mask open, and it is zeros as in onnxruntime."""
+    """It returns its input. Training mode is random, and not supported. Before opset 12, ONNX does
+    not specify the mask, so it is all zeros, as in onnxruntime."""
     if training and known_ints(training) != (0,) and not (rate and known_ints(rate) == (0,)):
         raise UnsupportedError("training, which is random")
     if not call.wants(1):

@@ -46,7 +46,7 @@ def gelu(call: TfliteCall, x: Value) -> Value:
 
 @reads("SOFTMAX")
 def softmax(call: TfliteCall, x: Value) -> Value:
-    """A quantized output spans 0 to 1, whatever its parameters say."""
+    """A quantized output covers 0 to 1, regardless of its quantization parameters."""
     beta = call.options("SoftmaxOptions").beta
     call, [x] = on_reals(call, x)
     if not x.quant:

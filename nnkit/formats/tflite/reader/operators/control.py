@@ -48,7 +48,7 @@ def assign_variable(call: TfliteCall, handle: Result, value: Value) -> list[Valu
 
 @reads("CALL_ONCE")
 def call_once(call: TfliteCall) -> list[Value]:
-    """Runs when the model is loaded, and may only assign variables."""
+    """It runs when the model is loaded, and may only assign variables."""
     file, index = call.scope.file, call.options("CallOnceOptions").init_subgraph_index
     if index in file.initializers_run:
         return []
@@ -84,7 +84,7 @@ def if_(call: TfliteCall, condition: Value, *arguments: Result) -> list[Result]:
 
 @reads("WHILE", takes_handles=True)
 def while_(call: TfliteCall, *arguments: Result) -> list[Result]:
-    """What the loop carries may change its size but not its rank."""
+    """A loop-carried value may change its size but not its rank."""
     site = _Site(call, arguments)
     while True:
         body = site.read(site.callees[1])
@@ -103,7 +103,7 @@ def while_(call: TfliteCall, *arguments: Result) -> list[Result]:
 
 @reads("STABLEHLO_COMPOSITE", takes_handles=True)
 def composite(call: TfliteCall, *arguments: Result) -> list[Result]:
-    """Runs as its decomposition."""
+    """Its decomposition is run in its place."""
     options, site = call.options("StableHLOCompositeOptions"), _Site(call, arguments)
     body = site.read(site.callees[0])
     return site.add("Composite", [], body, name=text(options.name), body=body.graph)

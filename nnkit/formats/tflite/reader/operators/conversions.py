@@ -1,4 +1,4 @@
-"""Changes of dtype and of quantization."""
+"""Casting, quantizing and dequantizing."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def bitcast(call: TfliteCall, x: Value) -> Value:
 
 @reads("FAKE_QUANT")
 def fake_quant(call: TfliteCall, x: Value) -> Value:
-    """Without narrow_range, which LiteRT refuses too."""
+    """narrow_range is not supported, as in LiteRT."""
     options = call.options("FakeQuantOptions")
     if options.narrow_range:
         raise UnsupportedError("narrow_range")

@@ -1,4 +1,4 @@
-"""Arithmetic."""
+"""Elementwise arithmetic."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def unary(call: TfliteCall, x: Value) -> Value:
 
 @reads("NEG")
 def negate(call: TfliteCall, x: Value) -> Value:
-    """Negates the stored integers of a quantized tensor, whatever its zero point."""
+    """Negates the stored integers of a quantized tensor, ignoring its zero point."""
     return call.op("Neg", stored(call, x))
 
 
@@ -57,19 +57,19 @@ def square(call: TfliteCall, x: Value) -> Value:
 
 @reads("SQRT")
 def sqrt(call: TfliteCall, x: Value) -> Value:
-    """A quantized root is rounded down, and refuses negative inputs."""
+    """A quantized result is rounded down, and a negative quantized input is an error."""
     return computed(call, "Sqrt", x)
 
 
 @reads("RSQRT")
 def rsqrt(call: TfliteCall, x: Value) -> Value:
-    """A quantized root refuses negative inputs."""
+    """A negative quantized input is an error."""
     return computed(call, "Rsqrt", x) if x.quant else call.op("Reciprocal", call.op("Sqrt", x))
 
 
 @reads("ADD", "SUB", "MUL", "DIV")
 def arithmetic(call: TfliteCall, a: Value, b: Value) -> Value:
-    """On integers, DIV refuses a divisor of zero."""
+    """An integer division by zero is an error."""
     op = call.operator.name.title()
     options = call.options(f"{op}Options")
     call, operands = on_reals(call, a, b)
@@ -115,7 +115,7 @@ def add_n(call: TfliteCall, *operands: Value) -> Value:
 
 @reads("MAXIMUM", "MINIMUM")
 def extreme(call: TfliteCall, a: Value, b: Value) -> Value:
-    """Compares the stored integers of quantized tensors, whatever their parameters."""
+    """Compares the stored integers of quantized tensors, ignoring scale and zero point."""
     call, operands = on_reals(call, a, b)
     op = "Max" if call.operator.name == "MAXIMUM" else "Min"
     return call.op(op, *all_copied(call, operands), quant=copied_quantization(call))

@@ -1,4 +1,4 @@
-"""Operators that make a tensor from a shape and a few values."""
+"""Operators that create a tensor from a shape and a few values, such as FILL and RANGE."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def zeros_like(call: TfliteCall, x: Value) -> Value:
 
 @reads("RANGE")
 def range_(call: TfliteCall, start: Value, limit: Value, delta: Value) -> Value:
-    """A step away from the limit gives no elements, where LiteRT fails."""
+    """A step that leads away from the limit gives an empty result. LiteRT fails instead."""
     return call.op("Range", start, limit, delta)
 
 
@@ -50,7 +50,7 @@ def _count_to(call: TfliteCall, limit: Index, trailing_axes: int = 0) -> Value:
 
 @reads("ONE_HOT")
 def one_hot(call: TfliteCall, labels: Value, depth: Value, on: Value, off: Value) -> Value:
-    """A label outside 0 to depth - 1 turns nothing on."""
+    """A label outside 0 to depth - 1 gives only off values."""
     axis = axis_of(call.options("OneHotOptions").axis, labels.rank + 1)
     require(labels.dtype.kind == "i", f"its labels must be integers, not {labels.type}")
     count = Indices(call.sketch).single(depth)
@@ -70,7 +70,7 @@ def _with_diagonal(
 
 @reads("MATRIX_DIAG")
 def matrix_diag(call: TfliteCall, diagonal: Value) -> Value:
-    """Off the diagonal the stored integer is 0, whatever the zero point."""
+    """The stored integer off the diagonal is 0, regardless of the zero point."""
     size = Indices(call.sketch).dim(diagonal, axis_of(-1, diagonal.rank))
     zero = call.sketch.constant(0, diagonal.dtype)
     return _with_diagonal(call, zero, stored(call, diagonal), size, size)

@@ -1,4 +1,4 @@
-"""Operators that read the elements that a tensor of indices names."""
+"""Gather and lookup operators."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from nnkit.ops.dims import axes_of, axis_of
 
 @reads("GATHER")
 def gather(call: TfliteCall, x: Value, indices: Value) -> Value:
-    """A negative index is refused, as in LiteRT."""
+    """A negative index is an error, as in LiteRT."""
     x, options = copied(call, x), call.options("GatherOptions")
     axis = axis_of(options.axis, x.rank)
     shared = options.batch_dims + indices.rank * (options.batch_dims < 0)
@@ -38,13 +38,13 @@ def _with_axes_moved(call: TfliteCall, x: Value, axes: range, to: int) -> Value:
 
 @reads("GATHER_ND")
 def gather_nd(call: TfliteCall, x: Value, indices: Value) -> Value:
-    """A negative index is refused, as in LiteRT."""
+    """A negative index is an error, as in LiteRT."""
     return call.op("GatherND", copied(call, x), indices, strict=True)
 
 
 @reads("EMBEDDING_LOOKUP")
 def embedding_lookup(call: TfliteCall, rows: Value, table: Value) -> Value:
-    """A table that it dequantizes must have zero points of 0."""
+    """If the lookup dequantizes, the table's zero points must be 0."""
     require(rows.rank == 1 and table.rank >= 2, "it needs a vector of rows and a table")
     dtype, quant = call.declared[0].dtype, table.quant
     if quant is None or dtype.kind != "f":

@@ -1,4 +1,4 @@
-"""Operators that make a tensor out of several, or make one larger."""
+"""Operators that concatenate, stack, pad or tile tensors."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from nnkit.rewrite.indices import Cut, Indices
 
 @reads("CONCATENATION")
 def concatenation(call: TfliteCall, *operands: Value) -> Value:
-    """Only uint8 is rescaled to the output's parameters; other integers are copied."""
+    """Only uint8 is rescaled to the output's scale and zero point. Other integers are copied."""
     options, quant = call.options("ConcatenationOptions"), call.declared[0].quant
     if all(x.rank == 0 for x in operands):
         y = _stacked(call, all_copied(call, operands), options.axis)
@@ -42,7 +42,7 @@ def tile(call: TfliteCall, x: Value, repeats: Value) -> Value:
 
 @reads("PAD", "PADV2")
 def pad(call: TfliteCall, x: Value, amounts: Value, fill: Value | None = None) -> Value:
-    """Without a value to fill with, a quantized tensor is padded with its zero point."""
+    """If no pad value is given, a quantized tensor is padded with its zero point."""
     scalar = fill and call.sketch.reshape(copied(call, fill), ())
     pads = _pads(call, x, amounts)
     return call.op("Pad", copied(call, x), pads, scalar, strict=pads.known is None)

@@ -16,7 +16,7 @@ from nnkit.ops.base import require
 
 @reads("CONV_2D")
 def conv(call: TfliteCall, x: Value, weights: Value, bias: Value | None = None) -> Value:
-    """Dynamic range is symmetric if there is one group and all filters have the same scale."""
+    """Dynamic-range quantization is symmetric if there is one group and one weight scale."""
     options = call.options("Conv2DOptions")
     group = _groups(call, x, weights, depth_axis=3)
     weights, bias = layer_operands(call, x, weights, bias, axis=0)
@@ -31,7 +31,7 @@ def conv(call: TfliteCall, x: Value, weights: Value, bias: Value | None = None) 
 
 @reads("DEPTHWISE_CONV_2D")
 def depthwise(call: TfliteCall, x: Value, weights: Value, bias: Value | None = None) -> Value:
-    """The shapes give the depth multiplier, since some files get the option wrong."""
+    """The depth multiplier is taken from the shapes, because some files get the option wrong."""
     require(weights.shape[:1] == (1,), f"depthwise weights cannot be {weights.type}")
     options, group = call.options("DepthwiseConv2DOptions"), _groups(call, x, weights, depth_axis=0)
     weights, bias = layer_operands(call, x, weights, bias, axis=3)
@@ -86,7 +86,7 @@ def require_floats(*operands: Value | None) -> None:
 
 @reads("AVERAGE_POOL_2D", "MAX_POOL_2D")
 def pool(call: TfliteCall, x: Value) -> Value:
-    """Integers are pooled as they are stored, even if the output has other parameters."""
+    """The stored integers are pooled without rescaling, even if the output's scale differs."""
     options = call.options("Pool2DOptions")
     op = "MaxPool" if call.operator.name == "MAX_POOL_2D" else "AveragePool"
     require(x.dtype == call.declared[0].dtype, f"it cannot give {call.declared[0].dtype}")
@@ -98,7 +98,7 @@ def pool(call: TfliteCall, x: Value) -> Value:
 
 @reads("L2_POOL_2D")
 def l2_pool(call: TfliteCall, x: Value) -> Value:
-    """The root of the mean square, where ONNX's LpPool takes the sum. Floats only, as in LiteRT."""
+    """The root of the mean of squares, whereas ONNX's LpPool sums. Floats only, as in LiteRT."""
     options = call.options("Pool2DOptions")
     require_floats(x)
     y = call.op("Sqrt", _pooled(call, "AveragePool", call.op("Mul", x, x), options))
@@ -112,7 +112,7 @@ def _pooled(call: TfliteCall, op: str, x: Value, options: SimpleNamespace) -> Va
 
 @reads("FULLY_CONNECTED")
 def fully_connected(call: TfliteCall, x: Value, weights: Value, bias: Value | None = None) -> Value:
-    """Shuffled weights are refused. Dynamic range with blockwise weights is always asymmetric."""
+    """No shuffled weights. With blockwise weights, dynamic-range quantization is asymmetric."""
     options = call.options("FullyConnectedOptions")
     if options.weights_format:
         raise UnsupportedError("shuffled weights")
@@ -151,7 +151,7 @@ def _dense_arithmetic(
 
 @reads("BATCH_MATMUL")
 def batch_matmul(call: TfliteCall, a: Value, b: Value) -> Value:
-    """Per-channel integers and 4-D dynamic range follow their scales, which LiteRT mixes up."""
+    """Per-channel and 4-D dynamic-range scales are applied correctly. LiteRT mixes them up."""
     options = call.options("BatchMatMulOptions")
     require(min(a.rank, b.rank) >= 2, f"it needs matrices, not {a.type} and {b.type}")
     attrs: dict[str, Any] = {}

@@ -1,4 +1,4 @@
-"""Comparisons, truth values and bits."""
+"""Comparisons, logical operators and bitwise operators."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _BITWISE = {"LOGICAL_AND": "And", "LOGICAL_OR": "Or", "BITWISE_XOR": "BitwiseXor
 
 @reads(*_COMPARISONS)
 def compare(call: TfliteCall, a: Value, b: Value) -> Value:
-    """Quantized tensors count in multiples of 1/256; int16 is ordered by its stored integers."""
+    """Quantized values are compared in units of 1/256. int16 is ordered by its stored integers."""
     op = _COMPARISONS[call.operator.name]
     if not a.quant or a.dtype.itemsize > (2 if op == "Equal" else 1):
         a, b = stored(call, a), stored(call, b)
@@ -42,7 +42,7 @@ def logical_not(call: TfliteCall, x: Value) -> Value:
 
 @reads("RIGHT_SHIFT")
 def right_shift(call: TfliteCall, x: Value, places: Value) -> Value:
-    """Shifts by no less than 0 and by less than the dtype's width."""
+    """The shift is clamped to between 0 and the dtype's width minus 1."""
     bits = 8 * x.dtype.itemsize
     require(x.dtype.kind in "iu" and bits <= 32, f"it cannot shift {x.dtype}")
     places = call.op("Clip", call.op("Cast", stored(call, places), to=np.int64), 0, bits - 1)
@@ -53,7 +53,7 @@ def right_shift(call: TfliteCall, x: Value, places: Value) -> Value:
 
 @reads("SELECT", "SELECT_V2")
 def select(call: TfliteCall, condition: Value, a: Value, b: Value) -> Value:
-    """Picks the stored integers of quantized tensors, whatever their parameters."""
+    """Selects the stored integers of quantized tensors, ignoring scale and zero point."""
     if call.operator.name == "SELECT" and condition.rank == 1 and a.rank > 1:
         condition = call.op("Unsqueeze", condition, list(range(1, a.rank)))
     y = call.op("Where", condition, *all_copied(call, (a, b)))

@@ -137,7 +137,7 @@ def sequence_rnn(call: TfliteCall, *operands: Value | None) -> list[Value]:
 
 @reads("BIDIRECTIONAL_SEQUENCE_RNN")
 def bidirectional_rnn(call: TfliteCall, *operands: Value | None) -> list[Value]:
-    """As in LiteRT, a time-major one with integer weights reads its sequence once per step."""
+    """As in LiteRT, a time-major dynamic-range layer runs over its sequence once per step."""
     options = call.options("BidirectionalSequenceRNNOptions")
     layer = _Layer(call, BidirectionalRNN, options, operands, rank=3)
     layer.as_floats()
@@ -154,7 +154,7 @@ def bidirectional_rnn(call: TfliteCall, *operands: Value | None) -> list[Value]:
 
 @reads("SVDF")
 def svdf(call: TfliteCall, *operands: Value | None) -> list[Value]:
-    """On int8 it needs an int16 state and RELU, which, as in LiteRT, is not applied."""
+    """int8 needs an int16 state and the activation RELU, which is not applied, as in LiteRT."""
     layer = _Layer(call, SVDF, call.options("SVDFOptions"), operands, rank=2)
     if layer.is_float:
         layer.as_floats()
@@ -168,7 +168,7 @@ def svdf(call: TfliteCall, *operands: Value | None) -> list[Value]:
 
 @reads("LSTM")
 def lstm(call: TfliteCall, *operands: Value | None) -> list[Value]:
-    """The 8x8->8 form is within 1 step; as in LiteRT, its output gate ignores the past."""
+    """8x8->8 is within 1 step of LiteRT. As there, its output gate has no recurrent term."""
     options = call.options("LSTMOptions")
     if options.kernel_type == tflite.LSTMKernelType.BASIC:
         return _basic_lstm(call, operands)
@@ -186,7 +186,7 @@ def sequence_lstm(call: TfliteCall, *operands: Value | None) -> list[Value]:
 
 @reads("BIDIRECTIONAL_SEQUENCE_LSTM")
 def bidirectional_lstm(call: TfliteCall, *operands: Value | None) -> list[Value]:
-    """Float or dynamic range, and it needs an activation."""
+    """Only float and dynamic-range layers are supported, and they need an activation."""
     options = call.options("BidirectionalSequenceLSTMOptions")
     return _add_lstm(_Layer(call, BidirectionalLSTM, options, operands, rank=3))
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.tflite.reader.context import TfliteCall, fixed, reads
+from nnkit.formats.operands import fixed
+from nnkit.formats.tflite.reader.context import TfliteCall, reads
 from nnkit.formats.tflite.reader.copying import stored
 from nnkit.formats.tflite.reader.operators.elementwise import computed, on_reals
 from nnkit.ir import Value
@@ -27,7 +28,7 @@ _ON_BOOL = {"ReduceSum": "ReduceMax", "ReduceProd": "ReduceMin"}
 
 @reads(*_REDUCTIONS)
 def reduce(call: TfliteCall, x: Value, axes: Value) -> Value:
-    """Axes that are computed at run time must be distinct, and their number known."""
+    """Axes that are computed at run time must be distinct, and their number must be fixed."""
     op, listed = _REDUCTIONS[call.operator.name], known_ints(axes) if x.rank else ()
     chosen: Operand
     if listed is not None:
@@ -48,7 +49,7 @@ def reduce(call: TfliteCall, x: Value, axes: Value) -> Value:
 
 @reads("ARG_MAX", "ARG_MIN")
 def arg_extreme(call: TfliteCall, x: Value, axis: Value) -> Value:
-    """The axis must be known without a run."""
+    """The axis must be known on loading."""
     require(axis.type.size in (1, None), f"the axis must be one number, not {axis.type}")
     op = "ArgMax" if call.operator.name == "ARG_MAX" else "ArgMin"
     ranked = call.op("Cast", x, to=np.uint8) if x.dtype == bool else stored(call, x)
@@ -67,7 +68,7 @@ def cumsum(call: TfliteCall, x: Value, axis: Value) -> Value:
 
 @reads("L2_NORMALIZATION")
 def l2_normalization(call: TfliteCall, x: Value) -> Value:
-    """A float norm counts as at least 1e-6."""
+    """For floats, a norm below 1e-6 is raised to 1e-6."""
     if x.quant:
         y = computed(call, "LpNormalization", x)
     else:
@@ -77,7 +78,7 @@ def l2_normalization(call: TfliteCall, x: Value) -> Value:
 
 @reads("LOCAL_RESPONSE_NORMALIZATION")
 def local_response_normalization(call: TfliteCall, x: Value) -> Value:
-    """Follows LiteRT's default kernel and TensorFlow: the reference leaves out a channel."""
+    """Matches TensorFlow and LiteRT's default kernel. The reference kernel omits a channel."""
     options = call.options("LocalResponseNormalizationOptions")
     size = 2 * options.radius + 1
     attrs = {"alpha": options.alpha * size, "beta": options.beta, "bias": options.bias}

@@ -1,4 +1,4 @@
-"""Operators that resample an image, or trade its pixels for channels or for more images."""
+"""Resizing, and operators that move pixels to or from the channel or batch axis."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _GRID_NAMES = {grid: name for name, grid in GRIDS.items()}
 
 @reads("RESIZE_BILINEAR")
 def resize_bilinear(call: TfliteCall, x: Value, sizes: Value) -> Value:
-    """In int8 and int16, a sample that LiteRT would read past the edge takes the edge."""
+    """In int8 and int16, the edge pixel is used where LiteRT would read past the edge."""
     grid = _grid(call.options("ResizeBilinearOptions"))
     return _resized(call, x, sizes, grid, mode="linear")
 

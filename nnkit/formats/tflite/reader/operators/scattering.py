@@ -1,4 +1,4 @@
-"""Operators that write elements to the places that indices name."""
+"""Scatter, segment and update operators."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from nnkit.rewrite.indices import Cut, Index, Indices
 
 @reads("SCATTER_ND")
 def scatter_nd(call: TfliteCall, places: Value, updates: Value, shape: Value) -> Value:
-    """Adds stored integers onto 0, whatever the zero point."""
+    """The stored integers are added to 0, regardless of the zero point."""
     zeros = call.op("Expand", np.zeros((), updates.dtype), for_each_axis(call, shape))
     return call.op("ScatterND", zeros, places, stored(call, updates), reduction="add", strict=True)
 
@@ -65,7 +65,7 @@ _REDUCTIONS = {
 
 @reads(*_REDUCTIONS)
 def unsorted_segments(call: TfliteCall, x: Value, segments: Value, count: Value) -> Value:
-    """Elements of a negative segment are dropped."""
+    """Elements with a negative segment id are dropped."""
     indices = Indices(call.sketch)
     # They gather in an extra row in front.
     rows = call.op("Add", call.op("Max", segments, -1), 1)
@@ -76,7 +76,7 @@ def unsorted_segments(call: TfliteCall, x: Value, segments: Value, count: Value)
 
 @reads("DYNAMIC_UPDATE_SLICE")
 def dynamic_update_slice(call: TfliteCall, x: Value, update: Value, start: Value) -> Value:
-    """The start is moved as far as it takes for the update to fit."""
+    """The start is clamped so that the update fits."""
     x, update, indices = copied(call, x), copied(call, update), Indices(call.sketch)
     starts = indices.elements(for_each_axis(call, start, x.rank))
     require(len(starts) == update.rank == x.rank, f"it needs a start and a size for {x.rank} axes")

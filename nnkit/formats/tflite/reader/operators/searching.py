@@ -1,4 +1,4 @@
-"""Operators that look for elements or boxes, and tell where they are."""
+"""Operators that search a tensor, such as TOPK_V2, UNIQUE and non-maximum suppression."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def bucketize(call: TfliteCall, x: Value) -> Value:
 
 @reads("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
 def non_max_suppression(call: TfliteCall, *operands: Value) -> list[Value]:
-    """Of boxes with equal scores the first wins; LiteRT leaves that to its C++ library."""
+    """Of boxes with equal scores, the first is chosen. LiteRT's order is unspecified."""
     indices, scores, count = call.sketch.ops("PaddedNonMaxSuppression", operands, {})
     return [indices, scores, count] if len(operands) == 6 else [indices, count]
 
@@ -59,7 +59,7 @@ def non_max_suppression(call: TfliteCall, *operands: Value) -> list[Value]:
 def detection_post_process(
     call: TfliteCall, boxes: Value, scores: Value, anchors: Value
 ) -> list[Value]:
-    """Unused slots are 0, and of a box's equally likely classes the first wins."""
+    """Unused output rows are 0. If a box's best classes tie, the first is chosen."""
     attrs = _flexible_options(call.operator.custom_options)
     return call.sketch.ops("DetectionPostProcess", [boxes, scores, anchors], attrs)
 

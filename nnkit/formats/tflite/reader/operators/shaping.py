@@ -1,11 +1,12 @@
-"""Operators that read or change a shape and keep the elements."""
+"""Operators that read a shape, reshape or transpose."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.tflite.reader.context import TfliteCall, fixed, for_each_axis, reads
+from nnkit.formats.operands import fixed
+from nnkit.formats.tflite.reader.context import TfliteCall, for_each_axis, reads
 from nnkit.formats.tflite.reader.copying import copied
 from nnkit.ir import Value
 from nnkit.ops.dims import axis_of
@@ -24,7 +25,7 @@ def reshape(call: TfliteCall, x: Value, shape: Value | None = None) -> Value:
 
 @reads("SQUEEZE")
 def squeeze(call: TfliteCall, x: Value) -> Value:
-    """Without axes, it drops those of fixed size 1, and must then have the declared rank."""
+    """Without axes, it drops those of fixed size 1, and the result must have the declared rank."""
     axes = sorted({axis_of(axis, x.rank) for axis in call.options("SqueezeOptions").squeeze_dims})
     if not axes:
         axes = [axis for axis, dim in enumerate(x.shape) if dim == 1]
@@ -41,7 +42,7 @@ def expand_dims(call: TfliteCall, x: Value, axis: Value) -> Value:
 
 @reads("TRANSPOSE")
 def transpose(call: TfliteCall, x: Value, perm: Value) -> Value:
-    """The permutation must be known without a run."""
+    """The permutation must be known on loading."""
     axes = [axis_of(axis, x.rank) for axis in fixed(perm, "a permutation")]
     return call.op("Transpose", x, perm=axes)
 

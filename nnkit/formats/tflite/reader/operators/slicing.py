@@ -1,4 +1,4 @@
-"""Operators that cut pieces out of a tensor."""
+"""Operators that slice or split a tensor."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.tflite.reader.context import TfliteCall, fixed, for_each_axis, reads
+from nnkit.formats.operands import fixed
+from nnkit.formats.tflite.reader.context import TfliteCall, for_each_axis, reads
 from nnkit.formats.tflite.reader.copying import copied
 from nnkit.ir import Value
 from nnkit.ops.base import require
@@ -69,7 +70,7 @@ def _entries(options: SimpleNamespace, count: int, rank: int) -> Iterator[_Entry
 
 @reads("STRIDED_SLICE")
 def strided_slice(call: TfliteCall, x: Value, begin: Value, end: Value, strides: Value) -> Value:
-    """Refused: shrinking backward or out of range, and an empty ellipsis before other items."""
+    """Not supported: a shrink that is backward or out of range; a non-final empty ellipsis."""
     x, indices, options = copied(call, x), Indices(call.sketch), call.options("StridedSliceOptions")
     starts, ends, steps = map(indices.elements, (begin, end, strides))
     require(len(starts) == len(ends) == len(steps), "its bounds and strides differ in number")
@@ -142,7 +143,7 @@ def _equal_parts(call: TfliteCall, x: Value, axis: int, count: int) -> list[Valu
 
 @reads("SPLIT")
 def split(call: TfliteCall, axis: Value, x: Value) -> list[Value]:
-    """The axis must be known without a run."""
+    """The axis must be known on loading."""
     return _equal_parts(call, x, _axis(axis, x), call.options("SplitOptions").num_splits)
 
 
@@ -155,7 +156,7 @@ def unpack(call: TfliteCall, x: Value) -> list[Value]:
 
 @reads("SPLIT_V")
 def split_v(call: TfliteCall, x: Value, sizes: Value, axis: Value) -> list[Value]:
-    """The axis must be known without a run."""
+    """The axis must be known on loading."""
     along, indices = _axis(axis, x), Indices(call.sketch)
     listed = indices.elements(sizes)
     require(len(listed) == len(call.declared), f"it must have {len(listed)} outputs")

@@ -1,4 +1,4 @@
-"""The Fourier transform of audio front ends, and the parts of its complex results."""
+"""RFFT2D, and the operators that take its complex results apart."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ _PARTS = {"REAL": "Real", "IMAG": "Imag", "COMPLEX_ABS": "ComplexAbs"}
 
 @reads("RFFT2D")
 def rfft2d(call: TfliteCall, x: Value, lengths: Value) -> Value:
-    """It has no ONNX form."""
+    """It cannot be exported to ONNX."""
     return call.op("Rfft2d", x, lengths)
 
 
 @reads(*_PARTS)
 def complex_part(call: TfliteCall, x: Value) -> Value:
-    """It has no ONNX form."""
+    """It cannot be exported to ONNX."""
     return call.op(_PARTS[call.operator.name], x)

@@ -27,7 +27,7 @@ _MEDIAPIPE_PADDINGS = {1: tflite.Padding.SAME, 2: tflite.Padding.VALID}
 def transpose_conv(
     call: TfliteCall, shape: Value, weights: Value, x: Value, bias: Value | None = None
 ) -> Value:
-    """Dynamic range sums integers; LiteRT sums scaled products, which differs in the last bits."""
+    """In dynamic range, nnkit sums integers and LiteRT scaled products, so the last bits differ."""
     options = call.options("TransposeConvOptions")
     require(weights.rank == 4, f"its weights cannot be {weights.type}")
     weights, bias = layer_operands(call, x, weights, bias, axis=0)
@@ -55,7 +55,7 @@ def conv_3d_transpose(
 
 @reads("Convolution2DTransposeBias")
 def mediapipe_transpose_conv(call: TfliteCall, x: Value, weights: Value, bias: Value) -> Value:
-    """The output has its declared size, as in LiteRT, or the natural one if that does not fit."""
+    """The output has its declared size, as in LiteRT, or the computed size if that does not fit."""
     packed = call.operator.custom_options
     require(len(packed) >= _MEDIAPIPE_OPTIONS.size, "its options are cut off")
     padding, stride_w, stride_h = _MEDIAPIPE_OPTIONS.unpack_from(packed)

@@ -1,4 +1,4 @@
-"""The number formats of layers with weights, and what LiteRT's kernels make of their parameters."""
+"""The number formats of layers with weights, and how LiteRT's kernels use their parameters."""
 
 from __future__ import annotations
 
