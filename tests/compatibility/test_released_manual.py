@@ -1,0 +1,72 @@
+"""The examples of the released manual run unchanged."""
+
+import shutil
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from click.testing import CliRunner
+from PIL import Image
+
+from nnkit.cli import main
+from tests.support.oracles import LiteRT, assert_all_close, run_onnxruntime
+from tests.test_docs import ROOT, checkout, python_blocks  # noqa: F401
+
+RELEASED = tomllib.loads(Path(__file__).with_name("released_examples.toml").read_text("utf-8"))
+SAMPLE = ROOT / "sample_models/digits_mobilenet.tflite"
+DIGITS = np.load(ROOT / "sample_models/digits.npz")
+
+pytestmark = pytest.mark.usefixtures("checkout")
+
+
+def has_changed(page):
+    """test_docs.py runs the examples of a page that still has them."""
+    return not (ROOT / page).exists() or python_blocks(ROOT / page) != RELEASED[page]
+
+
+def run(command):
+    arguments = [str(SAMPLE) if word == "MODEL" else word for word in command.split()[1:]]
+    result = CliRunner().invoke(main, arguments)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+@pytest.mark.parametrize("page", list(filter(has_changed, RELEASED)))
+def test_python_examples(page, opencl):
+    exec("\n".join(RELEASED[page]), {})
+
+
+def test_demo(opencl):
+    run("nnkit demo")
+    assert {"report.html", "graph.html"} <= {file.name for file in Path("nnkit-demo").iterdir()}
+
+
+def test_convert():
+    shutil.copy(SAMPLE, "mobilenet.tflite")
+    run("nnkit convert mobilenet.tflite mobilenet.onnx -p simplify --opset 17")
+    proto = onnx.load("mobilenet.onnx")
+    assert proto.opset_import[0].version == 17
+    inputs = {proto.graph.input[0].name: DIGITS["images"][:1]}
+    assert_all_close(run_onnxruntime(proto, inputs), LiteRT(SAMPLE.read_bytes(), inputs).outputs)
+
+
+def test_run_on_a_photo():
+    """A digit and its classifier stand in for the photo and the model, which need a download."""
+    shutil.copy(SAMPLE, "mobilenet_v1_0.25_128.tflite")
+    pixels = np.uint8(DIGITS["images"][14, :, :, 0] * 127.5 + 127.5)  # read back as 0 to 1
+    Image.fromarray(pixels).save("pizza.jpg", quality=100)
+    Path("labels.txt").write_text("".join(f"digit-{digit}\n" for digit in range(10)))
+    output = run("nnkit run mobilenet_v1_0.25_128.tflite -i pizza.jpg --labels labels.txt")
+    best_class = output.split("digit-")[1][0]
+    assert best_class == str(DIGITS["labels"][14])
+
+
+def test_codegen():
+    run("nnkit codegen MODEL --target cpp -o digits")
+    assert {"CMakeLists.txt", "model.par"} <= {file.name for file in Path("digits").iterdir()}
+
+
+def test_a_raised_limit():
+    assert "float32[1, 10]" in run("nnkit --limit loop_rounds=1000000 run MODEL")
