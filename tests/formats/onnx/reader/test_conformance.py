@@ -17,7 +17,7 @@ from tests.support.onnx_damage import damaged
 from tests.support.onnx_models import load
 
 REFUSALS = Path(__file__).with_name("refusals.txt")
-PAGE = Path(__file__).parents[4] / "docs" / "onnx.md"
+PAGE = Path(__file__).parents[4] / "docs" / "performance.md"
 PLAIN = {
     onnx.helper.np_dtype_to_tensor_dtype(np.dtype(code))
     for code in ["?", "f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"]
@@ -66,9 +66,14 @@ def listed_refusals():
 
 
 @pytest.fixture(scope="module")
-def cases():
+def all_cases():
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        return [case for case in collect_testcases(None) if is_plain(case)]
+        return collect_testcases(None)
+
+
+@pytest.fixture(scope="module")
+def cases(all_cases):
+    return list(filter(is_plain, all_cases))
 
 
 def test_each_case_passes_or_is_refused_as_listed(cases, tmp_path):
@@ -89,11 +94,12 @@ def test_each_case_passes_or_is_refused_as_listed(cases, tmp_path):
     assert not surprises, "\n".join(f"{name} {what}" for name, what in surprises.items())
 
 
-def test_the_manual_gives_the_share_that_passes(cases):
+def test_the_manual_gives_the_share_that_passes(cases, all_cases):
     passing = len(cases) - len(listed_refusals())
     assert passing >= 0.85 * len(cases)
-    figure = f"{passing:,} of {len(cases):,} cases ({passing / len(cases):.1%})"
-    assert figure in re.sub(r"\s+", " ", PAGE.read_text(encoding="utf-8"))
+    page = re.sub(r"\s+", " ", PAGE.read_text(encoding="utf-8"))
+    assert f"{passing:,} of the {len(cases):,} plain cases ({passing / len(cases):.1%})" in page
+    assert f"{len(all_cases):,} node test cases" in page
 
 
 def test_a_damaged_case_gives_the_inferred_types_or_a_refusal(cases):
