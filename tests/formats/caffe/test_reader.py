@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nnkit
+import nnkit.formats.caffe.layers
 from nnkit import NNKitError, passes
 from nnkit.formats.caffe.context import READERS
 from nnkit.formats.custom import CONVERTERS
