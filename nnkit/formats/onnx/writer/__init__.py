@@ -18,9 +18,9 @@ from nnkit.formats import provenance
 from nnkit.formats.onnx.originals import originals_of
 from nnkit.formats.onnx.writer import control, opaque, storage  # noqa: F401
 from nnkit.formats.onnx.writer.followers import with_followers_put_back
-from nnkit.formats.onnx.writer.legalize import legalized
 from nnkit.formats.onnx.writer.opsets import OPSETS, has_op
 from nnkit.formats.onnx.writer.scope import Export, value_info
+from nnkit.formats.onnx.writer.target import legalized
 from nnkit.formats.options import WriteOptions
 from nnkit.ir import Graph, Module, Node, nested_nodes
 from nnkit.ops import refuse_nodes

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnkit.formats.tflite.writer.drafts import EMITTERS, data_ports, is_single_scale
-from nnkit.formats.tflite.writer.reforms import Reform
 from nnkit.ir import Graph, Value, subgraphs_of
+from nnkit.lowering.patch import Reform
 from nnkit.ops import Op
 from nnkit.ops.quantized.conversions import ByteView, Conversion
 from nnkit.ops.recurrent.base import Recurrent

@@ -9,8 +9,8 @@ from collections.abc import Container, Iterable
 
 import numpy as np
 
-from nnkit.formats.tflite.writer.reforms import Reform
 from nnkit.ir import Graph, Node, Value
+from nnkit.lowering.patch import Reform
 from nnkit.ops import op_of
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")

@@ -10,9 +10,9 @@ from nnkit.formats.tflite.records import Subgraph
 from nnkit.formats.tflite.writer.aliasing import with_protective_copies
 from nnkit.formats.tflite.writer.drafts import Draft, emit
 from nnkit.formats.tflite.writer.fusing import fused
-from nnkit.formats.tflite.writer.legalize import legalized
 from nnkit.formats.tflite.writer.numbering import Numbering
 from nnkit.formats.tflite.writer.state import State
+from nnkit.formats.tflite.writer.target import legalized
 from nnkit.formats.tflite.writer.verbatim import unchanged_layers
 from nnkit.ir import Graph, Node, Shape, Value
 from nnkit.rewrite import with_input_shapes

@@ -9,8 +9,8 @@ import numpy as np
 from nnkit.formats.tflite.activations import CLAMPS
 from nnkit.formats.tflite.writer.drafts import Emission, constant, emits, is_single_scale, need
 from nnkit.formats.tflite.writer.kernels import MAX_RANK
-from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import Quantization, Value
+from nnkit.lowering.patch import Reform, reforms
 from nnkit.ops import Op
 from nnkit.ops.math.special import HardSigmoid
 from nnkit.ops.nn.activations import AlongAxis, Elu, Gelu, LeakyRelu

@@ -19,8 +19,8 @@ from nnkit.formats.tflite.writer.operators.windows import (
     window_options,
     with_an_axis,
 )
-from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import Ints, Value
+from nnkit.lowering.patch import Reform, reforms
 from nnkit.ops.nn.conv import Conv, Convolution, ConvTranspose
 from nnkit.ops.nn.window import Windowed
 from nnkit.ops.tensor.slice import FAR

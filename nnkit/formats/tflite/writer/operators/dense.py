@@ -8,8 +8,8 @@ from nnkit.formats.signs import shifted
 from nnkit.formats.tflite.writer.drafts import Emission, emits, is_single_scale, need
 from nnkit.formats.tflite.writer.kernels import MAX_RANKS
 from nnkit.formats.tflite.writer.operators.weights import bias_for, bias_options, check_formats
-from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import Value
+from nnkit.lowering.patch import Reform, reforms
 from nnkit.ops.math.matmul import Gemm, MatMul, Product
 
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from nnkit.formats.tflite.writer.drafts import Emission, emits, is_single_scale, need
 from nnkit.formats.tflite.writer.kernels import MAX_RANK
-from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import Value
+from nnkit.lowering.patch import Reform, reforms
 from nnkit.ops import OPS, Op
 from nnkit.ops.dims import raised
 from nnkit.ops.math.elementwise import Broadcasting, Mod, Unary

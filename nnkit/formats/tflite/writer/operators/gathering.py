@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from nnkit.formats.tflite.writer.drafts import Emission, constant, emits, need
-from nnkit.formats.tflite.writer.reforms import RULE, Reform, reforms
 from nnkit.ir import TensorType, Value
+from nnkit.lowering.patch import RULE, Reform, reforms
 from nnkit.ops.tensor.gather import Gather, GatherND, Lookup, ScatterND
 from nnkit.ops.tensor.gather_elements import ElementLookup
 from nnkit.ops.tensor.slice import FAR

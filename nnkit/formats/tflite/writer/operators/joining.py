@@ -7,8 +7,8 @@ import tflite
 
 from nnkit.formats.tflite.writer.drafts import Emission, constant, emits, is_single_scale, need
 from nnkit.formats.tflite.writer.kernels import MAX_RANK, MAX_RANKS
-from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import Array, Value
+from nnkit.lowering.patch import Reform, reforms
 from nnkit.ops import Op
 from nnkit.ops.dims import axes_of, known_ints
 from nnkit.ops.tensor.concat import Concat, Pad

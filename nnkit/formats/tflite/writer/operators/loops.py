@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import UNKNOWN, Graph, TensorType, Value
+from nnkit.lowering.patch import Reform, reforms
 from nnkit.ops.control.loop import Loop
 from nnkit.rewrite import GraphBuilder, Operand
 

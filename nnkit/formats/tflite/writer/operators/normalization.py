@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from nnkit.formats.decompositions import spell_out_layer_normalization
 from nnkit.formats.tflite.writer.drafts import Emission, emits, need
 from nnkit.formats.tflite.writer.operators.activations import check_output
-from nnkit.formats.tflite.writer.reforms import Reform, in_float32, reforms
 from nnkit.ir import Value
+from nnkit.lowering.patch import Reform, in_float32, reforms
 from nnkit.ops.nn.norm import LRN, ByChannel, LpNormalization
 from nnkit.ops.tensor.slice import FAR
 from nnkit.rewrite.indices import Cut

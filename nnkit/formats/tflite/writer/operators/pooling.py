@@ -16,8 +16,8 @@ from nnkit.formats.tflite.writer.operators.windows import (
     padding_of,
     window_options,
 )
-from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import Quantization, Value
+from nnkit.lowering.patch import Reform, reforms
 from nnkit.ops.nn.pooling import AveragePool, LpPool, MaxPoolIndices, Pool
 from nnkit.ops.tensor.slice import FAR
 from nnkit.rewrite.indices import Cut

@@ -6,8 +6,8 @@ import numpy as np
 
 from nnkit.formats.tflite.writer.drafts import Emission, emits, need, type_number
 from nnkit.formats.tflite.writer.kernels import MAX_RANK
-from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import Ints, TensorType, Value
+from nnkit.lowering.patch import Reform, reforms
 from nnkit.ops import Op
 from nnkit.ops.dims import known_ints
 from nnkit.ops.math.reduction import ArgExtreme, Cumulative, Reduce

@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from nnkit.formats.tflite.writer.drafts import Emission, emits, need
-from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import Array, Value
+from nnkit.lowering.patch import Reform, reforms
 from nnkit.ops.nn.resize import GRIDS, Resize
 
 _CROP = "tf_crop_and_resize"

@@ -8,8 +8,8 @@ import math
 import numpy as np
 
 from nnkit.formats.tflite.writer.drafts import Emission, emits, need, type_number
-from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import UNKNOWN, Value
+from nnkit.lowering.patch import Reform, reforms
 from nnkit.ops import Op
 from nnkit.ops.dims import axes_of, known_ints, listed_dims
 from nnkit.ops.tensor.reorder import DepthToSpace, ReverseSequence, SpaceToDepth

@@ -9,8 +9,8 @@ import numpy as np
 
 from nnkit.formats.decompositions import spell_out_trilu
 from nnkit.formats.tflite.writer.drafts import INT32, Emission, emits, need
-from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import Value
+from nnkit.lowering.patch import Reform, reforms
 from nnkit.ops import Op
 from nnkit.ops.dims import axes_of, known_ints, length_of
 from nnkit.ops.tensor.slice import FAR, Slice, Split

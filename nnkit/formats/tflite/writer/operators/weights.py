@@ -15,8 +15,8 @@ from nnkit.formats.tflite.writer.drafts import (
     need,
     type_number,
 )
-from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import Array, Quantization, Value
+from nnkit.lowering.patch import Reform, reforms
 from nnkit.ops.math.matmul import Product
 from nnkit.ops.quantized.kernels.products import counts_in_sums, reach
 

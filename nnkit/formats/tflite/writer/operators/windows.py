@@ -7,8 +7,8 @@ from typing import Any
 import tflite
 
 from nnkit.formats.tflite.writer.drafts import need
-from nnkit.formats.tflite.writer.reforms import Reform
 from nnkit.ir import Ints, Value
+from nnkit.lowering.patch import Reform
 from nnkit.ops.nn.window import Strided, Windowed
 
 

@@ -11,8 +11,8 @@ from typing import cast
 import numpy as np
 
 from nnkit.formats.tflite.writer.drafts import need
-from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import Ints, Value
+from nnkit.lowering.patch import Reform, reforms
 from nnkit.ops.nn.grid_sample import GridSample
 from nnkit.ops.nn.im2col import DeformConv
 from nnkit.ops.nn.window import Windowed

@@ -10,10 +10,10 @@ from nnkit.errors import GraphError, UnsupportedError
 from nnkit.formats.tflite.writer.drafts import emit
 from nnkit.formats.tflite.writer.fallbacks import FALLBACKS
 from nnkit.formats.tflite.writer.infinities import keep_infinities
-from nnkit.formats.tflite.writer.reforms import BEFORE_LAYOUT, REFORMERS, Reform, Reformer
 from nnkit.formats.tflite.writer.tidying import fold_foreign_scale, tidy
 from nnkit.formats.tflite.writer.verbatim import unchanged_layers
 from nnkit.ir import Graph, Node, Value
+from nnkit.lowering.patch import BEFORE_LAYOUT, REFORMERS, Reform, Reformer
 from nnkit.ops import Op, op_of
 from nnkit.passes import qdq_to_quantized, to_nhwc
 from nnkit.passes.folding import fold

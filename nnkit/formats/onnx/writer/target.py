@@ -5,9 +5,9 @@ from __future__ import annotations
 from nnkit.formats import decompositions
 from nnkit.formats.onnx.writer import arithmetic, products, resizing, shaping, windows
 from nnkit.formats.onnx.writer.dtypes import widening_rules
-from nnkit.formats.onnx.writer.dynamic_range import quantize_at_run_time
-from nnkit.formats.onnx.writer.recurrent import loop_over_steps, spell_out_basic_lstm
 from nnkit.ir import Graph
+from nnkit.lowering.decompositions.fused_recurrent import loop_over_steps, spell_out_basic_lstm
+from nnkit.lowering.dynamic_range import quantize_at_run_time
 from nnkit.passes import quantized_to_qdq, to_nchw
 from nnkit.rewrite import Rule, apply_rules, edited_everywhere
 

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 from nnkit.formats import decompositions
-from nnkit.formats.tflite.writer.reforms import Reform, in_float32, reforms
 from nnkit.ir import Value
+from nnkit.lowering.patch import Reform, in_float32, reforms
 from nnkit.ops import Op
 from nnkit.ops.math.special import IsInf
 

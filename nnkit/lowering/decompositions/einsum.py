@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from nnkit.formats.tflite.writer.drafts import need
-from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import Value
+from nnkit.lowering.patch import Reform, reforms
 from nnkit.ops.math.matmul import Einsum
 
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from nnkit.formats.onnx.writer.dynamic_range import in_8_bits
 from nnkit.ir import Ints, Node, TensorType, Value
+from nnkit.lowering.dynamic_range import in_8_bits
 from nnkit.ops import op_of
 from nnkit.ops.quantized.kernels.recurrent import is_stored_as
 from nnkit.ops.recurrent.base import BACKWARD, Recurrent, facing

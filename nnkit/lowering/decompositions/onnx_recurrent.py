@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnkit.formats.tflite.writer.reforms import Reform, reforms
 from nnkit.ir import TensorType, Value
+from nnkit.lowering.patch import Reform, reforms
 from nnkit.ops.recurrent.onnx_layers import Cells
 from nnkit.ops.tensor.slice import FAR
 from nnkit.rewrite import GraphBuilder, Operand, Sketch

@@ -1,0 +1,1 @@
+"""Rewriting a graph until a target takes every node."""

@@ -1,0 +1,1 @@
+"""Ops in terms of simpler ops, for any target that lacks them."""
