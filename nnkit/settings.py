@@ -23,6 +23,8 @@ class Limits:
     """One tensor that nnkit has to make: a result, a variable, or sparse weights expanded."""
     loop_rounds: int = 1_000_000
     """Rounds of one loop in one run."""
+    unrolled_nodes: int = 2_000
+    """The nodes that one loop may become, for a target without loops. A longer one stays."""
 
     def __setattr__(self, name: str, value: int) -> None:
         if name not in (names := [field.name for field in fields(self)]):

@@ -59,7 +59,7 @@ def write(module: Module, path: Path, options: WriteOptions) -> None:
         raise UnsupportedError(
             f"cannot write {path}: nnkit writes only {', '.join(_WRITERS)} models"
         )
-    if name != "onnx" and options != WriteOptions():
+    if name != "onnx" and (options.opset is not None or options.expose_state):
         raise InputError(f"cannot write {path}: an opset and exposed state are only for ONNX")
     if module.was_read_from(path):
         raise FileError(f"cannot write {path}: the model was read from it; choose another name")

@@ -7,8 +7,13 @@ from dataclasses import dataclass, field
 from numbers import Integral
 from pathlib import Path
 
+from typing import TYPE_CHECKING
+
 from nnkit.errors import InputError
 from nnkit.ir import Graph, Shape, TensorType, format_shape
+
+if TYPE_CHECKING:
+    from nnkit.lowering import Target
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,8 @@ class ReadOptions:
 class WriteOptions:
     opset: int | None = None
     expose_state: bool = False
+    targets: tuple[Target, ...] = ()
+    """What must take every node, besides the format."""
 
 
 def with_shapes(

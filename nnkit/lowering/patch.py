@@ -1,4 +1,4 @@
-"""Rewrites for nodes that no builtin says as they stand."""
+"""The patch that replaces one node, with the building blocks that lowerings share."""
 
 from __future__ import annotations
 
@@ -13,15 +13,13 @@ from nnkit.ir import Graph, Node, Quantization, Value, inverse
 from nnkit.rewrite import NoMatch, Operand, Patch, Rule
 from nnkit.rewrite.indices import Index, Indices
 
-RULE = "to_tflite"
 
 
-class Reform(Patch):
-    """A patch that takes the place of one node."""
-
-    def __init__(self, graph: Graph, node: Node) -> None:
-        super().__init__(graph, node, RULE)
+class LoweringPatch(Patch):
+    def __init__(self, graph: Graph, node: Node, rule: str) -> None:
+        super().__init__(graph, node, rule)
         self.node = node
+        self.instance = op_of(node)
         self.outputs = graph.outputs_of(node)
         self.y = self.outputs[0]
         self.indices = Indices(self)
@@ -31,9 +29,23 @@ class Reform(Patch):
         return any(x and x.quant for x in (*self.graph.inputs_of(self.node), *self.outputs))
 
     @property
+    def dtype(self) -> np.dtype[Any]:
+        """That of its first operand which is no shape or condition."""
+        control = self.instance.control_ports
+        data = (x for p, x in enumerate(self.graph.inputs_of(self.node)) if x and p not in control)
+        return next(data, self.y).dtype
+
+    @property
+    def is_plain(self) -> bool:
+        return not self.is_quantized and self.dtype != np.float16
+
+    @property
+    def is_float(self) -> bool:
+        return self.is_plain and self.dtype.kind == "f"
+
+    @property
     def is_float32(self) -> bool:
-        """If not, a formula of several ops has to wait until a fallback has made it so."""
-        return not self.is_quantized and self.value(self.node.present_inputs[0]).dtype == np.float32
+        return self.is_plain and self.dtype == np.float32
 
     def again(self, *operands: Operand, quant: Quantization | None = None, **attrs: Any) -> Value:
         """The node's own op, with other operands or attributes."""
@@ -72,9 +84,14 @@ class Reform(Patch):
             x, [self.product(dims[:axis]), dims[axis], self.product(dims[axis + 1 :])]
         )
 
-    def by_rule(self, rule: Rule) -> Value | Sequence[Value] | None:
-        result = rule.rewrite(self, self.node)
-        return None if isinstance(result, NoMatch) else result
+    def chained(self, op: str, terms: Iterable[Value], **attrs: Any) -> Value:
+        """The terms joined by a binary op, from left to right."""
+        return reduce(lambda a, b: self.op(op, a, b, **attrs), terms)
+
+    def arange(self, count: Index, axis: int, rank: int) -> Value:
+        """The int64 numbers below `count`, shaped to broadcast along `axis`."""
+        numbers = self.op("Range", np.int64(0), self.indices.scalar(count), 1)
+        return self.reshape(numbers, (-1, *(1,) * (rank - axis - 1)))
 
     def padded(
         self, x: Value, amounts: Mapping[int, tuple[Index, Index]], fill: float | None = None
@@ -97,31 +114,6 @@ class Reform(Patch):
         return [self.transpose(y, inverse(perm)) for y in compute(self.transpose(x, perm))]
 
 
-Reformer = Callable[..., Value | Sequence[Value] | None]
-"""Takes a Reform, the op and its operands, and returns new outputs, or None if it cannot help."""
-
-_Reformer = TypeVar("_Reformer", bound=Reformer)
-
-REFORMERS: dict[str, list[Reformer]] = defaultdict(list)
-BEFORE_LAYOUT: set[Reformer] = set()
-
-
-def reforms(*ops: str, before_layout: bool = False) -> Callable[[_Reformer], _Reformer]:
-    """Register a step toward a form that has a builtin. An op's steps are tried in their order.
-
-    One whose result can follow any layout is taken `before_layout` is changed.
-    """
-
-    def register(reformer: _Reformer) -> _Reformer:
-        for op in ops:
-            REFORMERS[op].append(reformer)
-        if before_layout:
-            BEFORE_LAYOUT.add(reformer)
-        return reformer
-
-    return register
-
-
-def in_float32(rule: Rule) -> Reformer:
-    """A decomposition that the writers share."""
-    return lambda at, *operands: at.by_rule(rule) if at.is_float32 else None
+def need(condition: object, reason: str) -> None:
+    if not condition:
+        raise UnsupportedError(reason)

@@ -39,6 +39,8 @@ class HasGraph(Protocol):
 class Rule:
     """A rewrite at nodes of certain ops. Called with a graph, it is a pass."""
 
+    patch_type = Patch
+
     def __init__(self, rewrite: Rewrite, roots: Sequence[str], quantized: bool) -> None:
         for root in roots:
             require(isinstance(root, str), 'name the ops of a rule, as in @rule("Relu"), or none')
@@ -68,7 +70,7 @@ class Rule:
             for name in node.inputs + node.outputs:
                 if name is not None and graph.value(name).quant:
                     return NoMatch("the node is quantized")
-        patch = Patch(graph, node, self.name)
+        patch = self.patch_type(graph, node, self.name)
         result = self.rewrite(patch, node)
         if result is None or isinstance(result, NoMatch):
             return result or NoMatch("the rule returned nothing")

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from nnkit.formats.tflite.writer.drafts import need
 from nnkit.ir import Value
-from nnkit.lowering.patch import Reform, reforms
 from nnkit.ops.math.matmul import Einsum
 
 
@@ -16,10 +14,8 @@ class _Term(NamedTuple):
     labels: list[str]
 
 
-@reforms("Einsum", before_layout=True)
-def by_matrix_products(at: Reform, op: Einsum, *operands: Value) -> Value | None:
-    if at.is_quantized:
-        return None
+@decomposes("Einsum", on="plain", before_layout=True)
+def einsum_as_matmuls(at: LoweringPatch, op: Einsum, *operands: Value) -> Value:
     inputs, output = op.terms()
     terms = [_Term(x, _labels(term, x)) for x, term in zip(operands, inputs, strict=True)]
     need(all(len(set(labels)) == len(labels) for _, labels in terms), "it takes a diagonal")
@@ -38,18 +34,18 @@ def _labels(term: str, x: Value) -> list[str]:
     return [*before, *map(str, range(spare, 0, -1)), *after]
 
 
-def _summed(at: Reform, term: _Term, kept: Collection[str]) -> _Term:
+def _summed(at: LoweringPatch, term: _Term, kept: Collection[str]) -> _Term:
     axes = [axis for axis, label in enumerate(term.labels) if label not in kept]
     x = at.op("ReduceSum", term.x, axes, keepdims=False) if axes else term.x
     return _Term(x, [label for label in term.labels if label in kept])
 
 
-def _ordered(at: Reform, term: _Term, labels: Sequence[str]) -> Value:
+def _ordered(at: LoweringPatch, term: _Term, labels: Sequence[str]) -> Value:
     perm = [term.labels.index(label) for label in labels]
     return term.x if perm == sorted(perm) else at.transpose(term.x, perm)
 
 
-def _product(at: Reform, a: _Term, b: _Term, kept: Collection[str]) -> _Term:
+def _product(at: LoweringPatch, a: _Term, b: _Term, kept: Collection[str]) -> _Term:
     # Along an axis that only one of them really has, that one is summed alone.
     wide = [{k for k, dim in zip(labels, x.shape, strict=True) if dim != 1} for x, labels in (a, b)]
     a, b = (_summed(at, term, {*kept, *wide[0] & wide[1]}) for term in (a, b))

@@ -1,4 +1,4 @@
-"""Functions of one float that have no builtin, spelled out to float32's precision."""
+"""Elementwise functions as formulas of simpler ones."""
 
 from __future__ import annotations
 
@@ -9,9 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from nnkit.formats import decompositions
 from nnkit.ir import Value
-from nnkit.lowering.patch import Reform, in_float32, reforms
 from nnkit.ops import Op
 from nnkit.ops.math.special import IsInf
 
@@ -83,36 +81,57 @@ def _cosh(op: Add, x: Value) -> Value:
     return op("Add", op("Mul", power, 0.5), op("Div", 0.5, power))
 
 
-_FORMULAS: dict[str, Callable[[Add, Value], Value]] = {
+def _log1p(op: Add, x: Value) -> Value:
+    """Near 0, the factor x / (sum - 1) makes up for the rounding of the sum."""
+    total = op("Add", x, 1)
+    plain = op("Log", total)
+    corrected = op("Mul", plain, op("Div", x, op("Sub", total, 1)))
+    return op("Where", op("Equal", total, 1), x, op("Where", op("Less", x, 1), corrected, plain))
+
+
+def has_sign_bit(op: Add, x: Value) -> Value:
+    """Whether `x` is negative or -0."""
+    return op("Less", op("Add", x, op("Reciprocal", x)), 0)
+
+
+def _atan2(op: Add, y: Value, x: Value) -> Value:
+    """The angle of the magnitudes, mirrored into its quadrant. Zeros count with their signs."""
+    rise, run = op("Abs", y), op("Abs", x)
+    slope = op("Where", op("Equal", rise, run), op("Sign", rise), op("Div", rise, run))
+    angle = op("Atan", slope)
+    angle = op("Where", has_sign_bit(op, x), op("Sub", math.pi, angle), angle)
+    return op("Where", has_sign_bit(op, y), op("Neg", angle), angle)
+
+
+_IDENTITIES: dict[str, Callable[..., Value]] = {
     "Reciprocal": lambda op, x: op("Div", 1, x),
-    "Erf": _erf,
+    "Rsqrt": lambda op, x: op("Reciprocal", op("Sqrt", x)),
+    "Log1p": _log1p,
+    # Nothing cancels in tanh(x / 2) * (exp(x) + 1).
+    "Expm1": lambda op, x: op("Mul", op("Tanh", op("Mul", x, 0.5)), op("Add", op("Exp", x), 1)),
     "Softplus": _softplus,
     "Tan": lambda op, x: op("Div", op("Sin", x), op("Cos", x)),
     "Asin": lambda op, x: _angle(op, x, _cosine_of_sine(op, x)),
     "Acos": lambda op, x: _angle(op, _cosine_of_sine(op, x), x),
     "Atan": lambda op, x: _angle(op, x, None),
+    "Atan2": _atan2,
     "Sinh": lambda op, x: op("Mul", op("Tanh", x), _cosh(op, x)),
     "Cosh": _cosh,
-    "Asinh": _asinh,
-    "Acosh": _acosh,
     "Atanh": lambda op, x: op("Mul", op("Sub", op("Log1p", x), op("Log1p", op("Neg", x))), 0.5),
     "IsNaN": lambda op, x: op("Not", op("Equal", x, x)),
 }
+# These are only as precise as float32.
+_APPROXIMATIONS = {"Erf": _erf, "Asinh": _asinh, "Acosh": _acosh}
 
 
-@reforms(*_FORMULAS)
-def by_formula(at: Reform, op: Op, x: Value) -> Value | None:
-    return _FORMULAS[at.node.op](at.op, x) if at.is_float32 else None
+@decomposes(*_IDENTITIES, on="float")
+@decomposes(*_APPROXIMATIONS, on="float32")
+def function_as_formula(at: LoweringPatch, op: Op, *operands: Value) -> Value:
+    return (_IDENTITIES | _APPROXIMATIONS)[at.node.op](at.op, *operands)
 
 
-reforms("Log1p")(in_float32(decompositions.spell_out_log1p))
-reforms("Expm1")(in_float32(decompositions.spell_out_expm1))
-
-
-@reforms("IsInf")
-def equals_infinity(at: Reform, op: IsInf, x: Value) -> Value | None:
-    if not at.is_float32:
-        return None
+@decomposes("IsInf", on="float")
+def is_inf_as_equal(at: LoweringPatch, op: IsInf, x: Value) -> Value:
     if op.detect_negative and op.detect_positive:
         return at.op("Equal", at.op("Abs", x), math.inf)
     sought = -math.inf if op.detect_negative else math.inf if op.detect_positive else math.nan

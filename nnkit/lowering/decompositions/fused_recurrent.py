@@ -66,10 +66,7 @@ class _Cell:
             "Sum", *(self.times(x, role + gate) for role, x in terms if role + gate in ports)
         )
         if f"norm{gate}" in ports:
-            centered = add("Sub", total, add("ReduceMean", total, [1]))
-            variance = add("ReduceMean", add("Mul", centered, centered), [1])
-            total = add("Div", centered, add("Sqrt", add("Add", variance, VARIANCE_FLOOR)))
-            total = self.times(total, f"norm{gate}")
+            total = self.times(standardized(self.sketch, total, [1], VARIANCE_FLOOR), f"norm{gate}")
         return self.biased(total, f"bias{gate}")
 
     def biased(self, x: Value, port: str) -> Value:
@@ -82,13 +79,10 @@ class _Cell:
     def activated(self, x: Value) -> Value:
         add, name = self.sketch.op, self.node.attrs["activation"]
         if name == "SignBit":
-            is_negative = add("Less", add("Add", x, add("Reciprocal", x)), 0)
-            return add("Cast", is_negative, to=x.dtype)
+            return add("Cast", has_sign_bit(add, x), to=x.dtype)
         return add("Clip", x, *_BOUNDS[name]) if name in _BOUNDS else add(name, x)
 
 
-Step = Callable[[_Cell], Sequence[Value]]
-"""Gives the output, and then the new states."""
 
 
 def _rnn(cell: _Cell) -> list[Value]:
@@ -122,7 +116,8 @@ def _svdf(cell: _Cell) -> list[Value]:
     return [cell.activated(cell.biased(y, "bias")), memory]
 
 
-_STEPS: dict[str, Step] = {
+# Each gives the output, and then the new states.
+_STEPS: dict[str, Callable[[_Cell], list[Value]]] = {
     "SequenceRNN": _rnn,
     "BidirectionalRNN": _rnn,
     "SequenceLSTM": _lstm,
@@ -131,56 +126,44 @@ _STEPS: dict[str, Step] = {
 }
 
 
-@rule(*_STEPS, quantized=True)
-def loop_over_steps(patch: Patch, node: Node) -> list[Value] | NoMatch:
-    op = op_of(node)
-    assert isinstance(op, Recurrent)
-    operands = op.by_port(patch.graph.inputs_of(node))
+FUSED_RECURRENT = tuple(_STEPS)
+
+
+@decomposes(*_STEPS, on="float", before_layout=True)
+def fused_recurrent_as_loop(at: LoweringPatch, op: Recurrent, *given: Value | None) -> list[Value]:
+    """It also takes integer weights, whose dynamic range it then computes in floats."""
+    operands = op.by_port(given)
     flowing = [operands["x"], *map(operands.__getitem__, op.state_ports)]
-    if any(value.quant for value in flowing + patch.graph.outputs_of(node)):
-        return NoMatch("it computes in integers")
-    if node.attrs.get("sweep_per_step"):
-        return NoMatch("it reads its sequence many times")
+    need(not any(value.quant for value in flowing + at.outputs), "it computes in integers")
+    need(not at.node.attrs.get("sweep_per_step"), "it reads its sequence many times")
     outputs, states = [], []
     for direction in op.directions:
         ports = facing(direction, operands)
-        y, *news = _swept(patch, node, ports, is_backward=direction == BACKWARD)
+        y, *news = _one_direction(at, op, ports, is_backward=direction == BACKWARD)
         outputs.append(y)
         for port, new in zip(op.states, news, strict=True):
-            states.append(patch.op("Reshape", new, patch.shape_of(ports[port], ports[port].rank)))
-    return ([patch.op("Concat", *outputs, axis=-1)] if op.merges else outputs) + states
+            states.append(at.op("Reshape", new, at.shape_of(ports[port], ports[port].rank)))
+    return ([at.op("Concat", *outputs, axis=-1)] if op.merges else outputs) + states
 
 
-def _swept(patch: Patch, node: Node, ports: dict[str, Value], is_backward: bool) -> Sequence[Value]:
-    op, add = op_of(node), patch.op
-    assert isinstance(op, Recurrent)
-    ports = ports | {s: add("Reshape", ports[s], [-1, *_row(ports, s)]) for s in op.states}
+def _one_direction(
+    at: LoweringPatch, op: Recurrent, ports: dict[str, Value], is_backward: bool
+) -> list[Value]:
+    ports = ports | {s: at.op("Reshape", ports[s], [-1, *_row(ports, s)]) for s in op.states}
     if ports["x"].rank == 2:
-        return _STEPS[node.op](_Cell(patch, node, ports))
+        return _STEPS[at.node.op](_Cell(at, at.node, ports))
     time = 0 if op.time_major else 1
 
     def directed(x: Value) -> Value:
-        return add("Slice", x, [-1], [-FAR], [time], [-1]) if is_backward else x
+        return at.indices.sliced(x, {time: Cut(-1, -FAR, -1)}) if is_backward else x
 
-    ports |= {port: directed(ports[port]) for port in _SEQUENCES if port in ports}
-    passed = [*op.states, *(p for p, v in ports.items() if p not in op.states and v.data is None)]
-    builder = GraphBuilder(f"{node.layer_name}/step")
-    counter = builder.input("round", TensorType(np.dtype(np.int64), ()))
-    inner = {port: builder.input(port, ports[port].type.anonymous) for port in passed}
-    layer = builder.layer(node.layer_name, node.sources[-1].op)
-    for port, value in ports.items():
-        if port not in inner and value.data is not None:
-            inner[port] = layer.constant(value.data, name=value.name, quant=value.quant)
-        if port in _SEQUENCES:
-            inner[port] = layer.op("Gather", inner[port], counter, axis=time)
-    y, *news = _STEPS[node.op](_Cell(layer, node, inner))
-    results = [layer.constant(np.True_), *news, y]
-    named = {layer.fresh_name(f"result{port}"): value for port, value in enumerate(results)}
-    body = builder.finish(layer.commit(named, made_up=named))
-    steps = add("Gather", add("Shape", ports["x"]), time)
-    arguments: list[Operand] = [steps, np.True_, *(ports[port] for port in passed)]
-    *news, y = patch.ops("Loop", arguments, {"body": body, "carried": len(op.states)})
-    return [directed(y if op.time_major else patch.transpose(y, (1, 0, 2))), *news]
+    def step(sketch: Sketch, number: Value, inner: dict[str, Value]) -> list[Value]:
+        now = {p: sketch.op("Gather", inner[p], number, axis=time, strict=True) for p in sequences}
+        return _STEPS[at.node.op](_Cell(sketch, at.node, inner | now))
+
+    sequences = {port: directed(ports[port]) for port in _SEQUENCES if port in ports}
+    y, *news = scan(at, step, at.indices.dim(ports["x"], time), ports | sequences, op.states)
+    return [directed(y if op.time_major else at.transpose(y, (1, 0, 2))), *news]
 
 
 def _row(ports: Mapping[str, Value], state: str) -> Ints:
@@ -191,12 +174,12 @@ def _row(ports: Mapping[str, Value], state: str) -> Ints:
     return (int(ports[f"W{gate}"].shape[0] if state == "cell" else ports[f"R{gate}"].shape[-1]),)
 
 
-@rule("BasicLSTM")
-def spell_out_basic_lstm(patch: Patch, node: Node) -> list[Value]:
-    add, (x, hidden, weights, bias, memory) = patch.op, patch.operands(node)
+@decomposes("BasicLSTM", on="float")
+def basic_lstm_as_gemm(at: LoweringPatch, op: Op, *operands: Value) -> list[Value]:
+    add, (x, hidden, weights, bias, memory) = at.op, operands
     joined = add("Concat", x, hidden, axis=1)
     sums = add("Gemm", joined, weights, bias, transB=True)
-    parts = patch.ops("Split", [sums], {"axis": 1, "num_outputs": 4, "strict": True})
+    parts = at.ops("Split", [sums], {"axis": 1, "num_outputs": 4, "strict": True})
     admitted, candidate, kept, shown = map(add, ("Sigmoid", "Tanh", "Sigmoid", "Sigmoid"), parts)
     memory = add("Add", add("Mul", admitted, candidate), add("Mul", kept, memory))
     return [add("Mul", shown, add("Tanh", memory)), memory, joined, sums]

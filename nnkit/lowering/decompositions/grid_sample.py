@@ -10,9 +10,7 @@ from typing import cast
 
 import numpy as np
 
-from nnkit.formats.tflite.writer.drafts import need
 from nnkit.ir import Ints, Value
-from nnkit.lowering.patch import Reform, reforms
 from nnkit.ops.nn.grid_sample import GridSample
 from nnkit.ops.nn.im2col import DeformConv
 from nnkit.ops.nn.window import Windowed
@@ -25,7 +23,7 @@ def _sizes(x: Value) -> Ints:
     return cast("Ints", x.shape[2:])
 
 
-def _taps(at: Reform, mode: str, positions: Value) -> list[tuple[Value, Value]]:
+def _taps(at: LoweringPatch, mode: str, positions: Value) -> list[tuple[Value, Value]]:
     """The pixels around each position along one axis, with their weights."""
     add, below = at.op, at.op("Floor", positions)
     past = add("Sub", positions, below)
@@ -40,7 +38,7 @@ def _taps(at: Reform, mode: str, positions: Value) -> list[tuple[Value, Value]]:
     return taps
 
 
-def _reflected(at: Reform, op: GridSample, positions: Value, size: int) -> Value:
+def _reflected(at: LoweringPatch, op: GridSample, positions: Value, size: int) -> Value:
     low, span = (0, size - 1) if op.align_corners else (-0.5, size)
     if op.padding_mode != "reflection" or not span:
         return positions
@@ -48,7 +46,7 @@ def _reflected(at: Reform, op: GridSample, positions: Value, size: int) -> Value
     return at.op("Sub", low + span, at.op("Abs", at.op("Sub", phase, span)))
 
 
-def _sampled(at: Reform, op: GridSample, x: Value, positions: Sequence[Value]) -> Value:
+def _sampled(at: LoweringPatch, op: GridSample, x: Value, positions: Sequence[Value]) -> Value:
     """[batch, samples, channels] of the channels-first `x`. A position is [batch, samples, 1]."""
     add, sizes = at.op, _sizes(x)
     pixels = at.transpose(at.reshaped(x, [*at.dims(x)[:2], math.prod(sizes)]), (0, 2, 1))
@@ -62,13 +60,13 @@ def _sampled(at: Reform, op: GridSample, x: Value, positions: Sequence[Value]) -
     terms = []
     for corner in itertools.product(*axes):
         offsets, weights = zip(*corner, strict=True)
-        found = add("GatherND", pixels, _joined(at, "Add", offsets), batch_dims=1, strict=True)
-        terms.append(add("Mul", found, _joined(at, "Mul", weights)))
-    return _joined(at, "Add", terms)
+        found = add("GatherND", pixels, at.chained("Add", offsets), batch_dims=1, strict=True)
+        terms.append(add("Mul", found, at.chained("Mul", weights)))
+    return at.chained("Add", terms)
 
 
 def _inside(
-    at: Reform, op: GridSample, index: Value, weight: Value, size: int, stride: int
+    at: LoweringPatch, op: GridSample, index: Value, weight: Value, size: int, stride: int
 ) -> tuple[Value, Value]:
     """A tap's offset among the flattened pixels, and its weight, which may be 0 beyond an edge."""
     clipped = at.op("Clip", index, 0, size - 1)
@@ -77,13 +75,11 @@ def _inside(
     return at.op("Mul", at.cast(clipped, np.int32), stride), weight
 
 
-def _joined(at: Reform, op: str, terms: Sequence[Value]) -> Value:
-    return functools.reduce(functools.partial(at.op, op), terms)
 
 
-@reforms("GridSample", before_layout=True)
-def by_gathering(at: Reform, op: GridSample, x: Value, grid: Value) -> Value | None:
-    if not at.is_float32 or grid.dtype != np.float32:
+@decomposes("GridSample", on="float32", before_layout=True)
+def grid_sample_as_gathers(at: LoweringPatch, op: GridSample, x: Value, grid: Value) -> Value | None:
+    if grid.dtype != np.float32:
         return None
     add, (batch, *places, count) = at.op, at.dims(grid)
     points, positions = at.reshaped(grid, [batch, at.product(places), count]), []
@@ -97,14 +93,12 @@ def by_gathering(at: Reform, op: GridSample, x: Value, grid: Value) -> Value | N
     return at.reshaped(y, [*at.dims(x)[:2], *places])
 
 
-@reforms("DeformConv", before_layout=True)
-def on_gathered_taps(
-    at: Reform, op: DeformConv, x: Value, weights: Value, offsets: Value,
+@decomposes("DeformConv", on="float32", before_layout=True)
+def deform_conv_as_gathers(
+    at: LoweringPatch, op: DeformConv, x: Value, weights: Value, offsets: Value,
     bias: Value | None = None, mask: Value | None = None,
-) -> Value | None:  # fmt: skip
+) -> Value:  # fmt: skip
     """Each tap of each channel becomes a channel, which a pointwise convolution weighs."""
-    if not at.is_float32:
-        return None
     (filters, depth, *kernel), sizes = cast("Ints", weights.shape), _sizes(x)
     window = Windowed(strides=op.strides, dilations=op.dilations, pads=op.pads)
     sweeps, taps = window.sweeps(sizes, tuple(kernel)), math.prod(kernel)

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnkit.ir import TensorType, Value
-from nnkit.lowering.patch import Reform, reforms
 from nnkit.ops.recurrent.onnx_layers import Cells
 from nnkit.ops.tensor.slice import FAR
 from nnkit.rewrite import GraphBuilder, Operand, Sketch
@@ -107,10 +106,8 @@ def _lstm(cell: _Cell, inflow: Value, hidden: Value, memory: Value) -> list[Valu
 _STEPS: dict[str, Callable[..., list[Value]]] = {"RNN": _rnn, "GRU": _gru, "LSTM": _lstm}
 
 
-@reforms(*_STEPS, before_layout=True)
-def step_by_step(at: Reform, op: Cells, *operands: Value | None) -> list[Value] | None:
-    if not at.is_float32:
-        return None
+@decomposes(*_STEPS, on="float", before_layout=True)
+def recurrent_as_loop(at: LoweringPatch, op: Cells, *operands: Value | None) -> list[Value]:
     given = {port: x for port, x in zip(op.port_names, operands, strict=False) if x}
     sides = zip(
         *(_one_direction(at, op, given, side) for side in range(op.directions)), strict=True
@@ -120,12 +117,12 @@ def step_by_step(at: Reform, op: Cells, *operands: Value | None) -> list[Value] 
     ]
 
 
-def _stacked(at: Reform, parts: tuple[Value, ...], axis: int) -> Value:
+def _stacked(at: LoweringPatch, parts: tuple[Value, ...], axis: int) -> Value:
     raised = [at.op("Unsqueeze", part, [axis]) for part in parts]
     return at.op("Concat", *raised, axis=axis) if raised[1:] else raised[0]
 
 
-def _one_direction(at: Reform, op: Cells, given: Mapping[str, Value], side: int) -> list[Value]:
+def _one_direction(at: LoweringPatch, op: Cells, given: Mapping[str, Value], side: int) -> list[Value]:
     """The outputs of all steps, and then the last states."""
     x, lengths = given["X"], given.get("sequence_lens")
     own = {k: at.op("Gather", v, side) for k, v in given.items() if k not in ("X", "sequence_lens")}
@@ -137,7 +134,7 @@ def _one_direction(at: Reform, op: Cells, given: Mapping[str, Value], side: int)
     if lengths:
         ports["lengths"] = at.op("Unsqueeze", at.cast(lengths, np.int64), [1])
     shape = at.indices.vector([at.indices.dim(x, 1), op.hidden_size])
-    zeros = at.op("Expand", np.float32(0), shape)
+    zeros = at.op("Expand", np.zeros((), x.dtype), shape)
     states = [own.get(port, zeros) for port in ("initial_h", "initial_c")[: op.states]]
     cell = _Cell(at, op, side, ports)
     if x.shape[0] == 1:
@@ -150,21 +147,17 @@ def _one_direction(at: Reform, op: Cells, given: Mapping[str, Value], side: int)
     return [y, *states]
 
 
-def _looped(at: Reform, cell: _Cell, inflows: Value, states: list[Value]) -> list[Value]:
-    steps = at.reshape(at.indices.vector([at.indices.dim(inflows, 0)]), ())
-    arguments = {f"state {n}": state for n, state in enumerate(states)}
-    arguments |= {"inflows": inflows, "steps": steps, **cell.ports}
-    builder = GraphBuilder(f"{at.node.layer_name}/step")
-    time = builder.input("round", TensorType(np.dtype(np.int64), ()))
-    inside = {name: builder.input(name, x.type.anonymous) for name, x in arguments.items()}
-    layer = builder.layer(at.node.layer_name, at.node.op)
-    if is_backward := cell.side or cell.op.direction == "reverse":
-        time = layer.op("Sub", layer.op("Sub", inside["steps"], 1), time)
-    inflow = layer.op("Gather", inside["inflows"], time, strict=True)
-    olds = [*inside.values()][: len(states)]
-    y, *news = _Cell(layer, cell.op, cell.side, inside).step(inflow, time, olds)
-    results = {f"result {n}": v for n, v in enumerate([layer.constant(True), *news, y])}
-    body = builder.finish(layer.commit(results, made_up=results)).freeze()
-    operands: list[Operand] = [steps, np.True_, *arguments.values()]
-    *states, y = at.ops("Loop", operands, {"body": body, "carried": len(states)})
+def _looped(at: LoweringPatch, cell: _Cell, inflows: Value, states: list[Value]) -> list[Value]:
+    steps, is_backward = at.indices.dim(inflows, 0), cell.side or cell.op.direction == "reverse"
+    carried = {f"state {n}": state for n, state in enumerate(states)}
+    last = at.reshape(at.indices.vector([at.indices.subtract(steps, 1)]), ())
+
+    def step(sketch: Sketch, number: Value, ports: dict[str, Value]) -> list[Value]:
+        time = sketch.op("Sub", ports["last"], number) if is_backward else number
+        inflow = sketch.op("Gather", ports["inflows"], time, strict=True)
+        olds = [ports[name] for name in carried]
+        return _Cell(sketch, cell.op, cell.side, ports).step(inflow, time, olds)
+
+    ports = {**carried, "inflows": inflows, "last": last, **cell.ports}
+    y, *states = scan(at, step, steps, ports, list(carried))
     return [at.indices.sliced(y, {0: Cut(-1, -FAR, -1)}) if is_backward else y, *states]

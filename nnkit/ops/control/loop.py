@@ -44,10 +44,11 @@ class Loop(Control):
             require(fits, f"{new.type} cannot stand in for {old.type}")
             dims = zip(value.shape, old.shape, new.shape, strict=True)
             types.append(value.type.with_shape([dim if a == b else UNKNOWN for dim, a, b in dims]))
-        rounds = self._rounds(limit, condition)
+        rounds = self.rounds(limit, condition)
         return types + [t.with_shape((rounds, *t.shape)) for t in results[self.carried :]]
 
-    def _rounds(self, limit: Value, condition: Value) -> Dim:
+    def rounds(self, limit: Value, condition: Value) -> Dim:
+        """How often the body runs, if that is known before a run."""
         verdicts = (condition.known, self.body.value(self.body.outputs[0]).known)
         count = limit.contents if limit.data is None else limit.data
         if count is None or not all(known is not None and known.all() for known in verdicts):

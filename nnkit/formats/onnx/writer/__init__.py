@@ -1,10 +1,12 @@
 """Writing a Module as ONNX.
 
-`legalize` rewrites the graph with the rules of each family, `scope` and `nodes` spell what is left
+The graph is legalized for the opset's `target`, `scope` and `nodes` write the nodes
 in the chosen opset, and `storage` writes the bytes.
 """
 
 from __future__ import annotations
+
+from nnkit.lowering import Target, legalize, refusals
 
 import operator
 from importlib.metadata import version
@@ -20,7 +22,6 @@ from nnkit.formats.onnx.writer import control, opaque, storage  # noqa: F401
 from nnkit.formats.onnx.writer.followers import with_followers_put_back
 from nnkit.formats.onnx.writer.opsets import OPSETS, has_op
 from nnkit.formats.onnx.writer.scope import Export, value_info
-from nnkit.formats.onnx.writer.target import legalized
 from nnkit.formats.options import WriteOptions
 from nnkit.ir import Graph, Module, Node, nested_nodes
 from nnkit.ops import refuse_nodes
@@ -34,9 +35,12 @@ def write(module: Module, path: Path, options: WriteOptions) -> None:
     graph = module.graph
     if graph.missing_weights:
         raise UnsupportedError(f"cannot {ACTION} {graph.name}: {graph.missing_weights}")
-    opset = options.opset
-    export = _in_best_opset(graph) if opset is None else _export(graph, _checked(opset))
+    if options.opset is None:
+        export = _in_best_opset(graph, options.targets)
+    else:
+        export = _export(graph, _checked(options.opset), options.targets)
     problems = [(node, str(obstacle)) for node, obstacle in export.obstacles]
+    problems += refusals(export.graph, *options.targets)
     refuse_nodes(graph, ACTION, problems + ([] if options.expose_state else _stateful(graph)))
     _describe(export, module)
     _check(export)
@@ -49,11 +53,12 @@ def _checked(opset: int) -> int:
     return operator.index(opset)
 
 
-def _export(graph: Graph, opset: int) -> Export:
-    export = Export(legalized(graph, opset), opset)
+def _export(graph: Graph, opset: int, others: Sequence[Target]) -> Export:
+    targets = (*others, OnnxTarget(opset))
+    export = Export(legalize(graph, *targets), opset)
     if export.untyped:
         graph = with_followers_put_back(graph, export.untyped, opset)
-        export = Export(legalized(graph, opset), opset)
+        export = Export(legalize(graph, *targets), opset)
     return export
 
 
@@ -64,12 +69,12 @@ def _usual_opset(graph: Graph) -> int:
     return USUAL_OPSET
 
 
-def _in_best_opset(graph: Graph) -> Export:
-    export = _export(graph, usual := _usual_opset(graph))
+def _in_best_opset(graph: Graph, others: Sequence[Target]) -> Export:
+    export = _export(graph, usual := _usual_opset(graph), others)
     fitting = set(OPSETS).intersection(*(obstacle.opsets for _, obstacle in export.obstacles))
     if not (export.obstacles and fitting):
         return export
-    return _export(graph, min(fitting, key=lambda opset: (abs(opset - usual), opset)))
+    return _export(graph, min(fitting, key=lambda opset: (abs(opset - usual), opset)), others)
 
 
 def _stateful(graph: Graph) -> list[tuple[Node, str]]:

@@ -1,29 +1,6 @@
-"""Computing in a wider dtype, where ONNX or onnxruntime lacks a node's own and that is exact."""
+"""What ONNX allows but onnxruntime has no kernel for, and the dtypes of indices."""
 
 from __future__ import annotations
-
-from typing import Any
-
-import numpy as np
-
-from nnkit.formats.onnx.writer.opsets import has_op, takes, type_variable
-from nnkit.formats.onnx.writer.shaping import as_int64
-from nnkit.ir import Node, Value
-from nnkit.ops import OPS
-from nnkit.rewrite import NoMatch, Patch, Rule, rule
-
-# They only compare or move elements, so any dtype that holds those will do.
-_SELECTING = (
-    *("ArgMax", "ArgMin", "Clip", "Max", "Min", "MaxPool", "ReduceMax", "ReduceMin", "TopK"),
-    *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "NonZero", "Unique", "Where"),
-    *("DepthToSpace", "SpaceToDepth", "Pad", "Resize", "Trilu"),
-)
-# Narrowing their result wraps it around, as computing it narrow would have.
-_WRAPPING = (
-    *("Add", "Sub", "Mul", "Div", "Neg", "Pow", "CumSum", "MatMul", "Einsum"),
-    *("ReduceSum", "ReduceProd", "ReduceMean", "ReduceL1", "ReduceSumSquare"),
-)
-_WIDER = tuple(map(np.dtype, ("int32", "float32", "int64", "float64")))
 
 # What ONNX allows, but onnxruntime 1.32 has no kernel for.
 _NO_KERNEL = {
@@ -35,6 +12,7 @@ _NO_KERNEL = {
         "ReduceSumSquare": "uint32",
         "DepthToSpace SpaceToDepth": "bool int16 uint16 int32 uint32 int64",
         "Einsum Pow Trilu": "int8 uint8 int16 uint16 uint32",
+        "Relu PRelu": "int8 uint8 int16 uint16 int32 uint32 int64 uint64",
         "NonZero": "int8 int16 uint16 uint32",
         "Resize": "bool int16 uint16 uint32 int64",
         "TopK": "uint16 uint32",
@@ -45,39 +23,21 @@ _NO_KERNEL = {
 }
 
 
-def _holds(wide: np.dtype[Any], narrow: np.dtype[Any]) -> bool:
-    return wide.itemsize > narrow.itemsize and np.can_cast(narrow, wide)
+
+def missing_kernel(graph: Graph, node: Node) -> str | None:
+    if node.op == "LRN":
+        attrs, x = node.attrs, graph.value(node.present_inputs[0])
+        if not (x.rank == 4 and attrs["size"] % 2 and attrs["alpha"] > 0 and attrs["beta"] > 0):
+            return "onnxruntime's LRN takes only images, an odd size and positive factors"
+    if node.op in _NO_KERNEL:
+        control = op_of(node).control_ports
+        x = next(x for port, x in enumerate(graph.inputs_of(node)) if x and port not in control)
+        if x.dtype in _NO_KERNEL[node.op]:
+            return f"onnxruntime's {node.op} takes no {x.dtype}"
+    return None
 
 
-def widening_rules(opset: int) -> list[Rule]:
-    def runs(op: str, port: int, dtype: np.dtype[Any]) -> bool:
-        is_allowed = takes(op, opset, type_variable(op, opset, port), dtype)
-        return is_allowed and dtype not in _NO_KERNEL.get(op, ())
-
-    @rule(*(op for op in _SELECTING + _WRAPPING if has_op(op, opset)))
-    def widen_elements(patch: Patch, node: Node) -> list[Value] | NoMatch:
-        operands, control = patch.graph.inputs_of(node), OPS[node.op].control_ports
-        data = {port: x for port, x in enumerate(operands) if x and port not in control}
-        narrow = data[first := min(data)].dtype
-        if narrow.kind not in "iub" or runs(node.op, first, narrow):
-            return NoMatch("it runs as it is")
-        if node.op == "Resize" and node.attrs["mode"] != "nearest":
-            return NoMatch("it computes new elements")
-        candidates = (t for t in _WIDER if node.op in _SELECTING or t.kind == "i")
-        wide = next((t for t in candidates if _holds(t, narrow) and runs(node.op, first, t)), None)
-        if wide is None:
-            return NoMatch("no wider dtype runs")
-        for port, x in data.items():
-            operands[port] = patch.op("Cast", x, to=wide) if x.dtype == narrow else x
-        results = patch.redo(node, operands)
-        if node.op in ("ReduceMax", "ReduceMin"):  # of nothing, it is the dtype's own extreme
-            limits = (0, 1) if narrow.kind == "b" else (np.iinfo(narrow).min, np.iinfo(narrow).max)
-            results = [patch.op("Clip", *results, *limits)]
-        pairs = zip(patch.graph.outputs_of(node), results, strict=True)
-        return [
-            y if y.dtype == old.dtype else patch.op("Cast", y, to=old.dtype) for old, y in pairs
-        ]
-
+def index_widening(opset: int) -> Rule:
     indexed = (name for name, op in OPS.items() if "i" in op.control_ports.values())
 
     @rule(*(name for name in indexed if has_op(name, opset)))
@@ -98,4 +58,4 @@ def widening_rules(opset: int) -> list[Rule]:
             operands[port] = as_int64(patch, x)
         return patch.redo(node, operands)
 
-    return [widen_indices, widen_elements]
+    return widen_indices

@@ -54,19 +54,19 @@ _SPELLERS: dict[str, Speller] = {}
 
 def spelled(graph: Graph, node: Node, opset: int) -> Draft:
     """The node in `opset`, or an Obstacle."""
+    if misfit(draft := drafted(graph, node, opset), opset):
+        require_opset(opset, lambda version: misfit(drafted(graph, node, version), version))
+    return draft
+
+
+def drafted(graph: Graph, node: Node, opset: int) -> Draft:
     op = op_of(node)
-    if not (op.in_onnx or node.op in _SPELLERS or node.op in _NEWER_OPS):
+    if not ((op.in_onnx and is_built_in(type(op))) or node.op in (*_SPELLERS, *_NEWER_OPS)):
         raise Obstacle("ONNX has no such op")
-
-    def draft_for(version: int) -> Draft:
-        attrs = {k: _plain(v) for k, v in given_attributes(op).items() if k not in _OWN_ATTRIBUTES}
-        draft = Draft(node.op, graph.inputs_of(node), list(graph.outputs_of(node)), attrs)
-        if speller := _SPELLERS.get(node.op):
-            speller(draft, node, version)
-        return draft
-
-    if _misfit(draft := draft_for(opset), opset):
-        require_opset(opset, lambda version: _misfit(draft_for(version), version))
+    attrs = {k: _plain(v) for k, v in given_attributes(op).items() if k not in _OWN_ATTRIBUTES}
+    draft = Draft(node.op, graph.inputs_of(node), list(graph.outputs_of(node)), attrs)
+    if speller := _SPELLERS.get(node.op):
+        speller(draft, node, opset)
     return draft
 
 
@@ -76,7 +76,7 @@ def _plain(value: Any) -> Any:
     return int(value) if isinstance(value, bool) else value
 
 
-def _misfit(draft: Draft, opset: int) -> str | None:
+def misfit(draft: Draft, opset: int) -> str | None:
     op = draft.op
     if (schema := schema_of(op, "", opset)) is None:
         return f"opset {opset} has no {op}"

@@ -48,3 +48,18 @@ def multiply_by_rows(patch: Patch, node: Node) -> Value | list[Value] | NoMatch:
     if x.rank == 2:
         return y
     return patch.op("Reshape", y, patch.shape_of(x, -1, [units]), allowzero=True)
+
+
+@rule("Conv", "ConvTranspose", "Gemm", "MatMul", quantized=True)
+def quantize_at_run_time(patch: Patch, node: Node) -> list[Value] | NoMatch:
+    attrs, (x, weights, *bias) = node.attrs, patch.operands(node)
+    if attrs["dynamic_range"] == "none":
+        return NoMatch("it takes its input as it is")
+    is_plain = (attrs.get("alpha", 1), attrs.get("beta", 1)) == (1, 1)
+    if is_plain and weights.quant and not x.quant and min(x.rank, weights.rank) > 1:
+        is_matrix = node.op in ("Gemm", "MatMul")
+        axes = [0 if attrs.get("transA") else -1] if is_matrix else list(range(1, x.rank))
+        x = in_8_bits(patch, x, axes, attrs["dynamic_range"])
+    return patch.redo(node, [x, weights, *bias], dynamic_range="none")
+
+

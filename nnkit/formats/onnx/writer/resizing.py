@@ -69,56 +69,46 @@ def list_every_axis(patch: Patch, node: Node) -> list[Value] | NoMatch:
     return patch.redo(node, [x, roi, scales, sizes], axes=())
 
 
-@rule("Resize", quantized=True)
-def interpolate_with_litert_s_weights(patch: Patch, node: Node) -> list[Value] | NoMatch:
+def litert_s_fixed_point_weights(
+    at: LoweringPatch, op: Resize, x: Value, *others: Value | None
+) -> Value | None:
     """LiteRT rounds the distance between signed samples to 10 bits, so that they drift."""
-    add, op = patch.op, op_of(node)
-    assert isinstance(op, Resize)
-    x, y = patch.value(node.present_inputs[0]), patch.value(node.outputs[0])
     is_fixed_point = (op.arithmetic, op.mode, x.dtype.kind) == ("litert", "linear", "i")
-    if not (is_fixed_point and x.quant and x.quant == y.quant):
-        return NoMatch("its positions are floats")
-    grid, axes, drift = GRIDS[op.coordinate_transformation_mode], op.resized_axes(x.rank), 0.0
-    taps: list[tuple[Operand, Operand, Value]] = []
-    for index, axis in enumerate(axes):
-        old, new = x.shape[axis], y.shape[axis]
-        if isinstance(old, str) or isinstance(new, str) or new > _MAX_CHECKED_SIZE:
-            sizes = _sizes_along(patch, x, patch.value(node.present_inputs[-1]), axis, index)
-            taps.append(_fixed_point_taps(patch, grid, *sizes))
-            drift = np.inf
-            continue
-        at = np.clip(grid.fixed_point_positions(old, new) / _FIXED_ONE, 0, old - 1)
-        exact = np.clip(grid.centers(old, new) - 0.5 * grid.half_pixel_centers, 0, old - 1)
-        drift += np.abs(at - exact).max()
-        fractions = patch.constant(at % 1, np.float32)
-        taps.append((np.floor(at).astype(int), np.ceil(at).astype(int), fractions))
+    if not (is_fixed_point and x.quant and x.quant == at.y.quant and (sizes := others[-1])):
+        return None
+    grid = GRIDS[op.coordinate_transformation_mode]
+    drift = sum(_drift(grid, x.shape[axis], at.y.shape[axis]) for axis in op.resized_axes(x.rank))
     if drift * (1 << 8 * x.dtype.itemsize) < 1:  # less than a step, even on the steepest edge
-        return patch.redo(node, patch.graph.inputs_of(node), arithmetic="onnx")
-    real = add("Dequantize", x)
-    for axis, (*neighbours, fractions) in zip(axes, taps, strict=True):
-        low, high = (add("Gather", real, places, axis=axis) for places in neighbours)
-        weights = patch.reshape(fractions, (-1, *[1] * (x.rank - axis - 1)))
-        real = add("Add", low, add("Mul", add("Sub", high, low), weights))
-    return patch.ops("Quantize", [real], {}, [y.quant])
+        return at.again(x, *others, arithmetic="onnx")
+    real = at.stored_as(x, None)
+    for axis, old, new in resized_sizes(at, op, x, sizes):
+        first, second, weights = _fixed_point_taps(at, grid, old, new)
+        real = gathered(at, real, axis, [(first, at.op("Sub", 1, weights)), (second, weights)])
+    return at.stored_as(real, x.quant)
+
+
+def _drift(grid: Grid, old: Dim, new: Dim) -> float:
+    """How far a fixed-point position can be from the exact one."""
+    if isinstance(old, str) or isinstance(new, str) or new > _MAX_CHECKED_SIZE:
+        return np.inf
+    rounded = np.clip(grid.fixed_point_positions(old, new) / _FIXED_ONE, 0, old - 1)
+    exact = np.clip(grid.centers(old, new) - 0.5 * grid.half_pixel_centers, 0, old - 1)
+    return float(np.abs(rounded - exact).max())
 
 
 @rule("Resize")
-def resize_as_in_litert(patch: Patch, node: Node) -> Value | NoMatch:
-    op, operands = op_of(node), patch.graph.inputs_of(node)
+def resize_in_onnx_arithmetic(patch: Patch, node: Node) -> list[Value] | NoMatch:
+    op, x, y = op_of(node), patch.value(node.present_inputs[0]), patch.value(node.outputs[0])
     assert isinstance(op, Resize)
     if op.arithmetic == "onnx":
         return NoMatch("it computes as ONNX does")
-    x, sizes = (patch.value(name) for name in (node.present_inputs[0], node.present_inputs[-1]))
-    axes, shape = op.resized_axes(x.rank), patch.value(node.outputs[0]).shape
-    if op.mode == "linear" and x.dtype.kind != "f":
-        return NoMatch("it rounds integers")
-    if op.mode == "linear" or all(_picks_alike(op, x.shape[axis], shape[axis]) for axis in axes):
-        return patch.redo(node, operands, arithmetic="onnx")[0]
-    grid = GRIDS[op.coordinate_transformation_mode]
-    for index, axis in enumerate(axes):
-        old, new = _sizes_along(patch, x, sizes, axis, index)
-        x = patch.op("Gather", x, _nearest(patch, grid, old, new), axis=axis)
-    return x
+    if op.mode == "linear":
+        is_same = x.dtype.kind == "f"
+    else:
+        is_same = all(_picks_alike(op, x.shape[a], y.shape[a]) for a in op.resized_axes(x.rank))
+    if not is_same:
+        return NoMatch("ONNX rounds otherwise")
+    return patch.redo(node, patch.graph.inputs_of(node), arithmetic="onnx")
 
 
 def _picks_alike(op: Resize, old: Dim, new: Dim) -> bool:
@@ -129,43 +119,22 @@ def _picks_alike(op: Resize, old: Dim, new: Dim) -> bool:
     return np.array_equal(op.nearest(old, new), replace(op, arithmetic="onnx").nearest(old, new))
 
 
-def _sizes_along(patch: Patch, x: Value, sizes: Value, axis: int, index: int) -> list[Value]:
-    """The old and the new size of `axis`, which is at `index` in `sizes`."""
-    old = patch.op("Gather", patch.op("Shape", x), axis)
-    return [old, patch.op("Gather", as_int64(patch, sizes), index)]
 
 
-def _spans(patch: Patch, grid: Grid, old: Value, new: Value) -> list[Value]:
-    """`Grid.spans` as nodes."""
-    if not grid.align_corners:
-        return [old, new]
-    one_less = patch.op("Min", patch.op("Sub", new, 1), 1)
-    return [patch.op("Sub", span, one_less) for span in (old, new)]
 
 
 def _fixed_point_taps(
-    patch: Patch, grid: Grid, old: Value, new: Value
+    at: LoweringPatch, grid: Grid, old: Value, new: Value
 ) -> tuple[Value, Value, Value]:
     """The neighbours at `Grid.fixed_point_positions`, and the second one's weight, as nodes."""
-    add, (covered, steps) = patch.op, _spans(patch, grid, old, new)
+    add, (covered, steps) = at.op, spans(at, grid, old, new)
     step = add("Div", add("Add", add("Mul", covered, _FIXED_ONE), add("Div", steps, 2)), steps)
-    at = add("Mul", add("Range", 0, new, 1), step)
+    where = add("Mul", add("Range", 0, new, 1), step)
     if grid.half_pixel_centers:
-        at = add("Add", at, add("Sub", add("Div", step, 2), _FIXED_ONE // 2))
-    at = add("Min", add("Max", at, 0), add("Mul", add("Sub", old, 1), _FIXED_ONE))
-    first, second = (add("Div", x, _FIXED_ONE) for x in (at, add("Add", at, _FIXED_ONE - 1)))
-    rest = add("Cast", add("Sub", at, add("Mul", first, _FIXED_ONE)), to=np.float32)
+        where = add("Add", where, add("Sub", add("Div", step, 2), _FIXED_ONE // 2))
+    where = add("Min", add("Max", where, 0), add("Mul", add("Sub", old, 1), _FIXED_ONE))
+    first, second = (add("Div", x, _FIXED_ONE) for x in (where, add("Add", where, _FIXED_ONE - 1)))
+    rest = add("Cast", add("Sub", where, add("Mul", first, _FIXED_ONE)), to=np.float32)
     return first, second, add("Div", rest, _FIXED_ONE)
 
 
-def _nearest(patch: Patch, grid: Grid, old: Value, new: Value) -> Value:
-    """`Resize.nearest` as nodes."""
-    add, spans = patch.op, _spans(patch, grid, old, new)
-    step = add("Div", *(add("Cast", span, to=np.float32) for span in spans))
-    samples = add("Cast", add("Range", 0, new, 1), to=np.float32)
-    if grid.half_pixel_centers:
-        samples = add("Add", samples, 0.5)
-    centers = add("Mul", samples, step)
-    if grid.align_corners:
-        centers = add("Add", add("Cast", centers, to=np.float64), 0.5)
-    return add("Min", add("Cast", centers, to=np.int64), add("Sub", old, 1))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from nnkit.formats.onnx.writer.scope import Scope, add_plain, writes
+
 from collections.abc import Sequence
 
 import numpy as np
@@ -90,12 +92,15 @@ def reduce_a_new_axis(patch: Patch, node: Node) -> list[Value] | NoMatch:
     return patch.redo(node, operands, keepdims=False, noop_with_empty_axes=False)
 
 
-@rule("Range")
-def center_range_limit(patch: Patch, node: Node) -> Value | NoMatch:
+
+
+@writes("Range")
+def range_(scope: Scope, node: Node) -> None:
     """onnxruntime counts the steps in float64. A limit between two steps leaves no doubt."""
-    start, limit, delta = patch.operands(node)
-    if start.dtype.kind != "f" or node.made_by == "center_range_limit":
-        return NoMatch("its count is exact")
-    count = patch.op("Ceil", patch.op("Div", patch.op("Sub", limit, start), delta))
-    reach = patch.op("Mul", patch.op("Sub", count, 0.5), delta)
-    return patch.op("Range", start, patch.op("Add", start, reach), delta)
+    dtype = scope.graph.value(node.outputs[0]).dtype
+    if dtype not in (np.float32, np.float64):
+        return add_plain(scope, node)
+    add, (start, limit, delta) = scope.op, map(scope.name, node.inputs)
+    count = add("Ceil", add("Div", add("Sub", limit, start), delta))
+    reach = add("Mul", add("Sub", count, scope.constant(np.array(0.5, dtype))), delta)
+    return scope.add("Range", [start, add("Add", start, reach), delta], [scope.name(node.outputs[0])])

@@ -1,60 +1,56 @@
-"""Bringing a graph into the form that an opset demands and that its runtimes get right."""
+"""An ONNX opset as a target: it takes what the opset has and onnxruntime computes rightly."""
 
 from __future__ import annotations
 
-from nnkit.formats import decompositions
-from nnkit.formats.onnx.writer import arithmetic, products, resizing, shaping, windows
-from nnkit.formats.onnx.writer.dtypes import widening_rules
-from nnkit.ir import Graph
-from nnkit.lowering.decompositions.fused_recurrent import loop_over_steps, spell_out_basic_lstm
-from nnkit.lowering.dynamic_range import quantize_at_run_time
+from nnkit.formats.onnx.writer import casts, products, resizing, shaping, windows
+from nnkit.ops.control.subgraphs import Control
 from nnkit.passes import quantized_to_qdq, to_nchw
-from nnkit.rewrite import Rule, apply_rules, edited_everywhere
 
 _ALWAYS = (
-    arithmetic.cast_the_same_bits,
-    arithmetic.rectify_integers,
-    arithmetic.saturate_as_in_litert,
-    arithmetic.spell_out_atan2,
-    arithmetic.spell_out_rsqrt,
-    arithmetic.spell_out_scaled_softmax,
-    arithmetic.spell_out_squared_difference,
-    decompositions.spell_out_expm1,
-    decompositions.spell_out_log1p,
-    resizing.resize_as_in_litert,
+    casts.cast_the_same_bits,
+    casts.saturate_as_in_litert,
+    resizing.resize_in_onnx_arithmetic,
     resizing.interpolate_along_the_last_axes,
     resizing.list_every_axis,
-    shaping.center_range_limit,
     shaping.reduce_a_new_axis,
-    spell_out_basic_lstm,
     windows.spell_out_cropping,
     windows.spell_out_padding,
-    windows.spell_out_unusual_lrn,
 )
 # Each with the first opset that has no need of it.
 _UNTIL = {
-    arithmetic.spell_out_hard_swish: 14,
-    decompositions.spell_out_trilu: 14,
     shaping.reshape_without_allowzero: 14,
     shaping.slice_the_whole_shape: 15,
-    decompositions.spell_out_layer_normalization: 17,
     shaping.list_unequal_parts: 18,
     shaping.pad_every_axis: 18,
-    arithmetic.spell_out_gelu: 20,
     windows.leave_no_room_for_a_dropped_window: 22,
 }
+# Steps toward quantized nodes that Q/DQ ops can express, each applied to the whole graph in turn.
+_QUANTIZED = (
+    [Lowering(fused_recurrent_as_loop, *FUSED_RECURRENT)],
+    [products.quantize_at_run_time, Lowering(resizing.litert_s_fixed_point_weights, "Resize")],
+    [products.multiply_by_rows, products.store_weights_unsigned],
+)
 
 
-def legalized(graph: Graph, opset: int) -> Graph:
-    """Nodes that no rule can help stay as they are, so that all can be refused together."""
-    graph = _rewritten(graph, loop_over_steps)
-    graph = _rewritten(
-        to_nchw(graph), quantize_at_run_time, resizing.interpolate_with_litert_s_weights
-    )
-    graph = _rewritten(graph, products.multiply_by_rows, products.store_weights_unsigned)
-    older = (rule for rule, first in _UNTIL.items() if opset < first)
-    return _rewritten(quantized_to_qdq(graph), *_ALWAYS, *older, *widening_rules(opset))
+class OnnxTarget(BuiltinTarget):
+    channels_last = False
 
+    def __init__(self, opset: int) -> None:
+        self._opset = opset
+        older = (rule for rule, first in _UNTIL.items() if opset < first)
+        self.rules = (*_ALWAYS, *older, index_widening(opset))
 
-def _rewritten(graph: Graph, *rules: Rule) -> Graph:
-    return edited_everywhere(graph, lambda each: apply_rules(each, rules))
+    def why_not(self, graph: Graph, node: Node) -> str | None:
+        if issubclass(OPS[node.op], Control) or node.op in ("Opaque", "Refuse"):
+            return None  # their writers check them
+        try:
+            draft = drafted(graph, node, self._opset)
+        except Obstacle as obstacle:
+            return str(obstacle)
+        return misfit(draft, self._opset) or missing_kernel(graph, node)
+
+    def prepare(self, graph: Graph) -> Graph:
+        graph = to_nchw(graph)
+        for rules in _QUANTIZED:
+            graph = edited_everywhere(graph, functools.partial(apply_rules, rules=rules))
+        return quantized_to_qdq(graph)

@@ -19,18 +19,6 @@ _WINDOWED = [name for name, op in OPS.items() if issubclass(op, Windowed)]
 _POOLS = [name for name, op in OPS.items() if issubclass(op, Pool)]
 
 
-def _pads(graph: Graph, node: Node) -> list[int] | None:
-    """What SAME comes to, unless that depends on a size that is only a name."""
-    op, operands = op_of(node), graph.inputs_of(node)
-    assert isinstance(op, Windowed)
-    kernel = op.kernel(*operands)
-    sweeps = []
-    for axis, size in enumerate(op.split(graph.value(node.present_inputs[0]).shape)[1]):
-        sweep = op.sweep(axis, size if isinstance(size, int) else 1, kernel)
-        if isinstance(size, str) and sweep.stride > 1 and sweep.kernel > 1:
-            return None
-        sweeps.append(sweep)
-    return [sweep.before for sweep in sweeps] + [sweep.after for sweep in sweeps]
 
 
 @writes(*_WINDOWED)
@@ -55,8 +43,11 @@ def spell_out_padding(patch: Patch, node: Node) -> list[Value] | NoMatch:
         return NoMatch("its padding is explicit")
     operands = patch.graph.inputs_of(node)
     floor: dict[str, Any] = {"ceil_mode": False} if node.attrs.get("ceil_mode") else {}
-    pads = [] if auto_pad == "VALID" else _pads(patch.graph, node)
-    if pads is None:
+    op, x = op_of(node), patch.value(node.present_inputs[0])
+    assert isinstance(op, Windowed)
+    try:
+        pads = () if auto_pad == "VALID" else as_pads(margins(op, x, op.kernel(*operands)))
+    except UnsupportedError:
         return patch.redo(node, operands, **floor) if floor else NoMatch("its sizes are not fixed")
     return patch.redo(node, operands, auto_pad="NOTSET", pads=pads, **floor)
 
@@ -103,9 +94,7 @@ def spell_out_cropping(patch: Patch, node: Node) -> list[Value] | Value | NoMatc
         return NoMatch("its cropping is explicit")
     if op.output_shape and size_of(x.shape[2:]) is None:
         return NoMatch("its sizes are not fixed")
-    # Otherwise the amounts are the same for every size that is large enough.
-    sizes = [size if isinstance(size, int) else 1 << 20 for size in x.shape[2:]]
-    sweeps = [op.sweep(axis, size, kernel) for axis, size in enumerate(sizes)]
+    sweeps = transposed_sweeps(op, x, kernel)
     growth = [more - s.after for more, s in zip(extra, sweeps, strict=True)]
     pads = [s.before for s in sweeps] + [max(-more, 0) for more in growth]
     extra = tuple(max(more, 0) for more in growth)
@@ -119,16 +108,3 @@ def spell_out_cropping(patch: Patch, node: Node) -> list[Value] | Value | NoMatc
     return patch.op("Add", y, patch.reshape(bias[0], (-1,) + (1,) * rank)) if bias else y
 
 
-@rule("LRN")
-def spell_out_unusual_lrn(patch: Patch, node: Node) -> Value | NoMatch:
-    """onnxruntime takes only images, an odd size and positive factors."""
-    add, x, attrs = patch.op, patch.value(node.present_inputs[0]), node.attrs
-    size = attrs["size"]
-    if x.rank == 4 and size % 2 and attrs["alpha"] > 0 and attrs["beta"] > 0:
-        return NoMatch("onnxruntime takes it")
-    planes = add("Unsqueeze", add("Reshape", add("Mul", x, x), [0, 0, -1]), [1])
-    pads = ((size - 1) // 2, 0, size // 2, 0)
-    means = add("AveragePool", planes, kernel_shape=(size, 1), pads=pads, count_include_pad=True)
-    bases = add("Add", add("Mul", means, attrs["alpha"]), attrs["bias"])
-    factors = add("Reshape", add("Pow", bases, -attrs["beta"]), patch.shape_of(x, x.rank))
-    return add("Mul", x, factors)

@@ -82,9 +82,6 @@ def constant(
     return Value(name, TensorType(array.dtype, array.shape, quant), array)
 
 
-def need(condition: object, reason: str) -> None:
-    if not condition:
-        raise UnsupportedError(reason)
 
 
 def type_number(dtype: np.dtype[Any]) -> int:
@@ -212,3 +209,8 @@ def is_single_scale(quant: Quantization | None) -> bool:
     if quant is None or quant.axis is not None or quant.bits or not quant.scale > 0:
         return False
     return quant.dtype.itemsize == 1 or (quant.dtype == np.int16 and not quant.zero_point)
+
+
+LOWERINGS = Lowerings()
+lowers = LOWERINGS.register
+"""Register a step toward a form that one of TFLite's builtins has."""

@@ -8,25 +8,16 @@ import numpy as np
 
 from nnkit.formats.tflite.writer.drafts import EMITTERS, data_ports, is_single_scale
 from nnkit.ir import Graph, Value, subgraphs_of
-from nnkit.lowering.patch import Reform
 from nnkit.ops import Op
 from nnkit.ops.quantized.conversions import ByteView, Conversion
 from nnkit.ops.recurrent.base import Recurrent
 from nnkit.passes.folding import fold
 from nnkit.rewrite import NoMatch
 
-# For each dtype, a wider one that more kernels take.
-_WIDER = {
-    **dict.fromkeys(("bool", "int8", "uint8", "int16", "uint16"), "int32"),
-    "uint32": "int64",
-    "float16": "float32",
-}
-# Their results are among their operands, or are truth values or places.
-_SELECTING = ("Max", "Min", "Clip", "Relu", "MaxPool", "ReduceMax", "ReduceMin", "ArgMax", "ArgMin")
 _COUNTING = ("Shape", "ArgMax", "ArgMin", "NonZero")
 
 
-def with_equal_scales(at: Reform, op: Op, *operands: Value | None) -> list[Value] | None:
+def with_equal_scales(at: LoweringPatch, op: Op, *operands: Value | None) -> list[Value] | None:
     """An op that picks among its operands can be requantized before or after, with one rounding."""
     quants = [x.quant for x in data_ports(at.graph, at.node)]
     takes_alike = at.node.op in EMITTERS and EMITTERS[at.node.op][1] == "alike"
@@ -34,7 +25,7 @@ def with_equal_scales(at: Reform, op: Op, *operands: Value | None) -> list[Value
         takes_alike and at.y.quant and len(set(quants)) > 1 and all(map(is_single_scale, quants))
     ):
         return None
-    if not (op.moves_data or at.node.op in (*_SELECTING, "TopK")):
+    if not op.selects:
         return None
     given = [
         at.stored_as(x, at.y.quant) if x and port not in op.control_ports else x
@@ -43,48 +34,22 @@ def with_equal_scales(at: Reform, op: Op, *operands: Value | None) -> list[Value
     return at.redo(at.node, given)
 
 
-def in_floats(at: Reform, op: Op, *operands: Value | None) -> list[Value] | None:
-    """What a quantized op means where it has no integer kernel."""
-    is_quantized = any(x and x.quant for x in (*operands, *at.outputs))
-    has_own_arithmetic = at.node.attrs.get("dynamic_range", "none") != "none"
-    if not is_quantized or has_own_arithmetic or not _takes_other_types(at, op):
-        return None
-    reals = [x and at.stored_as(x, None) for x in operands]
-    attrs = {"rounding": "once"} if "rounding" in at.node.attrs else {}
-    results = at.redo(at.node, reals, [None] * len(at.outputs), **attrs)
-    return [at.stored_as(new, old.quant) for new, old in zip(results, at.outputs, strict=True)]
 
 
-def folded(at: Reform, op: Op, *operands: Value | None) -> Sequence[Value] | None:
+def folded(at: LoweringPatch, op: Op, *operands: Value | None) -> Sequence[Value] | None:
     result = fold(at, at.node, unpack_weights=True)
     return None if isinstance(result, NoMatch) else result
 
 
-def in_a_wider_type(at: Reform, op: Op, *operands: Value | None) -> list[Value] | None:
-    data = data_ports(at.graph, at.node)
-    if not data or any(x.quant for x in data) or not _takes_other_types(at, op):
+def sizes_in_int32(at: LoweringPatch, op: Op, *operands: Value | None) -> list[Value] | None:
+    """Few kernels take int64, and LiteRT's own sizes have 32 bits."""
+    if at.dtype != np.int64 or at.is_quantized or not takes_other_dtypes(at.node):
         return None
-    dtype = data[0].dtype
-    wider = _WIDER.get(dtype.name)
-    is_exact_in_floats = at.node.op in ("MaxPool", "PRelu", "Resize") and dtype.itemsize == 1
-    if is_exact_in_floats:
-        wider = "float32"
-    elif dtype == np.int64 and all(_counts_elements(at.graph, x) for x in data):
-        wider = "int32"  # not wider, but wide enough: LiteRT's own sizes have 32 bits
-    if wider is None:
+    if not all(_counts_elements(at.graph, x) for x in data_ports(at.graph, at.node)):
         return None
-    given = [
-        at.cast(x, wider) if x and x.dtype == dtype and port not in op.control_ports else x
-        for port, x in enumerate(operands)
-    ]
-    results = at.redo(at.node, given)
-    return [at.cast(new, old.dtype) for new, old in zip(results, at.outputs, strict=True)]
+    return in_dtype(at, np.dtype(np.int32))
 
 
-def _takes_other_types(at: Reform, op: Op) -> bool:
-    is_about_types = isinstance(op, Conversion | ByteView) or at.node.op in ("Cast", "BitCast")
-    is_closed = isinstance(op, Recurrent) or at.node.op == "Opaque" or subgraphs_of(at.node)
-    return not (is_about_types or is_closed)
 
 
 def _counts_elements(graph: Graph, x: Value) -> bool:
@@ -105,4 +70,4 @@ def _counts_elements(graph: Graph, x: Value) -> bool:
     return True
 
 
-FALLBACKS = (with_equal_scales, folded, in_floats, in_a_wider_type)
+FALLBACKS = tuple(map(Lowering, (with_equal_scales, folded, between_quantizers, sizes_in_int32)))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from nnkit.lowering import Target, legalize, refusals
+
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,7 +17,7 @@ from nnkit.formats.options import WriteOptions
 from nnkit.formats.tflite.flatfile import OPERATORS
 from nnkit.formats.tflite.metadata import provenance_key, with_attachments
 from nnkit.formats.tflite.records import File, Operator, Signature, Subgraph, Tensor
-from nnkit.formats.tflite.writer.drafts import draft, need
+from nnkit.formats.tflite.writer.drafts import draft
 from nnkit.formats.tflite.writer.numbering import Numbering
 from nnkit.formats.tflite.writer.packing import pack
 from nnkit.formats.tflite.writer.state import initializer
@@ -33,7 +35,7 @@ _VARIABLE_OPERATORS = ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
 def write(module: Module, path: Path, options: WriteOptions) -> None:
     if missing := module.graph.missing_weights:
         raise UnsupportedError(f"cannot {_ACTION} {module.name}: {missing}")
-    writer = _FileWriter(module)
+    writer = _FileWriter(module, options.targets)
     refuse_nodes(module.graph, _ACTION, writer.problems)
     try:
         data = pack(writer.file())
@@ -43,17 +45,19 @@ def write(module: Module, path: Path, options: WriteOptions) -> None:
 
 
 class _FileWriter:
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, targets: Sequence[Target]) -> None:
         self._module = module
         self.problems: list[tuple[Node, str]] = []
         self._subgraphs: list[SubgraphWriter | Subgraph | None] = []
         self._numbers: dict[object, int] = {}
         # The signature that the model was entered at comes first, as it gives the interface.
         keys = dict.fromkeys((module.entry, *module.graphs))
-        self._signatures = {key: SubgraphWriter(module.graphs[key]) for key in keys}
+        graphs = {key: legalize(module.graphs[key], *targets, TfliteTarget()) for key in keys}
+        self._signatures = {key: SubgraphWriter(graph) for key, graph in graphs.items()}
         self._subgraphs += self._signatures.values()
         for writer in self._signatures.values():
             self._add_callees(writer)
+            self.problems += refusals(writer.graph, *targets)
 
     def _add_callees(self, writer: SubgraphWriter) -> None:
         self.problems += writer.problems

@@ -10,7 +10,6 @@ from collections.abc import Container, Iterable
 import numpy as np
 
 from nnkit.ir import Graph, Node, Value
-from nnkit.lowering.patch import Reform
 from nnkit.ops import op_of
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
@@ -27,7 +26,7 @@ def keep_infinities(graph: Graph, unchanged: Container[int]) -> None:
         wanted |= _after_an_infinity(graph, returned)
     for key in sorted(wanted):
         node = graph.node(key)
-        if node.op in _CLAMPING and key not in unchanged and (at := Reform(graph, node)).is_float32:
+        if node.op in _CLAMPING and key not in unchanged and (at := LoweringPatch(graph, node, "keep_infinities")).is_float32:
             at.replace(at.y, _unclamped(at))
             at.commit()
 
@@ -65,7 +64,7 @@ def _after_an_infinity(graph: Graph, among: Container[int]) -> set[int]:
     return found
 
 
-def _unclamped(at: Reform) -> Value:
+def _unclamped(at: LoweringPatch) -> Value:
     add, node, operands = at.op, at.node, at.operands(at.node)
     y = at.again(*operands)
     if (unreached := _UNREACHED.get(node.op)) is not None:

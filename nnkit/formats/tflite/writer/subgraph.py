@@ -12,7 +12,6 @@ from nnkit.formats.tflite.writer.drafts import Draft, emit
 from nnkit.formats.tflite.writer.fusing import fused
 from nnkit.formats.tflite.writer.numbering import Numbering
 from nnkit.formats.tflite.writer.state import State
-from nnkit.formats.tflite.writer.target import legalized
 from nnkit.formats.tflite.writer.verbatim import unchanged_layers
 from nnkit.ir import Graph, Node, Shape, Value
 from nnkit.rewrite import with_input_shapes
@@ -23,7 +22,7 @@ _SAMPLE_SIZES = (1, 32, 256, 4096)
 
 class SubgraphWriter:
     def __init__(self, graph: Graph) -> None:
-        self.graph = graph = legalized(graph)
+        self.graph = graph
         self.state = State(graph)
         self.problems = list(self.state.problems)
         self.nodes: dict[Draft, Node] = {}

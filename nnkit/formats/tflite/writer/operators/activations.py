@@ -7,10 +7,9 @@ import math
 import numpy as np
 
 from nnkit.formats.tflite.activations import CLAMPS
-from nnkit.formats.tflite.writer.drafts import Emission, constant, emits, is_single_scale, need
+from nnkit.formats.tflite.writer.drafts import Emission, constant, emits, is_single_scale
 from nnkit.formats.tflite.writer.kernels import MAX_RANK
 from nnkit.ir import Quantization, Value
-from nnkit.lowering.patch import Reform, reforms
 from nnkit.ops import Op
 from nnkit.ops.math.special import HardSigmoid
 from nnkit.ops.nn.activations import AlongAxis, Elu, Gelu, LeakyRelu
@@ -83,20 +82,18 @@ def clip(
     out.add(next(name for limits, name in _CLAMPS.items() if limits == bounds), x)
 
 
-@reforms("Clip", "Relu")
-def by_extremes(
-    at: Reform, op: Op, x: Value, low: Value | None = None, high: Value | None = None
+@lowers("Clip")
+def quantized_clip_as_min_max(
+    at: LoweringPatch, op: Op, x: Value, low: Value | None = None, high: Value | None = None
 ) -> Value | None:
-    if at.node.op == "Relu":
-        return None if at.is_quantized or x.dtype.kind == "f" else at.op("Max", x, 0)
     quant = at.y.quant
-    if at.is_quantized and not (x.quant and is_single_scale(quant)):
+    if not (quant and x.quant and is_single_scale(quant)):
         return None
     y = at.stored_as(x, quant)
     for side, (extreme, bound) in enumerate((("Max", low), ("Min", high))):
         if bound is None:
             continue
-        if quant and (real := _real(bound, 0)) is not None:
+        if (real := _real(bound, 0)) is not None:
             if (stored := quant.quantize(np.array(real))) == quant.limits[side]:
                 continue
             bound = at.constant(stored, quant=quant)
@@ -110,25 +107,10 @@ def elu(out: Emission, op: Elu, x: Value) -> None:
     out.add("ELU", x)
 
 
-@reforms("Elu")
-def scaled_below_zero(at: Reform, op: Elu, x: Value) -> Value | None:
-    if not at.is_float32 or op.alpha == 1:
-        return None
-    return at.op("Where", at.op("Less", x, 0), at.op("Mul", at.op("Elu", x), op.alpha), x)
 
 
-@reforms("HardSigmoid")
-def hard_sigmoid(at: Reform, op: HardSigmoid, x: Value) -> Value | None:
-    if not at.is_float32:
-        return None
-    return at.op("Clip", at.op("Add", at.op("Mul", x, op.alpha), op.beta), 0, 1)
 
 
-@reforms("PRelu")
-def prelu_by_choice(at: Reform, op: Op, x: Value, slope: Value) -> Value | None:
-    if at.is_quantized or x.dtype.kind == "f":
-        return None
-    return at.op("Where", at.op("Less", x, 0), at.op("Mul", x, slope), x)
 
 
 @emits("Softmax", "ScaledSoftmax", "LogSoftmax", quantized="rescaled")
@@ -144,8 +126,8 @@ def softmax(out: Emission, op: AlongAxis, x: Value) -> None:
         out.add("SOFTMAX", x, beta=beta)
 
 
-@reforms(*_ALONG_AN_AXIS)
-def along_the_last_axis(at: Reform, op: AlongAxis, x: Value) -> list[Value] | None:
+@lowers(*_ALONG_AN_AXIS)
+def along_the_last_axis(at: LoweringPatch, op: AlongAxis, x: Value) -> list[Value] | None:
     if x.rank > MAX_RANK:
         return [at.reshaped(at.again(at.lines(x, op.axis), axis=1), at.dims(x))]
     if op.axis in (-1, x.rank - 1) or (at.node.op == "LpNormalization" and not at.is_quantized):
@@ -153,13 +135,10 @@ def along_the_last_axis(at: Reform, op: AlongAxis, x: Value) -> list[Value] | No
     return at.along_last(x, op.axis, lambda moved: [at.again(moved, axis=-1)])
 
 
-@reforms("ScaledSoftmax")
-def scale_before_softmax(at: Reform, op: AlongAxis, x: Value) -> Value | None:
-    return at.op("Softmax", at.op("Mul", x, at.node.attrs["beta"])) if at.is_float32 else None
 
 
-@reforms(*_ALONG_AN_AXIS, "Sigmoid", "Tanh")
-def requantized_afterwards(at: Reform, op: Op, x: Value) -> Value | None:
+@lowers(*_ALONG_AN_AXIS, "Sigmoid", "Tanh")
+def requantized_afterwards(at: LoweringPatch, op: Op, x: Value) -> Value | None:
     """Rounding twice costs at most a step, unless the output's steps are much the finer."""
     wanted = at.y.quant
     if not (wanted and is_single_scale(wanted) and is_single_scale(x.quant)):
@@ -175,10 +154,3 @@ def requantized_afterwards(at: Reform, op: Op, x: Value) -> Value | None:
     )
 
 
-@reforms("Hardmax")
-def hardmax(at: Reform, op: AlongAxis, x: Value) -> Value | None:
-    if not at.is_float32:
-        return None
-    axis, count = op.axis % x.rank, at.indices.scalar(at.indices.dim(x, op.axis % x.rank))
-    places = at.reshape(at.op("Range", np.int64(0), count, 1), (-1, *(1,) * (x.rank - axis - 1)))
-    return at.cast(at.op("Equal", at.op("ArgMax", x, axis=axis), places), x.dtype)

@@ -9,18 +9,9 @@ from typing import Any, cast
 import numpy as np
 import tflite
 
-from nnkit.formats.tflite.writer.drafts import Emission, emits, need
+from nnkit.formats.tflite.writer.drafts import Emission, emits
 from nnkit.formats.tflite.writer.operators.weights import bias_for, bias_options, check_formats
-from nnkit.formats.tflite.writer.operators.windows import (
-    as_a_row,
-    listed,
-    margins,
-    padding_of,
-    window_options,
-    with_an_axis,
-)
 from nnkit.ir import Ints, Value
-from nnkit.lowering.patch import Reform, reforms
 from nnkit.ops.nn.conv import Conv, Convolution, ConvTranspose
 from nnkit.ops.nn.window import Windowed
 from nnkit.ops.tensor.slice import FAR
@@ -56,23 +47,23 @@ def conv(out: Emission, op: Conv, x: Value, weights: Value, bias: Value | None =
     return out.add("CONV_2D", x, weights, bias, **options, **bias_options(x, bias))
 
 
-@reforms("Conv", "ConvTranspose")
+@lowers("Conv", "ConvTranspose")
 def in_two_dimensions(
-    at: Reform, op: Convolution, x: Value, weights: Value, *bias: Value
+    at: LoweringPatch, op: Convolution, x: Value, weights: Value, *bias: Value
 ) -> Value | None:
     return as_a_row(at, op, x, with_an_axis(at, weights), *bias) if x.rank == 3 else None
 
 
-@reforms("Conv")
-def padded_beforehand(at: Reform, op: Conv, x: Value, weights: Value, *bias: Value) -> Value | None:
+@lowers("Conv")
+def padded_beforehand(at: LoweringPatch, op: Conv, x: Value, weights: Value, *bias: Value) -> Value | None:
     if padding_of(op, x, _kernel(weights)) is not None:
         return None
     padded = at.padded(x, margins(op, x, _kernel(weights)))
     return at.again(padded, weights, *bias, auto_pad="VALID", pads=())
 
 
-@reforms("Conv")
-def group_by_group(at: Reform, op: Conv, x: Value, weights: Value, *bias: Value) -> Value | None:
+@lowers("Conv")
+def group_by_group(at: LoweringPatch, op: Conv, x: Value, weights: Value, *bias: Value) -> Value | None:
     """CONV_3D has no groups."""
     if x.rank != 5 or op.group == 1 or not at.is_float32:
         return None
@@ -103,9 +94,7 @@ def transpose_conv(
 
 def _transposed_padding(op: ConvTranspose, x: Value, kernel: Ints) -> int | None:
     """The mode of the convolution that leads from the layer's output back to its input."""
-    if op.output_shape and x.type.one_batch.size is None:
-        return None
-    sweeps = [op.sweep(axis, _typical(x, axis, op), kernel) for axis in range(len(kernel))]
+    sweeps = transposed_sweeps(op, x, kernel)
     for auto_pad, mode in (("VALID", tflite.Padding.VALID), ("SAME_UPPER", tflite.Padding.SAME)):
         if auto_pad == "VALID" and any(s.size < s.kernel for s in sweeps):
             continue
@@ -117,16 +106,12 @@ def _transposed_padding(op: ConvTranspose, x: Value, kernel: Ints) -> int | None
     return None
 
 
-def _typical(x: Value, axis: int, op: ConvTranspose) -> int:
-    """The size of a spatial axis. Cropping does not depend on it, so any will do for a name."""
-    size = x.shape[axis + 1]
-    return size if isinstance(size, int) else 1 + sum(op.pads)
 
 
 def _output_shape(out: Emission, op: ConvTranspose, x: Value, weights: Value) -> Any:
     if out.y.type.size is not None:
         return out.shape_of(out.y)
-    sweeps = [op.sweep(axis, _typical(x, axis, op), _kernel(weights)) for axis in range(2)]
+    sweeps = transposed_sweeps(op, x, _kernel(weights))
     factors = [1, *(s.stride for s in sweeps), 0]
     offsets = [0, *(s.size - s.positions * s.stride for s in sweeps), int(weights.shape[3])]
     shape = out.shape_of(x)
@@ -135,20 +120,17 @@ def _output_shape(out: Emission, op: ConvTranspose, x: Value, weights: Value) ->
     return out.step("ADD", shape.type, scaled, offsets, fused_activation_function=0)
 
 
-@reforms("ConvTranspose")
+@lowers("ConvTranspose")
 def cropped_afterwards(
-    at: Reform, op: ConvTranspose, x: Value, weights: Value, *bias: Value
+    at: LoweringPatch, op: ConvTranspose, x: Value, weights: Value, *bias: Value
 ) -> Value | None:
     kernel = _kernel(weights)
     if x.rank != 4 or op.group > 1 or max(op.dilations, default=1) > 1:
         return None
-    if _transposed_padding(op, x, kernel) is not None or (
-        op.output_shape and x.type.one_batch.size is None
-    ):
+    if _transposed_padding(op, x, kernel) is not None:
         return None
     cuts, extra = {}, []
-    for axis in range(2):
-        s = op.sweep(axis, _typical(x, axis, op), kernel)
+    for axis, s in enumerate(transposed_sweeps(op, x, kernel)):
         beyond = s.before + s.size - (s.positions - 1) * s.stride - s.kernel
         if beyond >= s.stride:
             return None
@@ -160,51 +142,18 @@ def cropped_afterwards(
     return at.indices.sliced(whole, cuts)
 
 
-@reforms("ConvTranspose")
-def as_a_convolution(
-    at: Reform, op: ConvTranspose, x: Value, weights: Value, *bias: Value
+
+
+
+
+
+
+@lowers("ConvTranspose")
+def quantized_conv_transpose_as_conv(
+    at: LoweringPatch, op: ConvTranspose, x: Value, weights: Value, *bias: Value
 ) -> Value | None:
-    """Of the input with zeros between its pixels, by the mirrored kernel."""
-    kernel = _kernel(weights)
+    """Only for a geometry that TRANSPOSE_CONV lacks; other scales are left to the fallbacks."""
     is_plain = x.rank == 4 and op.group == 1 and max(op.dilations, default=1) == 1
-    if (is_plain and _transposed_padding(op, x, kernel) is not None) or op.dynamic_range != "none":
+    if is_plain and _transposed_padding(op, x, _kernel(weights)) is not None:
         return None
-    need(not op.output_shape or x.type.one_batch.size, "its sizes are not fixed")
-    if (filters := _as_filters(at, op, weights)) is None:
-        return None
-    spread, amounts = x, {}
-    for axis in reversed(range(len(kernel))):
-        s = op.sweep(axis, _typical(x, axis, op), kernel)
-        spread = _spread(at, spread, axis + 1, s.stride)
-        before = (s.kernel - 1) * s.dilation - s.before
-        amounts[axis + 1] = before, s.size + s.before - s.positions * s.stride
-    attrs = {"group": op.group, "dilations": listed(op.dilations, kernel), "rounding": op.rounding}
-    padded = at.padded(spread, amounts)
-    return at.result("Conv", padded, filters, *bias, channels_last=True, **attrs)
-
-
-def _spread(at: Reform, x: Value, axis: int, stride: int) -> Value:
-    """`x` with `stride` - 1 zeros after each element along `axis`."""
-    if stride == 1:
-        return x
-    dims, following = at.dims(x), at.indices.dim(x, axis + 1)
-    dims[axis] = at.indices.multiply(dims[axis], stride)
-    return at.reshaped(
-        at.padded(x, {axis + 1: (0, at.indices.multiply(following, stride - 1))}), dims
-    )
-
-
-def _as_filters(at: Reform, op: ConvTranspose, weights: Value) -> Value | None:
-    channels, *kernel, depth = cast("Ints", weights.shape)
-    grouped = (op.group, channels // op.group, math.prod(kernel), depth)
-    shape = (op.group * depth, *kernel, channels // op.group)
-    if (quant := weights.quant) is None:
-        mirrored = at.indices.sliced(at.reshape(weights, grouped), {2: Cut(-1, -FAR, -1)})
-        return at.reshape(at.transpose(mirrored, (0, 3, 2, 1)), shape)
-    if weights.data is None or quant.block_size or quant.axis not in (None, weights.rank - 1):
-        return None
-    if quant.axis is not None:
-        scale, zero_point = (np.tile(p, op.group) for p in (quant.scale, quant.zero_point))
-        quant = replace(quant, scale=scale, zero_point=zero_point, axis=0)
-    data = weights.data.reshape(grouped)[:, :, ::-1].transpose(0, 3, 2, 1).reshape(shape)
-    return at.constant(data, name=weights.name, quant=quant)
+    return conv_transpose_as_conv(at, op, x, weights, *bias) if at.is_quantized else None

@@ -5,11 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from nnkit.formats.signs import shifted
-from nnkit.formats.tflite.writer.drafts import Emission, emits, is_single_scale, need
+from nnkit.formats.tflite.writer.drafts import Emission, emits, is_single_scale
 from nnkit.formats.tflite.writer.kernels import MAX_RANKS
 from nnkit.formats.tflite.writer.operators.weights import bias_for, bias_options, check_formats
 from nnkit.ir import Value
-from nnkit.lowering.patch import Reform, reforms
 from nnkit.ops.math.matmul import Gemm, MatMul, Product
 
 
@@ -68,8 +67,8 @@ def _unless_adjoint(out: Emission, x: Value) -> tuple[Value, bool]:
     return x, False
 
 
-@reforms("Gemm")
-def plain_gemm(at: Reform, op: Gemm, a: Value, b: Value, c: Value | None = None) -> Value | None:
+@lowers("Gemm")
+def plain_gemm(at: LoweringPatch, op: Gemm, a: Value, b: Value, c: Value | None = None) -> Value | None:
     if op.transA:
         return at.again(at.transpose(a, (1, 0)), b, c, transA=False)
     if not at.is_float32:
@@ -81,14 +80,11 @@ def plain_gemm(at: Reform, op: Gemm, a: Value, b: Value, c: Value | None = None)
         return at.again(*scaled, c, alpha=1)
     if c and op.beta != 1:
         return at.again(a, b, at.op("Mul", c, op.beta) if op.beta else None, beta=1)
-    if b.type.size:
-        return c and at.op("Add", at.again(a, b), c)
-    product = at.op("MatMul", a, at.transpose(b, (1, 0)) if op.transB else b)
-    return at.op("Add", product, c) if c else product
+    return at.op("Add", at.again(a, b), c) if c and b.type.size else None
 
 
-@reforms("MatMul")
-def of_matrices(at: Reform, op: MatMul, a: Value, b: Value) -> Value | None:
+@lowers("MatMul")
+def of_matrices(at: LoweringPatch, op: MatMul, a: Value, b: Value) -> Value | None:
     if a.rank == 1:
         return at.op("Squeeze", at.again(at.op("Unsqueeze", a, [0]), b), [-min(b.rank, 2)])
     if b.rank == 1:
@@ -101,8 +97,8 @@ def of_matrices(at: Reform, op: MatMul, a: Value, b: Value) -> Value | None:
     return at.reshaped(at.again(*flat), at.dims(at.y))
 
 
-@reforms("MatMul")
-def with_signed_operands(at: Reform, op: MatMul, a: Value, b: Value) -> Value | None:
+@lowers("MatMul")
+def with_signed_operands(at: LoweringPatch, op: MatMul, a: Value, b: Value) -> Value | None:
     """Where only a computed `b` is unsigned, as in nnkit's own ONNX files."""
     if not (
         b.quant and b.data is None and b.dtype == np.uint8 and a.dtype == at.y.dtype == np.int8
@@ -114,10 +110,3 @@ def with_signed_operands(at: Reform, op: MatMul, a: Value, b: Value) -> Value | 
     return at.again(a, at.stored_as(b, signed))
 
 
-@reforms("MatMul")
-def of_plain_integers(at: Reform, op: MatMul, a: Value, b: Value) -> Value | None:
-    """No kernel multiplies them as matrices."""
-    if at.is_quantized or a.dtype not in (np.int32, np.int64):
-        return None
-    products = at.op("Mul", at.op("Unsqueeze", a, [-1]), at.op("Unsqueeze", b, [-3]))
-    return at.op("ReduceSum", products, [-2], keepdims=False)

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.tflite.writer.drafts import Emission, emits, is_single_scale, need
+from nnkit.formats.tflite.writer.drafts import Emission, emits, is_single_scale
 from nnkit.formats.tflite.writer.kernels import MAX_RANK
 from nnkit.ir import Value
-from nnkit.lowering.patch import Reform, reforms
 from nnkit.ops import OPS, Op
 from nnkit.ops.dims import raised
 from nnkit.ops.math.elementwise import Broadcasting, Mod, Unary
@@ -48,17 +47,18 @@ def plain(out: Emission, op: Op, *operands: Value) -> None:
 
 @emits("Atan2")
 def atan2(out: Emission, op: Op, a: Value, b: Value) -> None:
-    need(a.shape == b.shape or out.node.made_by, "ATAN2 does not broadcast")
+    need(a.shape == b.shape, "ATAN2 does not broadcast")
     out.add("ATAN2", a, b)
 
 
-@reforms("Atan2")
-def of_equal_shapes(at: Reform, op: Op, a: Value, b: Value) -> Value | None:
-    if a.shape == b.shape or not at.is_float32:
+@lowers("Atan2", on="float32")
+def broadcast_atan2_operands(at: LoweringPatch, op: Op, a: Value, b: Value) -> Value | None:
+    if a.shape == b.shape:
         return None
-    return at.op(
-        "Atan2", *(at.op("Expand", x, at.shape_of(y, y.rank)) for x, y in ((a, b), (b, a)))
-    )
+    a = at.op("Expand", a, at.shape_of(b, b.rank))
+    shape = at.shape_of(a, a.rank)
+    # The Reshape shows inference that dims which are not fixed are the same.
+    return at.op("Atan2", a, at.op("Reshape", at.op("Expand", b, shape), shape, allowzero=True))
 
 
 @emits(*_COMPARISONS, quantized="rescaled")
@@ -130,8 +130,8 @@ def convert(out: Emission, op: Op, x: Value) -> None:
     return out.add("DEQUANTIZE", x)
 
 
-@reforms("Quantize", "Dequantize")
-def convert_in_floats(at: Reform, op: Op, x: Value) -> Value | None:
+@lowers("Quantize", "Dequantize")
+def convert_in_floats(at: LoweringPatch, op: Op, x: Value) -> Value | None:
     """Through float32, or by arithmetic where there are several scales."""
     if x.data is not None:
         return None
@@ -151,52 +151,29 @@ def convert_in_floats(at: Reform, op: Op, x: Value) -> Value | None:
     return at.result("Reinterpret", stored, stored=quant.dtype)
 
 
-@reforms("Max", "Min", "Sum", before_layout=True)
-def in_pairs(at: Reform, op: Op, *operands: Value) -> Value | None:
-    is_sum = at.node.op == "Sum"
-    if (len(operands) == 2 and not is_sum) or any(x.quant for x in (*operands, at.y)):
-        return None
-    return functools.reduce(functools.partial(at.op, "Add" if is_sum else at.node.op), operands)
 
 
-@reforms("Mod")
-def truncated_remainder(at: Reform, op: Mod, a: Value, b: Value) -> Value | None:
+@lowers("Mod")
+def truncated_remainder(at: LoweringPatch, op: Mod, a: Value, b: Value) -> Value | None:
     if not op.fmod or at.is_quantized or not (at.is_float32 or a.dtype.kind in "iu"):
         return None
     rest = at.op("Mod", at.op("Abs", a), at.op("Abs", b), fmod=at.is_float32)
     return at.op("Mul", rest, at.op("Sign", a))
 
 
-@reforms("Pow")
-def power_in_one_type(at: Reform, op: Op, a: Value, b: Value) -> Value | None:
-    if a.dtype == b.dtype or a.quant or b.quant:
-        return None
-    if a.dtype.kind == "f" or b.dtype.kind != "f":
-        return at.op("Pow", a, at.cast(b, a.dtype))
-    return None
 
 
-@reforms("Abs", "Sign")
-def by_extremes(at: Reform, op: Op, x: Value) -> Value | None:
-    if x.dtype.kind not in "iu" or x.quant:
-        return None
-    if x.dtype.kind == "u":
-        return at.op("Identity", x) if at.node.op == "Abs" else at.op("Min", x, 1)
-    return at.op("Max", x, at.op("Neg", x)) if at.node.op == "Abs" else at.op("Clip", x, -1, 1)
 
 
-@reforms("BitwiseNot")
-def flip_bits(at: Reform, op: Op, x: Value) -> Value:
-    return at.op("BitwiseXor", x, ~np.zeros((), x.dtype))
 
 
-@reforms("BitCast")
-def same_bits(at: Reform, op: Op, x: Value) -> Value | None:
+@lowers("BitCast")
+def same_bits(at: LoweringPatch, op: Op, x: Value) -> Value | None:
     return None if at.y.dtype == bool else at.op("ByteView", x, to=at.y.dtype)
 
 
-@reforms(*(name for name, op in OPS.items() if issubclass(op, Broadcasting | Unary)))
-def at_a_lower_rank(at: Reform, op: Op, *given: Value | None) -> Value | None:
+@lowers(*(name for name, op in OPS.items() if issubclass(op, Broadcasting | Unary)))
+def at_a_lower_rank(at: LoweringPatch, op: Op, *given: Value | None) -> Value | None:
     """Neighbouring axes that broadcast alike become one. If that is not enough, none broadcasts."""
     y, operands = at.y, [x for x in given if x and x.rank]
     if y.rank <= MAX_RANK or y.type.size is None:

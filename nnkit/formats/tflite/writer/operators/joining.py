@@ -5,10 +5,9 @@ from __future__ import annotations
 import numpy as np
 import tflite
 
-from nnkit.formats.tflite.writer.drafts import Emission, constant, emits, is_single_scale, need
+from nnkit.formats.tflite.writer.drafts import Emission, constant, emits, is_single_scale
 from nnkit.formats.tflite.writer.kernels import MAX_RANK, MAX_RANKS
 from nnkit.ir import Array, Value
-from nnkit.lowering.patch import Reform, reforms
 from nnkit.ops import Op
 from nnkit.ops.dims import axes_of, known_ints
 from nnkit.ops.tensor.concat import Concat, Pad
@@ -28,8 +27,8 @@ def concatenation(out: Emission, op: Concat, *operands: Value) -> None:
     out.add("CONCATENATION", *operands, axis=op.axis % out.y.rank)
 
 
-@reforms("Concat")
-def at_a_lower_rank(at: Reform, op: Concat, *operands: Value) -> Value | None:
+@lowers("Concat")
+def at_a_lower_rank(at: LoweringPatch, op: Concat, *operands: Value) -> Value | None:
     if at.y.rank <= MAX_RANK or at.y.type.size is None:
         return None
     joined = at.again(*(at.lines(x, op.axis) for x in operands), axis=1)
@@ -86,9 +85,9 @@ def _stored_fill(x: Value, fill: Value) -> Value | None:
     return None if is_zero else constant(stored, quant=x.quant, name=fill.name)
 
 
-@reforms("Pad")
+@lowers("Pad")
 def cropped_apart(
-    at: Reform, op: Pad, x: Value, pads: Value, fill: Value | None = None, axes: Value | None = None
+    at: LoweringPatch, op: Pad, x: Value, pads: Value, fill: Value | None = None, axes: Value | None = None
 ) -> Value | None:
     """A negative amount becomes a Slice. Amounts that are computed at run time may be negative."""
     indices, listed = at.indices, known_ints(axes) if axes else range(x.rank)
@@ -127,9 +126,9 @@ def cropped_apart(
     )
 
 
-@reforms("Pad")
+@lowers("Pad")
 def an_axis_at_a_time(
-    at: Reform, op: Pad, x: Value, pads: Value, fill: Value | None = None, axes: Value | None = None
+    at: LoweringPatch, op: Pad, x: Value, pads: Value, fill: Value | None = None, axes: Value | None = None
 ) -> Value | None:
     amounts = op.known_amounts(x, pads, axes)
     if (
@@ -145,7 +144,7 @@ def an_axis_at_a_time(
 
 
 def _padded_along(
-    at: Reform, op: Pad, x: Value, axis: int, amount: tuple[int, int], fill: Value | None
+    at: LoweringPatch, op: Pad, x: Value, axis: int, amount: tuple[int, int], fill: Value | None
 ) -> Value:
     dims, (before, after) = at.dims(x), amount
     if op.mode == "constant":

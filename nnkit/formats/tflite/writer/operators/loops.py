@@ -8,14 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from nnkit.ir import UNKNOWN, Graph, TensorType, Value
-from nnkit.lowering.patch import Reform, reforms
 from nnkit.ops.control.loop import Loop
 from nnkit.rewrite import GraphBuilder, Operand
 
 
-@reforms("Loop")
+@lowers("Loop")
 def as_a_while(
-    at: Reform, op: Loop, limit: Value, condition: Value, *arguments: Value
+    at: LoweringPatch, op: Loop, limit: Value, condition: Value, *arguments: Value
 ) -> list[Value] | None:
     """It carries the round, the limit, the verdict, the arguments, and each stack with its shape.
 
@@ -50,7 +49,7 @@ def _with_constants_inside(op: Loop, arguments: Sequence[Value]) -> tuple[Graph,
     return body, varying
 
 
-def _counting(at: Reform, body: Graph, carried: int) -> Graph:
+def _counting(at: LoweringPatch, body: Graph, carried: int) -> Graph:
     builder = GraphBuilder(body.name)
     builder.graph = body
     (number, *arguments), (verdict, *results) = body.own_inputs, body.own_outputs
@@ -83,7 +82,7 @@ def _counting(at: Reform, body: Graph, carried: int) -> Graph:
     return builder.finish([body.value(name) for name in names]).freeze()
 
 
-def _goes_on(at: Reform, body: Graph) -> Graph:
+def _goes_on(at: LoweringPatch, body: Graph) -> Graph:
     builder = GraphBuilder(f"{body.name}/condition")
     number, limit, going, *_ = [builder.input(x.name, x.type.anonymous) for x in body.own_inputs]
     layer = builder.layer(at.node.layer_name, "Loop")
@@ -91,7 +90,7 @@ def _goes_on(at: Reform, body: Graph) -> Graph:
     return builder.finish(layer.commit({verdict.name: verdict}, [verdict.name])).freeze()
 
 
-def _unflattened(at: Reform, flat: Value, shape: Value, like: Value) -> Value:
+def _unflattened(at: LoweringPatch, flat: Value, shape: Value, like: Value) -> Value:
     elements = at.op("Slice", flat, [1], [np.iinfo(np.int64).max])
     if like.type.size is not None:
         return at.reshaped(elements, at.dims(like))

@@ -8,16 +8,8 @@ import math
 import numpy as np
 import tflite
 
-from nnkit.formats.tflite.writer.drafts import Emission, emits, is_single_scale, need
-from nnkit.formats.tflite.writer.operators.windows import (
-    as_a_row,
-    listed,
-    margins,
-    padding_of,
-    window_options,
-)
+from nnkit.formats.tflite.writer.drafts import Emission, emits, is_single_scale
 from nnkit.ir import Quantization, Value
-from nnkit.lowering.patch import Reform, reforms
 from nnkit.ops.nn.pooling import AveragePool, LpPool, MaxPoolIndices, Pool
 from nnkit.ops.tensor.slice import FAR
 from nnkit.rewrite.indices import Cut
@@ -45,8 +37,8 @@ def pool(out: Emission, op: Pool, x: Value) -> None:
     out.add(name, x, filter_height=op.kernel_shape[0], filter_width=op.kernel_shape[1], **options)
 
 
-@reforms("MaxPool", "AveragePool")
-def as_a_reduction(at: Reform, op: Pool, x: Value) -> Value | None:
+@lowers("MaxPool", "AveragePool")
+def as_a_reduction(at: LoweringPatch, op: Pool, x: Value) -> Value | None:
     """One window over everything. MEAN can also rescale."""
     is_whole = x.shape[1:-1] == op.kernel_shape and set(at.y.shape[1:-1]) == {1}
     if not is_whole or max(op.dilations, default=1) > 1 or _padding(op, x) != tflite.Padding.VALID:
@@ -55,13 +47,13 @@ def as_a_reduction(at: Reform, op: Pool, x: Value) -> Value | None:
     return at.result(reduction, x, list(range(1, x.rank - 1)))
 
 
-@reforms("MaxPool", "AveragePool")
-def in_two_dimensions(at: Reform, op: Pool, x: Value) -> Value | None:
+@lowers("MaxPool", "AveragePool")
+def in_two_dimensions(at: LoweringPatch, op: Pool, x: Value) -> Value | None:
     return as_a_row(at, op, x) if x.rank == 3 else None
 
 
-@reforms("AveragePool")
-def as_a_convolution(at: Reform, op: AveragePool, x: Value) -> Value | None:
+@lowers("AveragePool")
+def as_a_convolution(at: LoweringPatch, op: AveragePool, x: Value) -> Value | None:
     """A depthwise convolution can rescale integers, and counts its padding."""
     channels = x.shape[-1]
     if not (is_single_scale(x.quant) and is_single_scale(at.y.quant) and isinstance(channels, int)):
@@ -71,8 +63,8 @@ def as_a_convolution(at: Reform, op: AveragePool, x: Value) -> Value | None:
     dtype = np.uint8 if x.dtype == np.uint8 else np.int8
     quant = Quantization(np.array(1 / math.prod(op.kernel_shape)), np.zeros((), dtype))
     ones = at.constant(np.ones((channels, *op.kernel_shape, 1), dtype), quant=quant)
-    befores, afters = zip(*margins(op, x, op.kernel_shape).values(), strict=True)
-    window = {"strides": op.strides, "dilations": op.dilations, "pads": befores + afters}
+    pads = as_pads(margins(op, x, op.kernel_shape))
+    window = {"strides": op.strides, "dilations": op.dilations, "pads": pads}
     return at.result("Conv", x, ones, group=channels, channels_last=True, **window)
 
 
@@ -98,16 +90,16 @@ def _counted_margins(op: AveragePool, x: Value) -> dict[int, tuple[int, int]]:
     }
 
 
-@reforms("MaxPool")
-def max_pool(at: Reform, op: Pool, x: Value) -> Value | None:
+@lowers("MaxPool")
+def max_pool(at: LoweringPatch, op: Pool, x: Value) -> Value | None:
     if _is_planar(op, x) and _padding(op, x) is not None:
         return None
     lowest = -np.inf if x.type.real.dtype.kind == "f" else np.iinfo(x.dtype).min
     return _unpadded(at, op, at.padded(x, margins(op, x, op.kernel_shape), lowest), "Max")
 
 
-@reforms("AveragePool")
-def average_pool(at: Reform, op: AveragePool, x: Value) -> Value | None:
+@lowers("AveragePool")
+def average_pool(at: LoweringPatch, op: AveragePool, x: Value) -> Value | None:
     """With zeros as padding, and then divided by the share of each window that counts."""
     if not at.is_float32 or (_is_planar(op, x) and _padding(op, x) is not None):
         return None
@@ -126,7 +118,7 @@ def average_pool(at: Reform, op: AveragePool, x: Value) -> Value | None:
     return at.op("Mul", y, (math.prod(op.kernel_shape) / op.divisors(sweeps)).astype(np.float32))
 
 
-def _unpadded(at: Reform, op: Pool, x: Value, combine: str) -> Value:
+def _unpadded(at: LoweringPatch, op: Pool, x: Value, combine: str) -> Value:
     """The pool without padding: as a builtin, or else axis by axis from slices of `x`."""
     if _is_planar(op, x):
         return at.again(x, auto_pad="VALID", pads=(), ceil_mode=False)
@@ -135,42 +127,9 @@ def _unpadded(at: Reform, op: Pool, x: Value, combine: str) -> Value:
     for axis, (size, stride, dilation) in enumerate(windows, 1):
         cuts = (Cut(i * dilation, (i + 1 - size) * dilation or FAR, stride) for i in range(size))
         taps = (at.indices.sliced(x, {axis: cut}) for cut in cuts)
-        x = functools.reduce(functools.partial(at.op, combine, quant=x.quant), taps)
+        x = at.chained(combine, taps, quant=x.quant)
     return at.op("Div", x, math.prod(kernel)) if combine == "Add" else at.stored_as(x, at.y.quant)
 
 
-@reforms("LpPool")
-def lp_pool(at: Reform, op: LpPool, x: Value) -> Value | None:
-    if not at.is_float32:
-        return None
-    powers = at.op("Mul", x, x) if op.p == 2 else at.op("Pow", at.op("Abs", x), op.p)
-    attrs = {name: at.node.attrs[name] for name in ("kernel_shape", "strides", "dilations")}
-    padded = at.padded(powers, margins(op, x, op.kernel_shape))
-    means = at.op("AveragePool", padded, channels_last=True, **attrs)
-    return at.op("Pow", at.op("Mul", means, math.prod(op.kernel_shape)), 1 / op.p)
 
 
-@reforms("MaxPoolIndices")
-def by_comparing_taps(at: Reform, op: MaxPoolIndices, x: Value) -> Value | None:
-    """The first tap that equals the maximum. Padding is NaN, which equals nothing."""
-    if not at.is_float32 or x.type.one_batch.size is None:
-        return None
-    *sizes, channels = map(int, x.shape[1:])
-    sweeps, order = op.sweeps(tuple(sizes), op.kernel_shape), -1 if op.storage_order else 1
-    strides = [math.prod(sizes[axis::order][1:]) for axis in range(len(sizes))]
-    attrs = {name: value for name, value in at.node.attrs.items() if name != "storage_order"}
-    largest = at.op("MaxPool", x, **attrs)
-    padded = at.padded(x, margins(op, x, op.kernel_shape), np.nan)
-    within = at.constant(0, np.int64)
-    for tap in reversed(list(np.ndindex(op.kernel_shape))):
-        under = [s.under(n) for s, n in zip(sweeps, tap, strict=True)]
-        cuts = {axis: Cut(cut.start, cut.stop, cut.step) for axis, cut in enumerate(under, 1)}
-        is_largest = at.op("Equal", at.indices.sliced(padded, cuts), largest)
-        within = at.op("Where", is_largest, np.dot([cut.start for cut in under], strides), within)
-    starts = np.ix_(*(np.arange(s.positions) * s.stride - s.before for s in sweeps))
-    corners = np.asarray(sum(map(np.multiply, starts, strides)))[..., None]
-    area, batch = math.prod(sizes), at.indices.dim(x, 0)
-    total = at.indices.scalar(at.indices.multiply(batch, channels * area))
-    planes = at.op("Range", np.int64(0), total, area)
-    planes = at.reshape(planes, (-1, *(1,) * len(sizes), channels))
-    return at.op("Add", at.op("Add", within, corners), planes)

@@ -8,7 +8,7 @@ import numpy as np
 import tflite
 
 from nnkit.formats.tflite.activations import ACTIVATIONS
-from nnkit.formats.tflite.writer.drafts import Emission, emits, need
+from nnkit.formats.tflite.writer.drafts import Emission, emits
 from nnkit.ir import Quantization, TensorType, Value
 from nnkit.ops import Op
 from nnkit.ops.recurrent.base import Recurrent, role_of

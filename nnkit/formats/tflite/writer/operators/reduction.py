@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkit.formats.tflite.writer.drafts import Emission, emits, need, type_number
+from nnkit.formats.tflite.writer.drafts import Emission, emits, type_number
 from nnkit.formats.tflite.writer.kernels import MAX_RANK
 from nnkit.ir import Ints, TensorType, Value
-from nnkit.lowering.patch import Reform, reforms
 from nnkit.ops import Op
 from nnkit.ops.dims import known_ints
 from nnkit.ops.math.reduction import ArgExtreme, Cumulative, Reduce
@@ -35,21 +34,21 @@ def reduce(out: Emission, op: Reduce, x: Value, axes: Value | None = None) -> No
     out.add(name, x, out.as_int32(axes) if axes and not listed else listed, keep_dims=op.keepdims)
 
 
-@reforms(*_RESCALING, *_SELECTING)
-def of_no_axis(at: Reform, op: Reduce, x: Value, axes: Value | None = None) -> Value | None:
+@lowers(*_RESCALING, *_SELECTING)
+def of_no_axis(at: LoweringPatch, op: Reduce, x: Value, axes: Value | None = None) -> Value | None:
     return at.stored_as(x, at.y.quant) if _axes(op, x, axes) == () else None
 
 
-@reforms(*_RESCALING, *_SELECTING)
-def of_nothing(at: Reform, op: Reduce, x: Value, axes: Value | None = None) -> Value | None:
+@lowers(*_RESCALING, *_SELECTING)
+def of_nothing(at: LoweringPatch, op: Reduce, x: Value, axes: Value | None = None) -> Value | None:
     """As a constant, the empty operand lets the result be folded."""
     if x.type.size != 0 or x.data is not None:
         return None
     return at.again(at.constant(np.empty(tuple(map(int, x.shape)), x.dtype), quant=x.quant), axes)
 
 
-@reforms(*_RESCALING, *_SELECTING)
-def at_a_lower_rank(at: Reform, op: Reduce, x: Value, axes: Value | None = None) -> Value | None:
+@lowers(*_RESCALING, *_SELECTING)
+def at_a_lower_rank(at: LoweringPatch, op: Reduce, x: Value, axes: Value | None = None) -> Value | None:
     if x.rank <= MAX_RANK or not (listed := _axes(op, x, axes)) or x.type.size is None:
         return None
     rest, dims = [axis for axis in range(x.rank) if axis not in listed], at.dims(x)
@@ -58,34 +57,8 @@ def at_a_lower_rank(at: Reform, op: Reduce, x: Value, axes: Value | None = None)
     return at.reshaped(at.again(rows, [1]), at.dims(at.y))
 
 
-@reforms("ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum", before_layout=True)
-def by_a_sum(at: Reform, op: Reduce, x: Value, axes: Value | None = None) -> Value | None:
-    name = at.node.op
-    if not at.is_float32 and (
-        at.is_quantized or x.dtype.kind == "f" or name in ("ReduceL2", "ReduceLogSum")
-    ):
-        return None
-    terms = (
-        x
-        if name == "ReduceLogSum"
-        else at.op("Abs", x)
-        if name == "ReduceL1"
-        else at.op("Mul", x, x)
-    )
-    total = at.op("ReduceSum", terms, axes, **at.node.attrs)
-    finish = {"ReduceL2": "Sqrt", "ReduceLogSum": "Log"}.get(name)
-    return at.op(finish, total) if finish else total
 
 
-@reforms("ReduceLogSumExp", before_layout=True)
-def log_sum_exp(at: Reform, op: Reduce, x: Value, axes: Value | None = None) -> Value | None:
-    if not at.is_float32:
-        return None
-    kept, largest = {**at.node.attrs, "keepdims": True}, float(np.finfo(np.float32).max)
-    peak = at.op("Clip", at.op("ReduceMax", x, axes, **kept), -largest, largest)
-    total = at.op("ReduceSum", at.op("Exp", at.op("Sub", x, peak)), axes, **at.node.attrs)
-    shift = peak if op.keepdims else at.op("ReduceMax", peak, axes, **at.node.attrs)
-    return at.op("Add", at.op("Log", total), shift)
 
 
 @emits("ArgMax", "ArgMin", quantized="alike")
@@ -95,8 +68,8 @@ def arg_extreme(out: Emission, op: ArgExtreme, x: Value) -> None:
     out.add(name, x, op.axis % x.rank, output_type=type_number(out.y.dtype))
 
 
-@reforms("ArgMax", "ArgMin")
-def first_without_its_axis(at: Reform, op: ArgExtreme, x: Value) -> Value | None:
+@lowers("ArgMax", "ArgMin")
+def first_without_its_axis(at: LoweringPatch, op: ArgExtreme, x: Value) -> Value | None:
     axis = op.axis % x.rank
     if op.keepdims:
         return at.op("Unsqueeze", at.again(x, keepdims=False), [axis])
@@ -121,8 +94,8 @@ def top_k(out: Emission, op: TopK, x: Value, k: Value) -> None:
     out.add("CAST", narrow, outputs=[indices])
 
 
-@reforms("TopK")
-def largest_along_the_last(at: Reform, op: TopK, x: Value, k: Value) -> list[Value] | None:
+@lowers("TopK")
+def largest_along_the_last(at: LoweringPatch, op: TopK, x: Value, k: Value) -> list[Value] | None:
     if op.axis not in (-1, x.rank - 1):
         return at.along_last(x, op.axis, lambda moved: at.redo(at.node, [moved, k], axis=-1))
     if op.largest or at.is_quantized or x.dtype.kind == "u":

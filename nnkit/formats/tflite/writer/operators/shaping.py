@@ -7,9 +7,8 @@ import math
 
 import numpy as np
 
-from nnkit.formats.tflite.writer.drafts import Emission, emits, need, type_number
+from nnkit.formats.tflite.writer.drafts import Emission, emits, type_number
 from nnkit.ir import UNKNOWN, Value
-from nnkit.lowering.patch import Reform, reforms
 from nnkit.ops import Op
 from nnkit.ops.dims import axes_of, known_ints, listed_dims
 from nnkit.ops.tensor.reorder import DepthToSpace, ReverseSequence, SpaceToDepth
@@ -38,8 +37,8 @@ def reshape(out: Emission, op: Reshape, x: Value, shape: Value) -> None:
     return out.add("RESHAPE", x, out.as_int32(shape))
 
 
-@reforms("Reshape")
-def without_zeros(at: Reform, op: Reshape, x: Value, shape: Value) -> Value | None:
+@lowers("Reshape")
+def without_zeros(at: LoweringPatch, op: Reshape, x: Value, shape: Value) -> Value | None:
     if op.allowzero or _target(at.y) is not None:
         return None
     sizes = at.indices.vector([*at.dims(x), *[0] * at.y.rank][: at.y.rank])
@@ -60,8 +59,8 @@ def squeeze(out: Emission, op: Op, x: Value, axes: Value | None = None) -> None:
     return out.add("SQUEEZE", x, squeeze_dims=axes_of(listed or (), x.rank))
 
 
-@reforms("Squeeze", "Unsqueeze")
-def an_axis_at_a_time(at: Reform, op: Op, x: Value, axes: Value | None = None) -> Value | None:
+@lowers("Squeeze", "Unsqueeze")
+def an_axis_at_a_time(at: LoweringPatch, op: Op, x: Value, axes: Value | None = None) -> Value | None:
     listed = known_ints(axes) if axes else None
     if (
         listed is None
@@ -82,8 +81,8 @@ def transpose(out: Emission, op: Transpose, x: Value) -> None:
     return out.add("TRANSPOSE", x, op.order(x.rank))
 
 
-@reforms("Transpose")
-def with_neighbours_merged(at: Reform, op: Transpose, x: Value) -> Value | None:
+@lowers("Transpose")
+def with_neighbours_merged(at: LoweringPatch, op: Transpose, x: Value) -> Value | None:
     """Axes that stay together become one."""
     if x.type.size is None or x.quant != at.y.quant:
         return None
@@ -120,8 +119,8 @@ def broadcast_to(out: Emission, op: Op, x: Value, shape: Value) -> None:
     return out.add("BROADCAST_TO", x, wanted)
 
 
-@reforms("Expand")
-def to_a_scalar(at: Reform, op: Op, x: Value, shape: Value) -> Value | None:
+@lowers("Expand")
+def to_a_scalar(at: LoweringPatch, op: Op, x: Value, shape: Value) -> Value | None:
     return None if at.y.rank or x.quant != at.y.quant else at.op("Identity", x)
 
 
@@ -133,8 +132,8 @@ def range_(out: Emission, op: Op, start: Value, limit: Value, delta: Value) -> N
     out.add("RANGE", start, out.step(side, limit.type, limit, start), delta)
 
 
-@reforms("Range")
-def from_a_count(at: Reform, op: Op, start: Value, limit: Value, delta: Value) -> Value | None:
+@lowers("Range")
+def range_from_int32_count(at: LoweringPatch, op: Op, start: Value, limit: Value, delta: Value) -> Value | None:
     span = at.op("Sub", limit, start)
     if start.dtype.kind == "f":
         count = at.cast(at.op("Ceil", at.op("Div", span, delta)), np.int32)
@@ -152,8 +151,8 @@ def trade_blocks(out: Emission, op: SpaceToDepth | DepthToSpace, x: Value) -> No
     out.add(name, x, block_size=op.blocksize)
 
 
-@reforms("DepthToSpace")
-def in_dcr_order(at: Reform, op: DepthToSpace, x: Value) -> Value | None:
+@lowers("DepthToSpace")
+def in_dcr_order(at: LoweringPatch, op: DepthToSpace, x: Value) -> Value | None:
     channels, area = x.shape[-1], op.blocksize**2
     if op.mode == "DCR" or isinstance(channels, str):
         return None

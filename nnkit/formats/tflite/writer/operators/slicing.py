@@ -7,10 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnkit.formats.decompositions import spell_out_trilu
-from nnkit.formats.tflite.writer.drafts import INT32, Emission, emits, need
+from nnkit.formats.tflite.writer.drafts import INT32, Emission, emits
 from nnkit.ir import Value
-from nnkit.lowering.patch import Reform, reforms
 from nnkit.ops import Op
 from nnkit.ops.dims import axes_of, known_ints, length_of
 from nnkit.ops.tensor.slice import FAR, Slice, Split
@@ -34,13 +32,21 @@ def _cuts(x: Value, starts: Value, *others: Value | None) -> dict[int, slice] | 
     return dict(zip(axes_of(cut, x.rank), map(slice, firsts, lasts, strides), strict=True))
 
 
+def _is_direct(x: Value, cuts: Mapping[int, slice]) -> bool:
+    """Whether no cut may go backward from before the first element of an axis."""
+    return all(
+        cut.step > 0 or cut.start >= -1 or isinstance(x.shape[axis], int)
+        for axis, cut in cuts.items()
+    )
+
+
 def _span(size: int, cut: slice) -> range:
     return range(size)[max(cut.start, -size) : cut.stop : cut.step]
 
 
 @emits("Slice", quantized="alike")
 def slice_(out: Emission, op: Slice, x: Value, starts: Value, *others: Value | None) -> None:
-    if (cuts := _cuts(x, starts, *others)) is None:
+    if (cuts := _cuts(x, starts, *others)) is None or not _is_direct(x, cuts):
         return _slice_at_run_time(out, x, starts, *others)
     spans = {a: _span(n, cut) for a, cut in cuts.items() if isinstance(n := x.shape[a], int)}
     if len(spans) == len(cuts) and all(s.step == 1 or len(s) < 2 for s in spans.values()):
@@ -56,9 +62,6 @@ def slice_(out: Emission, op: Slice, x: Value, starts: Value, *others: Value | N
             cut = (
                 slice(span.start, end if end >= 0 else -FAR, span.step) if span else slice(0, 0, 1)
             )
-        else:
-            # Backward from before the first element, ONNX takes that, and TFLite nothing.
-            need(cut.step > 0 or cut.start >= -1, "it goes backward along an axis of unknown size")
         to_the_end |= (cut.stop >= FAR if cut.step > 0 else cut.stop <= -FAR) << axis
         bounds.append([max(-_FARTHEST, min(n, _FARTHEST)) for n in (cut.start, cut.stop, cut.step)])
     return out.add("STRIDED_SLICE", x, *zip(*bounds, strict=True), end_mask=to_the_end)
@@ -66,40 +69,41 @@ def slice_(out: Emission, op: Slice, x: Value, starts: Value, *others: Value | N
 
 def _slice_at_run_time(out: Emission, x: Value, *bounds: Value | None) -> None:
     starts, ends, axes, steps = (*bounds, None, None)[:4]
-    is_ready = not axes and all(
-        b and b.type.shape == (x.rank,) and b.dtype == np.int32 for b in (starts, ends, steps)
-    )
-    need(is_ready and out.node.made_by, "its axes are computed at run time")
-    out.add("STRIDED_SLICE", x, starts, ends, steps, end_mask=0)
+    need(not axes and steps and steps.shape == (x.rank,), "its axes are computed at run time")
+    assert starts and ends and steps
+    vectors = [_within_reach(out, vector) for vector in (starts, ends, steps)]
+    if steps.known is None or (steps.known < 0).any():
+        # Backward from before the first element, ONNX takes that, and TFLite nothing.
+        type_ = vectors[0].type
+        vectors[0] = out.step("MAXIMUM", type_, vectors[0], out.step("NEG", type_, out.shape_of(x)))
+    out.add("STRIDED_SLICE", x, *vectors, end_mask=0)
 
 
-@reforms("Slice")
+def _within_reach(out: Emission, vector: Value) -> Value:
+    if vector.known is not None:
+        return constant(vector.known.clip(-_FARTHEST, _FARTHEST), np.int32)
+    for name, bound in (("MAXIMUM", -_FARTHEST), ("MINIMUM", _FARTHEST)):
+        vector = out.step(name, vector.type, vector, constant(bound, vector.dtype))
+    return out.as_int32(vector)
+
+
+@lowers("Slice")
 def with_bounds_for_each_axis(
-    at: Reform, op: Slice, x: Value, starts: Value, ends: Value,
+    at: LoweringPatch, op: Slice, x: Value, starts: Value, ends: Value,
     axes: Value | None = None, steps: Value | None = None,
 ) -> Value | None:  # fmt: skip
     count, indices = length_of(starts), at.indices
     listed = known_ints(axes) if axes else range(count)
     known = _cuts(x, starts, ends, axes, steps)
-    is_direct = known is not None and all(
-        cut.step > 0 or cut.start >= -1 or isinstance(x.shape[axis], int)
-        for axis, cut in known.items()
-    )
-    if listed is None or is_direct or (at.node.made_by and not axes):
+    is_direct = known is not None and _is_direct(x, known)
+    if listed is None or is_direct or (steps and not axes and count == x.rank):
         return None
     strides = indices.elements(steps) if steps else [1] * count
     given = map(Cut, indices.elements(starts), indices.elements(ends), strides)
     cuts = dict.fromkeys(range(x.rank), Cut(0, FAR)) | dict(
         zip(axes_of(listed, x.rank), given, strict=True)
     )
-    for axis, cut in cuts.items():
-        if isinstance(cut.step, Value) or cut.step < 0:
-            first = indices.clamp(cut.start, indices.subtract(0, indices.dim(x, axis)), FAR)
-            cuts[axis] = cut._replace(start=first)
-    vectors = (indices.vector(column) for column in zip(*cuts.values(), strict=True))
-    begin, end, stride = (
-        at.cast(at.op("Clip", v, -_FARTHEST, _FARTHEST), np.int32) for v in vectors
-    )
+    begin, end, stride = (indices.vector(column) for column in zip(*cuts.values(), strict=True))
     return at.result("Slice", x, begin, end, None, stride)
 
 
@@ -117,20 +121,5 @@ def split(out: Emission, op: Split, x: Value, sizes: Value | None = None) -> Non
     return out.add("SPLIT_V", x, listed, axis, num_splits=count)
 
 
-@reforms("Split")
-def by_slices(at: Reform, op: Split, x: Value, sizes: Value | None = None) -> list[Value] | None:
-    if any(y.quant != x.quant for y in at.outputs):
-        return None
-    axis, indices, count = op.axis % x.rank, at.indices, len(at.outputs)
-    parts: list[Index]
-    if sizes:
-        parts = indices.elements(sizes)
-    else:
-        parts = [indices.divide(indices.add(indices.dim(x, axis), count - 1), count)] * count
-    edges = [0, *itertools.accumulate(parts, indices.add)]
-    return [indices.sliced(x, {axis: Cut(*pair)}) for pair in itertools.pairwise(edges)]
 
 
-@reforms("Trilu")
-def by_a_mask(at: Reform, op: Op, *operands: Value) -> Value | Sequence[Value] | None:
-    return None if at.is_quantized else at.by_rule(spell_out_trilu)

@@ -12,11 +12,9 @@ from nnkit.formats.tflite.writer.drafts import (
     Emission,
     constant,
     is_single_scale,
-    need,
     type_number,
 )
 from nnkit.ir import Array, Quantization, Value
-from nnkit.lowering.patch import Reform, reforms
 from nnkit.ops.math.matmul import Product
 from nnkit.ops.quantized.kernels.products import counts_in_sums, reach
 
@@ -96,8 +94,8 @@ def sign_for(weights: Quantization) -> type[np.integer[Any]] | None:
     return np.uint8 if weights.axis is None else None
 
 
-@reforms("Conv", "ConvTranspose", "Gemm", "MatMul", before_layout=True)
-def with_one_sign(at: Reform, op: Product, x: Value, weights: Value, *bias: Value) -> Value | None:
+@lowers("Conv", "ConvTranspose", "Gemm", "MatMul", before_layout=True)
+def with_one_sign(at: LoweringPatch, op: Product, x: Value, weights: Value, *bias: Value) -> Value | None:
     """Moving all of a tensor's integers and its zero point by 128 changes no real number."""
     output = at.y.quant
     if not (x.quant and weights.quant and output) or weights.data is None:
@@ -116,9 +114,9 @@ def with_one_sign(at: Reform, op: Product, x: Value, weights: Value, *bias: Valu
     return at.stored_as(at.again(x, weights, *bias, quant=shifted(output, dtype)), output)
 
 
-@reforms("Conv", "ConvTranspose", "Gemm", "MatMul")
+@lowers("Conv", "ConvTranspose", "Gemm", "MatMul")
 def without_minus_128(
-    at: Reform, op: Product, x: Value, weights: Value, *bias: Value
+    at: LoweringPatch, op: Product, x: Value, weights: Value, *bias: Value
 ) -> Value | None:
     """-128 is -127 - 1, so an input channel that meets it is read twice. The sums stay exact."""
     data, quant, attrs = weights.data, weights.quant, at.node.attrs

@@ -6,9 +6,7 @@ from typing import Any
 
 import tflite
 
-from nnkit.formats.tflite.writer.drafts import need
 from nnkit.ir import Ints, Value
-from nnkit.lowering.patch import Reform
 from nnkit.ops.nn.window import Strided, Windowed
 
 
@@ -40,25 +38,8 @@ def _sweeps_alike(
     return all((a.before, a.positions) == (b.before, b.positions) for a, b in pairs)
 
 
-def margins(op: Windowed, x: Value, kernel: Ints) -> dict[int, tuple[int, int]]:
-    """By axis of the channels-last `x`, the padding after which a VALID window does the same."""
-    found = {}
-    for axis, size in enumerate(x.shape[1:-1]):
-        extent = (kernel[axis] - 1) * listed(op.dilations, kernel)[axis] + 1
-        s = op.sweep(axis, size if isinstance(size, int) else extent, kernel)
-        if isinstance(size, int):
-            after = max((s.positions - 1) * s.stride + extent - s.before - size, 0)
-        else:
-            need(s.stride == 1 or not op.auto_pad.startswith("SAME"), "its size is not fixed")
-            rounds_up = op.rounds_up and op.auto_pad == "NOTSET"
-            after = min(s.after + s.stride - 1, extent - 1) if rounds_up else s.after
-        found[axis + 1] = s.before, after
-    return found
 
 
-def listed(numbers: Ints, kernel: Ints) -> Ints:
-    """Strides or dilations, which are 1 unless given."""
-    return numbers or (1,) * len(kernel)
 
 
 def window_options(op: Strided, kernel: Ints, padding: int, dilated: bool = True) -> dict[str, Any]:
@@ -69,7 +50,7 @@ def window_options(op: Strided, kernel: Ints, padding: int, dilated: bool = True
     return options | ({f"dilation_{a}_factor": n for a, n in dilations} if dilated else {})
 
 
-def as_a_row(at: Reform, op: Strided, x: Value, *others: Value | None) -> Value:
+def as_a_row(at: LoweringPatch, op: Strided, x: Value, *others: Value | None) -> Value:
     """The node's 1-D op on an image that is one pixel high."""
     attrs: dict[str, Any] = {
         name: (first, *numbers)
@@ -87,7 +68,7 @@ def as_a_row(at: Reform, op: Strided, x: Value, *others: Value | None) -> Value:
     return at.op("Squeeze", y, [1])
 
 
-def with_an_axis(at: Reform, weights: Value) -> Value:
+def with_an_axis(at: LoweringPatch, weights: Value) -> Value:
     """The weights of a 1-D convolution for `as_a_row`."""
     quant = weights.quant
     if quant and quant.axis:

@@ -1,0 +1,58 @@
+"""Arithmetic and matrix products."""
+
+from __future__ import annotations
+
+
+@decomposes("Max", "Min", "Sum", on="plain", before_layout=True)
+def variadic_in_pairs(at: LoweringPatch, op: Op, *operands: Value) -> Value | None:
+    if at.node.op == "Sum":
+        return at.chained("Add", operands)
+    return None if len(operands) == 2 else at.chained(at.node.op, operands)
+
+
+@decomposes("SquaredDifference", on="plain")
+def square_of_difference(at: LoweringPatch, op: Op, a: Value, b: Value) -> Value:
+    difference = at.op("Sub", a, b)
+    return at.op("Mul", difference, difference)
+
+
+@decomposes("Pow", on="plain")
+def power_in_one_dtype(at: LoweringPatch, op: Op, a: Value, b: Value) -> Value | None:
+    if a.dtype == b.dtype or (a.dtype.kind != "f" and b.dtype.kind == "f"):
+        return None
+    return at.op("Pow", a, at.cast(b, a.dtype))
+
+
+@decomposes("Abs", "Sign", on="plain")
+def integers_as_min_max(at: LoweringPatch, op: Op, x: Value) -> Value | None:
+    if x.dtype.kind == "f":
+        return None
+    if x.dtype.kind == "u":
+        return at.op("Identity", x) if at.node.op == "Abs" else at.op("Min", x, 1)
+    return at.op("Max", x, at.op("Neg", x)) if at.node.op == "Abs" else at.op("Clip", x, -1, 1)
+
+
+@decomposes("BitwiseNot")
+def not_as_xor(at: LoweringPatch, op: Op, x: Value) -> Value:
+    return at.op("BitwiseXor", x, ~np.zeros((), x.dtype))
+
+
+@decomposes("Gemm", on="float")
+def gemm_as_matmul(
+    at: LoweringPatch, op: Gemm, a: Value, b: Value, c: Value | None = None
+) -> Value:
+    a = at.transpose(a, (1, 0)) if op.transA else a
+    y = at.op("MatMul", a, at.transpose(b, (1, 0)) if op.transB else b)
+    if op.alpha != 1:
+        y = at.op("Mul", y, op.alpha)
+    if c is None or op.beta == 0:
+        return y
+    return at.op("Add", y, c if op.beta == 1 else at.op("Mul", c, op.beta))
+
+
+@decomposes("MatMul", on="plain")
+def integer_matmul_as_sum(at: LoweringPatch, op: Op, a: Value, b: Value) -> Value | None:
+    if a.dtype not in (np.int32, np.int64) or min(a.rank, b.rank) < 2:
+        return None
+    products = at.op("Mul", at.op("Unsqueeze", a, [-1]), at.op("Unsqueeze", b, [-3]))
+    return at.op("ReduceSum", products, [-2], keepdims=False)

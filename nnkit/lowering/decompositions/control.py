@@ -1,0 +1,66 @@
+"""Subgraphs as nodes of the graph around them, and the Loop that recurrent layers become."""
+
+from __future__ import annotations
+
+
+Step = Callable[[Sketch, Value, dict[str, Value]], Sequence[Value]]
+"""Takes a sketch, the round's number and the ports, and gives an output and the new states."""
+
+
+def scan(
+    at: LoweringPatch, step: Step, rounds: Index, ports: Mapping[str, Value], states: Sequence[str]
+) -> list[Value]:
+    """A Loop over `step`: its stacked outputs, and then the last values of the ports `states`."""
+    passed = [*states, *(p for p, x in ports.items() if p not in states and x.data is None)]
+    builder = GraphBuilder(f"{at.node.layer_name}/step")
+    number = builder.input("round", TensorType(np.dtype(np.int64), ()))
+    inner = {port: builder.input(port, ports[port].type.anonymous) for port in passed}
+    layer = builder.layer(at.node.layer_name, at.node.sources[-1].op)
+    for port, x in ports.items():
+        if port not in inner and x.data is not None:
+            inner[port] = layer.constant(x.data, name=x.name, quant=x.quant)
+    y, *news = step(layer, number, inner)
+    results = [layer.constant(np.True_), *news, y]
+    named = {layer.fresh_name(f"result{port}"): value for port, value in enumerate(results)}
+    body = builder.finish(layer.commit(named, made_up=named)).freeze()
+    count = at.reshape(at.indices.vector([rounds]), ())
+    arguments: list[Operand] = [count, np.True_, *(ports[port] for port in passed)]
+    *news, y = at.ops("Loop", arguments, {"body": body, "carried": len(states)})
+    return [y, *news]
+
+
+def _inlined(at: LoweringPatch, body: Graph, arguments: Sequence[Value]) -> list[Value]:
+    values = dict(zip(body.inputs, arguments, strict=True))
+    for value in body.values:
+        if value.data is not None:
+            values[value.name] = at.constant(value.data, quant=value.quant)
+    for node in body.nodes:
+        operands = [None if name is None else values[name] for name in node.inputs]
+        quants = [value.quant for value in body.outputs_of(node)]
+        results = at.ops(node.op, operands, node.attrs, quants)
+        values.update(zip(node.outputs, results, strict=True))
+    return [values[name] for name in body.outputs]
+
+
+@decomposes("Composite", before_layout=True)
+def inline_composite(at: LoweringPatch, op: Composite, *operands: Value) -> list[Value] | None:
+    ends = zip((*op.body.inputs, *op.body.outputs), (*operands, *at.outputs), strict=True)
+    if any(op.body.value(inner).quant != outer.quant for inner, outer in ends):
+        return None
+    return _inlined(at, op.body, operands)
+
+
+@decomposes("Loop", on="plain")
+def unroll_loop(
+    at: LoweringPatch, op: Loop, limit: Value, condition: Value, *arguments: Value
+) -> list[Value] | None:
+    rounds = op.rounds(limit, condition)
+    if isinstance(rounds, str) or not 0 < rounds * len(op.body.nodes) <= limits.unrolled_nodes:
+        return None
+    states, stacks = list(arguments[: op.carried]), []
+    for number in range(rounds):
+        given = [at.constant(number, np.int64), *states, *arguments[op.carried :]]
+        _, *results = _inlined(at, op.body, given)
+        states = results[: op.carried]
+        stacks.append([at.op("Unsqueeze", y, [0]) for y in results[op.carried :]])
+    return states + [at.op("Concat", *parts, axis=0) for parts in zip(*stacks, strict=True)]

@@ -1,0 +1,137 @@
+"""Resize as Gathers along each axis, weighted where it interpolates."""
+
+from __future__ import annotations
+
+CROP = "tf_crop_and_resize"
+
+
+def gathered(
+    at: LoweringPatch, x: Value, axis: int, taps: Iterable[tuple[Operand, Value | None]]
+) -> Value:
+    """The sum over the taps of the elements at their indices, times any weights."""
+    terms = []
+    for indices, weights in taps:
+        term = at.op("Gather", x, indices, axis=axis, strict=True)
+        if weights:
+            term = at.op("Mul", term, at.reshape(weights, (-1, *(1,) * (x.rank - axis - 1))))
+        terms.append(term)
+    return at.chained("Add", terms)
+
+
+def resize_weights(
+    op: Resize, x: Value, y: Value, others: tuple[Value | None, ...]
+) -> dict[int, Array] | None:
+    """`Resize.weights` of the axes that change, if all that they depend on is known."""
+    roi, scales, sizes = (*others, None, None)[:3]
+    is_cropped = op.coordinate_transformation_mode == CROP
+    if any(v and v.known is None for v in (roi if is_cropped else None, scales)):
+        return None
+    axes, is_stretched = op.resized_axes(x.rank), op.keep_aspect_ratio_policy == "stretch"
+    free = [
+        axis for axis in axes if isinstance(x.shape[axis], str) or isinstance(y.shape[axis], str)
+    ]
+    if any(x.shape[axis] != y.shape[axis] for axis in free) or (
+        free and (is_cropped or not is_stretched)
+    ):
+        return None
+    if sizes and sizes.known is None and not is_stretched:
+        return None
+    old, new = ([1 if axis in free else dim for axis, dim in enumerate(v.shape)] for v in (x, y))
+    wanted = sizes and (np.array([new[axis] for axis in axes]) if is_stretched else sizes.known)
+    found = op.weights(tuple(old), roi and roi.known, scales and scales.known, wanted)  # type: ignore[arg-type]
+    return {axis: m for axis, m in found.items() if not np.array_equal(m, np.eye(m.shape[1]))}
+
+
+@decomposes("Resize")
+def resize_as_fixed_gathers(
+    at: LoweringPatch, op: Resize, x: Value, *others: Value | None
+) -> Value | None:
+    if x.quant != at.y.quant or (op.mode != "nearest" and not at.is_float):
+        return None
+    if (weights := resize_weights(op, x, at.y, others)) is None:
+        return None
+    y = x
+    for axis, matrix in weights.items():
+        count = max(np.count_nonzero(matrix, axis=1).max(), 1)
+        indices = np.argsort(matrix == 0, axis=1, kind="stable")[:, :count]
+        factors = np.take_along_axis(matrix, indices, 1)
+        only_picks = count == 1 and np.isin(factors, (0, 1)).all()
+        columns = (None if only_picks else at.constant(column, x.dtype) for column in factors.T)
+        y = gathered(at, y, axis, zip(indices.T, columns, strict=True))
+    if op.coordinate_transformation_mode == CROP:
+        need(not x.quant, "it is quantized")
+        for axis, matrix in weights.items():
+            is_inside = matrix.any(axis=1).reshape(-1, *(1,) * (x.rank - axis - 1))
+            if not is_inside.all():
+                y = at.op("Where", is_inside, y, np.array(op.extrapolation_value).astype(x.dtype))
+    return y
+
+
+@decomposes("Resize")
+def nearest_as_computed_gathers(
+    at: LoweringPatch, op: Resize, x: Value, *others: Value | None
+) -> Value | None:
+    sizes, grid = (*others, None, None)[2], GRIDS.get(op.coordinate_transformation_mode)
+    is_stretched = op.keep_aspect_ratio_policy == "stretch"
+    if not (op.mode == "nearest" and sizes and grid and is_stretched and x.quant == at.y.quant):
+        return None
+    for axis, old, new in resized_sizes(at, op, x, sizes):
+        if op.arithmetic == "litert":
+            x = gathered(at, x, axis, [(_litert_nearest(at, grid, old, new), None)])
+        else:
+            x = gathered(at, x, axis, [(_onnx_nearest(at, op, old, new), None)])
+    return x
+
+
+def resized_sizes(
+    at: LoweringPatch, op: Resize, x: Value, sizes: Value
+) -> Iterator[tuple[int, Value, Value]]:
+    """Each axis that may change, with its old and its new size as int64 scalars."""
+    for axis, size in zip(op.resized_axes(x.rank), at.indices.elements(sizes), strict=True):
+        if x.shape[axis] != at.y.shape[axis]:
+            old, new = (at.reshape(at.indices.vector([n]), ()) for n in (at.indices.dim(x, axis), size))
+            yield axis, old, new
+
+
+def _onnx_nearest(at: LoweringPatch, op: Resize, old: Value, new: Value) -> Value:
+    """`Resize.nearest` as nodes, in ONNX's arithmetic."""
+    add = at.op
+    samples = at.cast(add("Range", np.int64(0), new, 1), np.float32)
+    before, after = at.cast(old, np.float32), at.cast(new, np.float32)
+    last = add("Sub", before, 1)
+    if op.coordinate_transformation_mode == "align_corners":
+        positions = add("Div", add("Mul", samples, last), add("Max", add("Sub", after, 1), 1))
+    elif op.coordinate_transformation_mode == "half_pixel":
+        positions = add("Sub", add("Div", add("Add", samples, 0.5), add("Div", after, before)), 0.5)
+    else:
+        positions = add("Div", samples, add("Div", after, before))
+    rounding, shift = {
+        "round_prefer_floor": ("Ceil", -0.5),
+        "round_prefer_ceil": ("Floor", 0.5),
+        "floor": ("Floor", 0),
+        "ceil": ("Ceil", 0),
+    }[op.nearest_mode]
+    return at.cast(add("Clip", add(rounding, add("Add", positions, shift)), 0, last), np.int32)
+
+
+def spans(at: LoweringPatch, grid: Grid, old: Value, new: Value) -> list[Value]:
+    """`Grid.spans` as nodes."""
+    if not grid.align_corners:
+        return [old, new]
+    one_less = at.op("Min", at.op("Sub", new, 1), 1)
+    return [at.op("Sub", span, one_less) for span in (old, new)]
+
+
+def _litert_nearest(at: LoweringPatch, grid: Grid, old: Value, new: Value) -> Value:
+    """`Resize.nearest` as nodes, in LiteRT's arithmetic."""
+    add, sizes = at.op, spans(at, grid, old, new)
+    step = add("Div", *(add("Cast", span, to=np.float32) for span in sizes))
+    samples = add("Cast", add("Range", 0, new, 1), to=np.float32)
+    if grid.half_pixel_centers:
+        samples = add("Add", samples, 0.5)
+    centers = add("Mul", samples, step)
+    if grid.align_corners:
+        centers = add("Add", add("Cast", centers, to=np.float64), 0.5)
+    return add("Min", add("Cast", centers, to=np.int64), add("Sub", old, 1))
+
+

@@ -1,0 +1,180 @@
+"""The one legalizer: it lowers each node that a target refuses, and then the nodes so made."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+
+import nnkit.lowering.decompositions  # noqa: F401
+from nnkit.errors import GraphError, InputError
+from nnkit.ir import Graph, Node, Value, subgraphs_of
+from nnkit.lowering.dtypes import in_floats, widenings
+from nnkit.lowering.patch import LoweringPatch
+from nnkit.lowering.registry import DECOMPOSITIONS, Lowering
+from nnkit.lowering.target import BuiltinTarget, Target
+from nnkit.ops import OPS, Op
+from nnkit.passes import to_nchw, to_nhwc
+from nnkit.rewrite import Patch, Rule, with_subgraphs
+
+# How often one rule may apply to its own results. Decompositions can lead in a circle.
+_MAX_REPEATS = 5
+_MAX_SWEEPS = 4
+
+
+def legalize(graph: Graph, *targets: Target) -> Graph:
+    """`graph` with nodes that all `targets` take, in its subgraphs too.
+
+    A node that no rewrite helps stays, so that the caller can refuse all of them together.
+    """
+    return _Legalizer(targets).legalized(graph)
+
+
+def refusals(graph: Graph, *targets: Target) -> Iterator[tuple[Node, str]]:
+    """The nodes that a target does not take, with its reasons, in subgraphs too."""
+    for target, node in itertools.product(targets, graph.nodes):
+        if _has_wrong_layout(node, target.channels_last):
+            yield node, f"its channels must be {'last' if target.channels_last else 'first'}"
+        elif reason := _reason(target, graph, node):
+            yield node, reason
+        else:
+            for inner in subgraphs_of(node):
+                yield from refusals(inner, target)
+
+
+def _reason(target: Target, graph: Graph, node: Node) -> str | None:
+    reason = target.why_not(graph, node)
+    if reason is not None and not (isinstance(reason, str) and reason):
+        name = type(target).__name__
+        raise InputError(f"{name}.why_not must return a reason or None, not {reason!r}")
+    return reason
+
+
+def _has_wrong_layout(node: Node, channels_last: bool | None) -> bool:
+    return channels_last not in (None, node.attrs.get("channels_last", channels_last))
+
+
+def decompose(at: LoweringPatch, op: Op, *operands: Value | None) -> Value | Sequence[Value] | None:
+    return op.decompose(at, *operands)
+
+
+_OWN_DECOMPOSITION = Lowering(decompose, on="plain", before_layout=True)
+_IN_FLOATS = Lowering(in_floats)
+
+
+class _Legalizer:
+    def __init__(self, targets: Sequence[Target]) -> None:
+        self._targets = targets
+        self._builtins = [target for target in targets if isinstance(target, BuiltinTarget)]
+        layouts = {target.channels_last for target in targets} - {None}
+        if len(layouts) > 1:
+            raise InputError("the target needs another layout than the file format has")
+        self._channels_last = next(iter(layouts), None)
+        self._widenings = widenings(lambda graph, node: not self._refuses(targets, graph, node))
+
+    def legalized(self, graph: Graph) -> Graph:
+        if not any(self._checkers(graph).values()):
+            return graph
+        for target in self._builtins:
+            graph = target.prepare(graph)
+        graph = graph.copy()
+        self._sweep(graph, before_layout=True)
+        graph = self._lowered(graph)
+        edits = len(graph.log)
+        for target in self._builtins:
+            target.finish(graph)
+        if len(graph.log) > edits:
+            graph = self._lowered(graph)
+        return self._with_subgraphs_legalized(graph)
+
+    def _with_subgraphs_legalized(self, graph: Graph) -> Graph:
+        checkers = self._checkers(graph)
+        wanted = {
+            inner
+            for node in graph.nodes
+            for inner in subgraphs_of(node)
+            if checkers[node.id] and not self._refuses(checkers[node.id], graph, node)
+        }
+        if not wanted:
+            return graph
+        return with_subgraphs(graph, lambda x: self.legalized(x) if x in wanted else x)
+
+    def _lowered(self, graph: Graph) -> Graph:
+        """Another sweep follows if a rewrite has brought another layout or split a copied layer."""
+        for _ in range(_MAX_SWEEPS):
+            if self._channels_last is not None and self._is_layout_wrong(graph):
+                graph = (to_nhwc if self._channels_last else to_nchw)(graph).copy()
+            before = self._sweep(graph, before_layout=False)
+            now = self._checkers(graph)
+            has_unchecked = any(now[key] != before[key] for key in now.keys() & before.keys())
+            if not (has_unchecked or self._is_layout_wrong(graph)):
+                break
+        return graph
+
+    def _is_layout_wrong(self, graph: Graph) -> bool:
+        return any(_has_wrong_layout(node, self._channels_last) for node in graph.nodes)
+
+    def _checkers(self, graph: Graph) -> dict[int, list[Target]]:
+        """For each node, the targets that must take it: all but a format that copies it."""
+        checkers = {node.id: list(self._targets) for node in graph.nodes}
+        for target in self._builtins:
+            for key in target.copied(graph):
+                checkers[key].remove(target)
+        return checkers
+
+    def _sweep(self, graph: Graph, before_layout: bool) -> dict[int, list[Target]]:
+        """Lower each node in place, and return the targets that were asked about it."""
+        checkers = self._checkers(graph)
+        pending: deque[tuple[int, tuple[Rule, ...]]] = deque((key, ()) for key in checkers)
+        while pending:
+            key, applied = pending.popleft()
+            if key not in graph:
+                continue
+            node, first_new = graph.node(key), graph.next_id
+            for rule in self._rules(checkers.get(key, self._targets), graph, node, before_layout):
+                if applied.count(rule) < _MAX_REPEATS and rewrite_node(rule, graph, node):
+                    made = reversed(range(first_new, graph.next_id))
+                    pending.extendleft((new, (*applied, rule)) for new in made)
+                    break
+        return checkers
+
+    def _rules(
+        self, targets: Sequence[Target], graph: Graph, node: Node, before_layout: bool
+    ) -> Iterator[Rule]:
+        """What to try at `node`, in order. The targets are asked only if that matters."""
+        if _has_wrong_layout(node, self._channels_last):
+            before_layout = True
+        else:
+            own = (rule for target in targets for rule in target.rules)
+            yield from (rule for rule in own if node.op in rule.roots or not rule.roots)
+        lowerings = self._lowerings(node)
+        if before_layout:
+            lowerings = [lowering for lowering in lowerings if lowering.before_layout]
+        if lowerings and self._refuses(targets, graph, node):
+            yield from lowerings
+
+    def _lowerings(self, node: Node) -> list[Lowering]:
+        has_own = OPS[node.op].decompose is not Op.decompose
+        if_taken, in_any_case = self._widenings
+        return [
+            *(lowering for target in self._builtins for lowering in target.lowerings[node.op]),
+            *([_OWN_DECOMPOSITION] if has_own else []),
+            if_taken,
+            *DECOMPOSITIONS[node.op],
+            *(lowering for target in self._builtins for lowering in target.fallbacks),
+            _IN_FLOATS,
+            in_any_case,
+        ]
+
+    def _refuses(self, targets: Sequence[Target], graph: Graph, node: Node) -> bool:
+        return any(_reason(target, graph, node) for target in targets)
+
+
+def rewrite_node(rule: Rule, graph: Graph, node: Node) -> bool:
+    """Apply `rule` at `node` if it matches there, and say whether it did."""
+    try:
+        patch = rule.propose(graph, node)
+    except GraphError as error:
+        raise GraphError(f"{rule.name} rewrote {node.describe()} wrongly: {error}") from None
+    if isinstance(patch, Patch):
+        patch.commit()
+    return isinstance(patch, Patch)

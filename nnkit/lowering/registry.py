@@ -1,0 +1,71 @@
+"""Lowerings: rewrites of one node that a target has refused, and the tables that hold them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Literal, TypeVar
+
+from nnkit.errors import UnsupportedError
+from nnkit.ir import Node, Value
+from nnkit.lowering.patch import LoweringPatch
+from nnkit.rewrite import NoMatch, Patch, Rule
+
+Function = Callable[..., Value | Sequence[Value] | None]
+"""Takes a LoweringPatch, the op and its operands, and returns the new outputs.
+
+Where it cannot help, it returns None or raises UnsupportedError. A GraphError means that it has
+built an ill-typed node, which is a fault and reaches the user.
+"""
+Types = Literal["any", "plain", "float", "float32"]
+"""The tensors that a lowering is right for. "plain" is neither quantized nor float16, which would
+round after each node, and "float" is float32 or float64. The legalizer converts the others."""
+
+_Function = TypeVar("_Function", bound=Function)
+
+
+class Lowering(Rule):
+    """With `before_layout`, it is tried before the layout changes, so that its result follows."""
+
+    patch_type = LoweringPatch
+
+    def __init__(
+        self, function: Function, *ops: str, on: Types = "any", before_layout: bool = False
+    ) -> None:
+        def rewrite(at: Patch, node: Node) -> Value | Sequence[Value] | NoMatch | None:
+            assert isinstance(at, LoweringPatch)
+            if on != "any" and not getattr(at, f"is_{on}"):
+                return NoMatch(f"its tensors are not {on}")
+            try:
+                return function(at, at.instance, *at.graph.inputs_of(node))
+            except UnsupportedError as error:
+                return NoMatch(str(error))
+
+        rewrite.__name__ = function.__name__
+        super().__init__(rewrite, ops, quantized=True)
+        self.before_layout = before_layout
+
+
+class Lowerings:
+    """Each op's lowerings, in the order in which they are tried."""
+
+    def __init__(self) -> None:
+        self._by_op: dict[str, list[Lowering]] = defaultdict(list)
+
+    def __getitem__(self, op: str) -> Sequence[Lowering]:
+        return self._by_op.get(op, ())
+
+    def register(
+        self, *ops: str, on: Types = "any", before_layout: bool = False
+    ) -> Callable[[_Function], _Function]:
+        def add(function: _Function) -> _Function:
+            lowering = Lowering(function, *ops, on=on, before_layout=before_layout)
+            for op in ops:
+                self._by_op[op].append(lowering)
+            return function
+
+        return add
+
+
+DECOMPOSITIONS = Lowerings()
+decomposes = DECOMPOSITIONS.register
