@@ -26,7 +26,8 @@ class _Part(NamedTuple):
 
 
 class Memory:
-    def __init__(self, graph: Graph, groups: Sequence[Group], tiling: Tiling, halves: bool) -> None:
+    def __init__(self, graph: Graph, groups: Sequence[Group], tiling: Tiling, as_float16: Collection[str]) -> None:
+        """The float32 tensors in `as_float16` are stored so, unless they are inputs or outputs."""
         self._graph, self._tiling = graph, tiling
         self._parts: dict[str, _Part] = {}
         self._twins = nx.utils.UnionFind()
@@ -35,11 +36,12 @@ class Memory:
             node = graph.node(key)
             self._parts[node.outputs[0]] = _Part(node.present_inputs[0])
             self._twins.union(node.outputs[0], node.present_inputs[0])
-        interface = {self._twins[name] for name in graph.inputs + graph.outputs}
-        self._halved = {
+        others = (value.name for value in graph.values if value.name not in as_float16)
+        wide = {self._twins[name] for name in (*graph.inputs, *graph.outputs, *others)}
+        self._in_float16 = {
             value.name
-            for value in (graph.values if halves else ())
-            if value.dtype == np.float32 and self._twins[value.name] not in interface
+            for value in graph.values
+            if value.dtype == np.float32 and self._twins[value.name] not in wide
         }
         heads = {name: group[0] for group in groups for name in group[-1].outputs}
         for node in reversed(graph.nodes):
@@ -55,8 +57,8 @@ class Memory:
         return owner.name == other.name and inside == offset + start
 
     def dtype(self, value: Value) -> np.dtype[Any]:
-        is_halved = value.name in self._halved and value.data is None
-        return np.dtype(np.float16) if is_halved else value.dtype
+        is_float16 = value.name in self._in_float16 and value.data is None
+        return np.dtype(np.float16) if is_float16 else value.dtype
 
     def pitch(self, value: Value) -> int:
         part = self._parts.get(value.name)

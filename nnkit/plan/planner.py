@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from nnkit.plan.kernels import GENERATORS
+
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -17,12 +19,14 @@ from nnkit.plan.program import PROGRESS_BYTES, Program
 
 # Offsets are 32-bit arguments.
 MAX_BYTES = 2**32 - 1
+# Weights are compared in full only if so many of their elements agree.
+_SAMPLED = 1024
 # In cycles: what a core takes on at a time, what another will wait for, and one call of `run`.
 _BATCH_EFFORT, _LONG_EFFORT, _CHAIN_EFFORT = 6_000, 500_000, 60_000_000
 
 
 class _Work(NamedTuple):
-    """A stage before its memory is laid out. None makes it a host step."""
+    """A group before its memory is laid out. None makes it a host step."""
 
     nodes: Group
     dispatches: Sequence[Dispatch] | None
@@ -40,10 +44,24 @@ def make_plan(
     With `halves`, float32 weights and inner tensors are stored as float16.
     """
     refuse_opaque(graph, "run")
-    graph, keep = prepared(graph, shapes, keep), set(keep)
+    graph = prepared(graph, shapes, keep)
+    # What a decomposition adds stays float32, as the inside of a kernel does.
+    as_float16 = {value.name for value in graph.values} if halves else None
+    graph = decomposed(graph, (node for node in graph.nodes if node.op not in GENERATORS), tiling)
+    plan = _planned(graph, tiling, set(keep), as_float16)
+    # Whether a generator covers a node shows only once it has been tried.
+    hosted = (stage.nodes[0] for stage in plan.stages if stage.on_host)
+    lowered = decomposed(graph, (node for node in hosted if node.op in GENERATORS), tiling)
+    return plan if lowered is graph else _planned(lowered, tiling, set(keep), as_float16)
+
+
+def _planned(
+    graph: Graph, tiling: Tiling, keep: Collection[str], as_float16: Collection[str] | None
+) -> Plan:
+    halves = as_float16 is not None
     kept = {v.name for v in graph.values if any(origin.tensor in keep for origin in v.origins)}
     groups = fused(graph, kept.union(graph.outputs))
-    memory = Memory(graph, groups, tiling, halves)
+    memory = Memory(graph, groups, tiling, as_float16 or ())
     work = [
         item for group in groups for item in _choose_kernels(graph, group, memory, tiling, halves)
     ]
@@ -165,13 +183,16 @@ class _Weights:
     def __init__(self) -> None:
         self.placed: list[tuple[int, Array]] = []
         self.size = 0
-        self._offsets: dict[object, int] = {}
+        self._similar: dict[object, list[tuple[int, Array]]] = {}
 
     def add(self, array: Array) -> int:
         """The offset of `array`. One that several kernels share is stored once."""
-        key = array.tobytes() if array.nbytes <= 1 << 16 else id(array)
-        if key not in self._offsets:
-            self._offsets[key] = self.size
-            self.placed.append((self.size, array))
-            self.size += aligned(array.nbytes)
-        return self._offsets[key]
+        sample = array.flat[:: max(array.size // _SAMPLED, 1)]
+        similar = self._similar.setdefault((array.nbytes, sample.tobytes()), [])
+        for offset, other in similar:
+            if other is array or other.tobytes() == array.tobytes():
+                return offset
+        similar.append((self.size, array))
+        self.placed.append((self.size, array))
+        self.size += aligned(array.nbytes)
+        return similar[-1][0]

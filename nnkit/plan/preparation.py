@@ -27,28 +27,9 @@ def prepared(graph: Graph, shapes: Mapping[str, Shape], keep: Collection[str]) -
 
 
 def _simplified(graph: Graph) -> Graph:
-    apply_rules(graph, [_fold_for_device, _inline])
+    apply_rules(graph, [fold_for_device, Lowering(inline_composite, "Composite")])
     return to_nhwc(graph)
 
 
-@rule(quantized=True)
-def _fold_for_device(patch: Patch, node: Node) -> list[Value] | NoMatch:
-    return fold(patch, node, max_growth=1 << 30, unpack_weights=True)
 
 
-@rule("Composite", quantized=True)
-def _inline(patch: Patch, node: Node) -> list[Value] | NoMatch:
-    body: Graph = node.attrs["body"]
-    values = dict(zip(body.inputs, map(patch.value, node.present_inputs), strict=True))
-    ends = zip((*body.inputs, *body.outputs), node.present_inputs + node.outputs, strict=True)
-    if any(body.value(inner).quant != patch.value(outer).quant for inner, outer in ends):
-        return NoMatch("its body reads the integers with other parameters")
-    for value in body.values:
-        if value.data is not None:
-            values[value.name] = patch.constant(value.data, quant=value.quant)
-    for inner in body.nodes:
-        operands = [None if name is None else values[name] for name in inner.inputs]
-        quants = [value.quant for value in body.outputs_of(inner)]
-        results = patch.ops(inner.op, operands, inner.attrs, quants)
-        values.update(zip(inner.outputs, results, strict=True))
-    return [values[name] for name in body.outputs]

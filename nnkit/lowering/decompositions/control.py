@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 
+# Each round may get a copy of the weights while it is lowered.
+_MAX_UNROLLED_BYTES = 1 << 28
+
 Step = Callable[[Sketch, Value, dict[str, Value]], Sequence[Value]]
 """Takes a sketch, the round's number and the ports, and gives an output and the new states."""
 
@@ -56,6 +59,9 @@ def unroll_loop(
 ) -> list[Value] | None:
     rounds = op.rounds(limit, condition)
     if isinstance(rounds, str) or not 0 < rounds * len(op.body.nodes) <= limits.unrolled_nodes:
+        return None
+    constants = (x for x in (*op.body.values, *arguments) if x.data is not None)
+    if rounds * sum(x.type.nbytes or 0 for x in constants) > _MAX_UNROLLED_BYTES:
         return None
     states, stacks = list(arguments[: op.carried]), []
     for number in range(rounds):
