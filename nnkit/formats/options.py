@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
 from pathlib import Path
-
 from typing import TYPE_CHECKING
 
 from nnkit.errors import InputError

@@ -5,4 +5,13 @@ from nnkit.lowering.patch import LoweringPatch, need
 from nnkit.lowering.registry import Lowering, Lowerings
 from nnkit.lowering.target import BuiltinTarget, Target
 
-__all__ = ["BuiltinTarget", "Lowering", "LoweringPatch", "Lowerings", "Target", "legalize", "need", "refusals"]
+__all__ = [
+    "BuiltinTarget",
+    "Lowering",
+    "LoweringPatch",
+    "Lowerings",
+    "Target",
+    "legalize",
+    "need",
+    "refusals",
+]

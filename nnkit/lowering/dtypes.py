@@ -2,8 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nnkit.errors import GraphError
+from nnkit.ir import Graph, Node, TensorType, Value, subgraphs_of
+from nnkit.lowering.patch import LoweringPatch
+from nnkit.lowering.registry import Lowering
+from nnkit.ops import Op, op_of
+from nnkit.ops.base import is_built_in
+from nnkit.ops.nn.resize import Resize
 from nnkit.ops.quantized.kernels import INTEGER_KERNELS
 from nnkit.ops.recurrent.base import Recurrent
+from nnkit.rewrite import GraphBuilder
 
 _WIDER = tuple(map(np.dtype, ("int32", "float32", "int64", "float64")))
 
@@ -42,10 +55,12 @@ def _exact_dtypes(at: LoweringPatch, op: Op) -> list[np.dtype[Any]]:
         return []
     if narrow.kind in "fc":
         return [np.dtype(np.float32)] if narrow == np.float16 else []
-    if op.selects or all(y.dtype != narrow for y in at.outputs):
-        kinds = "if"  # it only compares and moves elements
-    elif isinstance(op, Resize) or type(op).decompose is not Op.decompose:
+    if op.selects:
+        kinds = "if"
+    elif isinstance(op, Resize) or not is_built_in(type(op)):
         return []  # it may round or saturate by its dtype
+    elif all(y.dtype != narrow for y in at.outputs):
+        kinds = "if"  # it only compares elements
     else:
         kinds = "i"  # casting the result back wraps it around, as the narrow op would
     holding = (t for t in _WIDER if t.itemsize > narrow.itemsize and np.can_cast(narrow, t))

@@ -7,10 +7,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkit.ir import Node, Value
-from nnkit.rewrite import NoMatch, Patch, Sketch, rule
-
-
+from nnkit.ir import Value
+from nnkit.rewrite import Sketch
 
 
 def in_8_bits(sketch: Sketch, x: Value, axes: list[int], dynamic_range: str) -> Value:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
+from nnkit.errors import UnsupportedError
 from nnkit.ir import Graph, Node, Quantization, Value, inverse
-from nnkit.rewrite import NoMatch, Operand, Patch, Rule
+from nnkit.ops import op_of
+from nnkit.rewrite import Operand, Patch
 from nnkit.rewrite.indices import Index, Indices
-
 
 
 class LoweringPatch(Patch):

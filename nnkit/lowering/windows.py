@@ -2,6 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
+from nnkit.ir import Ints, Value, size_of
+from nnkit.lowering.patch import need
+from nnkit.ops.nn.conv import ConvTranspose
+from nnkit.ops.nn.window import Sweep, Windowed
+
 
 def margins(op: Windowed, x: Value, kernel: Ints) -> dict[int, tuple[int, int]]:
     """For each spatial axis of `x`, the padding after which a VALID window does the same."""
@@ -35,5 +42,3 @@ def transposed_sweeps(op: ConvTranspose, x: Value, kernel: Ints) -> list[Sweep]:
 def listed(numbers: Ints, kernel: Ints) -> Ints:
     """Strides or dilations, which are 1 unless given."""
     return numbers or (1,) * len(kernel)
-
-

@@ -183,11 +183,11 @@ def op(cls: OpClass) -> OpClass:
     """Add an op to the op set, under its class's name. It replaces a user's op of that name."""
     name = cls.__name__
     require(issubclass(cls, Op), f"{name} must derive from Op")
-    if not _is_built_in(cls):
-        is_taken = name in OPS and _is_built_in(OPS[name])
+    if not is_built_in(cls):
+        is_taken = name in OPS and is_built_in(OPS[name])
         require(not is_taken, f"nnkit has an op named {name}; give yours another name")
     # Most of ours only inherit their attributes, and making a dataclass slows down every import.
-    inherits_all = _is_built_in(cls) and len(cls.__bases__) == 1 and not cls.__annotations__
+    inherits_all = is_built_in(cls) and len(cls.__bases__) == 1 and not cls.__annotations__
     if not inherits_all and "__dataclass_fields__" not in vars(cls):
         dataclass(frozen=True, kw_only=True)(cls)
     for spec in fields(cls):
@@ -200,7 +200,7 @@ def op(cls: OpClass) -> OpClass:
     return cls
 
 
-def _is_built_in(cls: type[Op]) -> bool:
+def is_built_in(cls: type[Op]) -> bool:
     return cls.__module__.startswith("nnkit.")
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import networkx as nx
@@ -26,7 +26,9 @@ class _Part(NamedTuple):
 
 
 class Memory:
-    def __init__(self, graph: Graph, groups: Sequence[Group], tiling: Tiling, as_float16: Collection[str]) -> None:
+    def __init__(
+        self, graph: Graph, groups: Sequence[Group], tiling: Tiling, as_float16: Collection[str]
+    ) -> None:
         """The float32 tensors in `as_float16` are stored so, unless they are inputs or outputs."""
         self._graph, self._tiling = graph, tiling
         self._parts: dict[str, _Part] = {}

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from nnkit.plan.kernels import GENERATORS
-
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -12,10 +10,11 @@ from nnkit.ir import Array, Graph, Shape, Value
 from nnkit.ops import op_of, refuse_opaque
 from nnkit.plan.data import ALIGNMENT, Check, FusedGroup, Launch, Plan, Tiling, aligned
 from nnkit.plan.fusion import Group, fused
-from nnkit.plan.kernels import Dispatch, Job, Operand, Refusal, generate
+from nnkit.plan.kernels import GENERATORS, Dispatch, Job, Operand, Refusal, generate
 from nnkit.plan.memory import Memory
 from nnkit.plan.preparation import prepared
 from nnkit.plan.program import PROGRESS_BYTES, Program
+from nnkit.plan.target import decomposed
 
 # Offsets are 32-bit arguments.
 MAX_BYTES = 2**32 - 1

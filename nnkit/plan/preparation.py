@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from nnkit.ir import Graph, Node, Origin, Shape, Value, layers_of
+from nnkit.ir import Graph, Origin, Shape, layers_of
+from nnkit.lowering import Lowering
+from nnkit.lowering.decompositions.control import inline_composite
 from nnkit.passes import to_nhwc
-from nnkit.passes.folding import fold
-from nnkit.rewrite import NoMatch, Patch, apply_rules, rule, with_input_shapes
+from nnkit.plan.target import fold_for_device
+from nnkit.rewrite import apply_rules, with_input_shapes
 
 
 def prepared(graph: Graph, shapes: Mapping[str, Shape], keep: Collection[str]) -> Graph:
@@ -29,7 +31,3 @@ def prepared(graph: Graph, shapes: Mapping[str, Shape], keep: Collection[str]) -
 def _simplified(graph: Graph) -> Graph:
     apply_rules(graph, [fold_for_device, Lowering(inline_composite, "Composite")])
     return to_nhwc(graph)
-
-
-
-

@@ -2,9 +2,19 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import numpy as np
+
+from nnkit.ir import Graph, Node, Value
 from nnkit.lowering import BuiltinTarget, legalize, refusals
-from nnkit.plan.kernels import Job, generate, sizes, suits_device
+from nnkit.passes.folding import fold
 from nnkit.plan.data import Tiling
+from nnkit.plan.fusion import only_renames
+from nnkit.plan.kernels import Job, generate, sizes, suits_device
+from nnkit.rewrite import NoMatch, Patch, rule
 
 # A decomposition that needs a larger tensor might not fit the arena, where a host step does.
 _MAX_NEW_BYTES = 1 << 29

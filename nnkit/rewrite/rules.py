@@ -39,7 +39,7 @@ class HasGraph(Protocol):
 class Rule:
     """A rewrite at nodes of certain ops. Called with a graph, it is a pass."""
 
-    patch_type = Patch
+    patch_type: type[Patch] = Patch
 
     def __init__(self, rewrite: Rewrite, roots: Sequence[str], quantized: bool) -> None:
         for root in roots:

@@ -17,7 +17,7 @@ from nnkit.ops.base import attributes
 from nnkit.ops.nn.window import Windowed
 
 # These say how numbers are stored or rounded, which formats do in their own ways.
-_STORAGE = {"channels_last", "rounding", "transB"}
+_STORAGE = {"channels_last", "rounding", "saturates", "transB"}
 _WINDOW = {"pads", "auto_pad", "strides", "dilations", "ceil_mode"}
 
 

@@ -2,6 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
+from nnkit.ir import Value
+from nnkit.lowering.patch import LoweringPatch
+from nnkit.lowering.registry import decomposes
+from nnkit.ops import Op
+from nnkit.ops.math.special import HardSigmoid
+from nnkit.ops.nn.activations import AlongAxis, Elu, Gelu, ScaledSoftmax
+
 
 @decomposes("Relu", on="plain")
 def relu_as_max(at: LoweringPatch, op: Op, x: Value) -> Value:

@@ -2,6 +2,14 @@
 
 from __future__ import annotations
 
+import numpy as np
+
+from nnkit.ir import Value
+from nnkit.lowering.patch import LoweringPatch
+from nnkit.lowering.registry import decomposes
+from nnkit.ops import Op
+from nnkit.ops.math.matmul import Gemm
+
 
 @decomposes("Max", "Min", "Sum", on="plain", before_layout=True)
 def variadic_in_pairs(at: LoweringPatch, op: Op, *operands: Value) -> Value | None:

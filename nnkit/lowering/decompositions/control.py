@@ -2,6 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from nnkit.ir import Graph, TensorType, Value
+from nnkit.lowering.patch import LoweringPatch
+from nnkit.lowering.registry import decomposes
+from nnkit.ops.control.loop import Loop
+from nnkit.ops.control.subgraphs import Composite
+from nnkit.rewrite import GraphBuilder, Operand, Sketch
+from nnkit.rewrite.indices import Index
+from nnkit.settings import limits
 
 # Each round may get a copy of the weights while it is lowered.
 _MAX_UNROLLED_BYTES = 1 << 28

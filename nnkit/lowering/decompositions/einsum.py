@@ -6,6 +6,8 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from nnkit.ir import Value
+from nnkit.lowering.patch import LoweringPatch, need
+from nnkit.lowering.registry import decomposes
 from nnkit.ops.math.matmul import Einsum
 
 

@@ -10,6 +10,8 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 from nnkit.ir import Value
+from nnkit.lowering.patch import LoweringPatch
+from nnkit.lowering.registry import decomposes
 from nnkit.ops import Op
 from nnkit.ops.math.special import IsInf
 

@@ -5,14 +5,17 @@ ONNX's LSTM clips the gates' sums and not the cell, and has no projection or nor
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-import numpy as np
-
-from nnkit.ir import Ints, Node, TensorType, Value
+from nnkit.ir import Ints, Node, Value
+from nnkit.lowering.decompositions.control import scan
+from nnkit.lowering.decompositions.functions import has_sign_bit
+from nnkit.lowering.decompositions.norm import standardized
 from nnkit.lowering.dynamic_range import in_8_bits
-from nnkit.ops import op_of
+from nnkit.lowering.patch import LoweringPatch, need
+from nnkit.lowering.registry import decomposes
+from nnkit.ops import Op
 from nnkit.ops.quantized.kernels.recurrent import is_stored_as
 from nnkit.ops.recurrent.base import BACKWARD, Recurrent, facing
 from nnkit.ops.recurrent.fused_lstm import (
@@ -24,7 +27,8 @@ from nnkit.ops.recurrent.fused_lstm import (
     gates_of,
 )
 from nnkit.ops.tensor.slice import FAR
-from nnkit.rewrite import GraphBuilder, NoMatch, Operand, Patch, Sketch, rule
+from nnkit.rewrite import Sketch
+from nnkit.rewrite.indices import Cut
 
 _SEQUENCES = ("x", "aux")
 _BOUNDS = {"Relu6": (0, 6), "ReluN1To1": (-1, 1)}
@@ -81,8 +85,6 @@ class _Cell:
         if name == "SignBit":
             return add("Cast", has_sign_bit(add, x), to=x.dtype)
         return add("Clip", x, *_BOUNDS[name]) if name in _BOUNDS else add(name, x)
-
-
 
 
 def _rnn(cell: _Cell) -> list[Value]:

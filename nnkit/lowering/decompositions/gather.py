@@ -2,6 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
+
+import numpy as np
+
+from nnkit.errors import NNKitError
+from nnkit.ir import Value
+from nnkit.lowering.patch import LoweringPatch
+from nnkit.lowering.registry import decomposes
+from nnkit.ops.tensor.gather import Gather, GatherND, Lookup, ScatterND
+from nnkit.ops.tensor.gather_elements import ElementLookup, Trilu
+from nnkit.ops.tensor.slice import FAR, Split
+from nnkit.rewrite.indices import Cut, Index
+
+
 def is_never_negative(op: Lookup, indices: Value) -> bool:
     return op.strict or (indices.known is not None and indices.known.min(initial=0) >= 0)
 
@@ -19,7 +33,9 @@ def _positions(at: LoweringPatch, like: Value, axis: int) -> Value:
 
 
 @decomposes("Gather")
-def gather_without_negative_indices(at: LoweringPatch, op: Gather, x: Value, indices: Value) -> Value | None:
+def gather_without_negative_indices(
+    at: LoweringPatch, op: Gather, x: Value, indices: Value
+) -> Value | None:
     if is_never_negative(op, indices):
         return None
     size = at.indices.dim(x, op.axis % x.rank)
@@ -27,7 +43,9 @@ def gather_without_negative_indices(at: LoweringPatch, op: Gather, x: Value, ind
 
 
 @decomposes("GatherND")
-def gather_nd_without_batches(at: LoweringPatch, op: GatherND, x: Value, indices: Value) -> Value | None:
+def gather_nd_without_batches(
+    at: LoweringPatch, op: GatherND, x: Value, indices: Value
+) -> Value | None:
     if not is_never_negative(op, indices):
         sizes = at.dims(x)[op.batch_dims :][: int(indices.shape[-1])]
         return at.again(x, _non_negative(at, indices, sizes), strict=True)
@@ -57,8 +75,6 @@ def elements_as_coordinates(
     return at.result("ScatterND", x, places, *updates, **attrs)
 
 
-
-
 @decomposes("ScatterND")
 def scatter_with_index_list(
     at: LoweringPatch, op: ScatterND, x: Value, indices: Value, updates: Value
@@ -71,7 +87,6 @@ def scatter_with_index_list(
     return at.again(x, places, updates, strict=True)
 
 
-
 @decomposes("ScatterND")
 def scatter_as_gather(
     at: LoweringPatch, op: ScatterND, x: Value, indices: Value, updates: Value
@@ -80,16 +95,18 @@ def scatter_as_gather(
     if op.reduction != "none" or not x.quant == updates.quant == at.y.quant:
         return None
     add, dims, depth = at.op, at.dims(x), int(indices.shape[-1])
-    strides = [at.product(dims[axis + 1 : depth]) for axis in range(depth)]
-    places = at.reshape(at.cast(indices, np.int64), (-1, depth))
-    keys = add("ReduceSum", add("Mul", places, at.indices.vector(strides)), [1], keepdims=False)
     count = at.product(dims[:depth])
-    if indices.known is not None and x.type.size is not None:
-        coordinates = op.coordinates(indices.known, tuple(map(int, x.shape)))
-        table = np.arange(count).reshape(x.shape[:depth])
-        table[coordinates] = count + np.arange(coordinates[0].size).reshape(coordinates[0].shape)
-        sources = at.constant(table.ravel())
+    if indices.known is not None and isinstance(count, int):
+        table = np.arange(count).reshape(tuple(map(int, x.shape[:depth])))
+        numbers = count + np.arange(indices.known.size // depth).reshape(indices.known.shape[:-1])
+        try:
+            sources = at.constant(op.run(table, indices.known, numbers).ravel())
+        except NNKitError:  # an index outside, which a run refuses
+            return None
     else:
+        strides = [at.product(dims[axis + 1 : depth]) for axis in range(depth)]
+        places = at.reshape(at.cast(indices, np.int64), (-1, depth))
+        keys = add("ReduceSum", add("Mul", places, at.indices.vector(strides)), [1], keepdims=False)
         sources = _last_updates(at, keys, count)
     rows = add("Concat", *(at.reshaped(v, [-1, *dims[depth:]]) for v in (x, updates)), axis=0)
     return at.reshaped(add("Gather", rows, sources, strict=True), dims)
@@ -112,12 +129,16 @@ def _last_updates(at: LoweringPatch, keys: Value, count: Index) -> Value:
 def trilu_as_mask(at: LoweringPatch, op: Trilu, x: Value, k: Value | None = None) -> Value:
     rows, columns = (at.arange(size, axis, 2) for axis, size in enumerate(at.dims(x)[-2:]))
     border = at.cast(k, np.int64) if k else 0
-    kept = at.op("GreaterOrEqual" if op.upper else "LessOrEqual", at.op("Sub", columns, rows), border)
+    kept = at.op(
+        "GreaterOrEqual" if op.upper else "LessOrEqual", at.op("Sub", columns, rows), border
+    )
     return at.op("Where", kept, x, np.zeros((), x.dtype))
 
 
 @decomposes("Split")
-def split_as_slices(at: LoweringPatch, op: Split, x: Value, sizes: Value | None = None) -> list[Value] | None:
+def split_as_slices(
+    at: LoweringPatch, op: Split, x: Value, sizes: Value | None = None
+) -> list[Value] | None:
     if any(y.quant != x.quant for y in at.outputs):
         return None
     axis, indices, count = op.axis % x.rank, at.indices, len(at.outputs)
@@ -128,5 +149,3 @@ def split_as_slices(at: LoweringPatch, op: Split, x: Value, sizes: Value | None 
         parts = [indices.divide(indices.add(indices.dim(x, axis), count - 1), count)] * count
     edges = [0, *itertools.accumulate(parts, indices.add)]
     return [indices.sliced(x, {axis: Cut(*pair)}) for pair in itertools.pairwise(edges)]
-
-

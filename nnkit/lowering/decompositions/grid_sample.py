@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -11,6 +10,8 @@ from typing import cast
 import numpy as np
 
 from nnkit.ir import Ints, Value
+from nnkit.lowering.patch import LoweringPatch, need
+from nnkit.lowering.registry import decomposes
 from nnkit.ops.nn.grid_sample import GridSample
 from nnkit.ops.nn.im2col import DeformConv
 from nnkit.ops.nn.window import Windowed
@@ -75,10 +76,10 @@ def _inside(
     return at.op("Mul", at.cast(clipped, np.int32), stride), weight
 
 
-
-
 @decomposes("GridSample", on="float32", before_layout=True)
-def grid_sample_as_gathers(at: LoweringPatch, op: GridSample, x: Value, grid: Value) -> Value | None:
+def grid_sample_as_gathers(
+    at: LoweringPatch, op: GridSample, x: Value, grid: Value
+) -> Value | None:
     if grid.dtype != np.float32:
         return None
     add, (batch, *places, count) = at.op, at.dims(grid)

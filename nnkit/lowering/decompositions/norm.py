@@ -2,6 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from nnkit.ir import Value
+from nnkit.lowering.patch import LoweringPatch
+from nnkit.lowering.registry import decomposes
+from nnkit.ops.nn.norm import LRN, ByChannel, LayerNormalization, LpNormalization
+from nnkit.ops.tensor.slice import FAR
+from nnkit.rewrite import Sketch
+from nnkit.rewrite.indices import Cut
+from nnkit.rewrite.moments import moments
+
 
 def standardized(sketch: Sketch, x: Value, axes: Sequence[int], epsilon: float) -> Value:
     _, centered, variance = moments(sketch, x, axes)

@@ -11,10 +11,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnkit.ir import TensorType, Value
+from nnkit.ir import Value
+from nnkit.lowering.decompositions.control import scan
+from nnkit.lowering.patch import LoweringPatch
+from nnkit.lowering.registry import decomposes
 from nnkit.ops.recurrent.onnx_layers import Cells
 from nnkit.ops.tensor.slice import FAR
-from nnkit.rewrite import GraphBuilder, Operand, Sketch
+from nnkit.rewrite import Sketch
 from nnkit.rewrite.indices import Cut
 
 _ACTIVATIONS: dict[str, Callable[..., Value]] = {
@@ -122,7 +125,9 @@ def _stacked(at: LoweringPatch, parts: tuple[Value, ...], axis: int) -> Value:
     return at.op("Concat", *raised, axis=axis) if raised[1:] else raised[0]
 
 
-def _one_direction(at: LoweringPatch, op: Cells, given: Mapping[str, Value], side: int) -> list[Value]:
+def _one_direction(
+    at: LoweringPatch, op: Cells, given: Mapping[str, Value], side: int
+) -> list[Value]:
     """The outputs of all steps, and then the last states."""
     x, lengths = given["X"], given.get("sequence_lens")
     own = {k: at.op("Gather", v, side) for k, v in given.items() if k not in ("X", "sequence_lens")}

@@ -2,6 +2,13 @@
 
 from __future__ import annotations
 
+import numpy as np
+
+from nnkit.ir import Value
+from nnkit.lowering.patch import LoweringPatch
+from nnkit.lowering.registry import decomposes
+from nnkit.ops.math.reduction import Reduce
+
 
 @decomposes("ReduceL1", "ReduceSumSquare", on="plain", before_layout=True)
 @decomposes("ReduceL2", "ReduceLogSum", on="float", before_layout=True)
@@ -23,5 +30,3 @@ def log_sum_exp_as_sum(at: LoweringPatch, op: Reduce, x: Value, axes: Value | No
     total = at.op("ReduceSum", at.op("Exp", at.op("Sub", x, peak)), axes, **at.node.attrs)
     shift = peak if op.keepdims else at.op("ReduceMax", peak, axes, **at.node.attrs)
     return at.op("Add", at.op("Log", total), shift)
-
-

@@ -2,6 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from nnkit.ir import Array, Value
+from nnkit.lowering.patch import LoweringPatch, need
+from nnkit.lowering.registry import decomposes
+from nnkit.ops.nn.resize import GRIDS, Grid, Resize
+from nnkit.rewrite import Operand
+
 CROP = "tf_crop_and_resize"
 
 
@@ -89,7 +99,9 @@ def resized_sizes(
     """Each axis that may change, with its old and its new size as int64 scalars."""
     for axis, size in zip(op.resized_axes(x.rank), at.indices.elements(sizes), strict=True):
         if x.shape[axis] != at.y.shape[axis]:
-            old, new = (at.reshape(at.indices.vector([n]), ()) for n in (at.indices.dim(x, axis), size))
+            old, new = (
+                at.reshape(at.indices.vector([n]), ()) for n in (at.indices.dim(x, axis), size)
+            )
             yield axis, old, new
 
 
@@ -133,5 +145,3 @@ def _litert_nearest(at: LoweringPatch, grid: Grid, old: Value, new: Value) -> Va
     if grid.align_corners:
         centers = add("Add", add("Cast", centers, to=np.float64), 0.5)
     return add("Min", add("Cast", centers, to=np.int64), add("Sub", old, 1))
-
-

@@ -2,6 +2,21 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from nnkit.ir import Ints, Value
+from nnkit.lowering.patch import LoweringPatch
+from nnkit.lowering.registry import decomposes
+from nnkit.lowering.windows import listed, margins, transposed_sweeps
+from nnkit.ops.nn.conv import ConvTranspose
+from nnkit.ops.nn.pooling import LpPool, MaxPoolIndices
+from nnkit.ops.tensor.slice import FAR
+from nnkit.rewrite.indices import Cut
+
 
 @decomposes("ConvTranspose", on="float")
 def conv_transpose_as_conv(
@@ -58,7 +73,9 @@ def lp_pool_as_average(at: LoweringPatch, op: LpPool, x: Value) -> Value:
 
 
 @decomposes("MaxPoolIndices", on="float")
-def max_pool_indices_as_comparisons(at: LoweringPatch, op: MaxPoolIndices, x: Value) -> Value | None:
+def max_pool_indices_as_comparisons(
+    at: LoweringPatch, op: MaxPoolIndices, x: Value
+) -> Value | None:
     """The first tap that equals the maximum. Padding is NaN, which equals nothing."""
     if not op.channels_last or x.type.one_batch.size is None:
         return None
@@ -81,5 +98,3 @@ def max_pool_indices_as_comparisons(at: LoweringPatch, op: MaxPoolIndices, x: Va
     planes = at.op("Range", np.int64(0), total, area)
     planes = at.reshape(planes, (-1, *(1,) * len(sizes), channels))
     return at.op("Add", at.op("Add", within, corners), planes)
-
-

@@ -115,6 +115,9 @@ class Cast(Unary):
     converts = True
 
     to: np.dtype[Any]
+    saturates: bool = False
+    """A float that does not fit an integer type must become its nearest limit, and NaN its
+    greatest, as in LiteRT. Otherwise such a result is unspecified, as in ONNX."""
 
     def infer(self, x: Value) -> TensorType:
         return TensorType(self.to, x.shape)
@@ -124,7 +127,6 @@ class Cast(Unary):
             x = x.real
         if x.dtype.kind != "f" or self.to.kind not in "iu":
             return x.astype(self.to)
-        # ONNX leaves floats that do not fit undefined. LiteRT saturates them, and NaN upward.
         limits, wide = np.iinfo(self.to), x.astype(np.float64)
         fitting = np.maximum(wide, limits.min).astype(self.to)
         return np.where(wide < float(limits.max), fitting, self.to.type(limits.max))

@@ -6,9 +6,8 @@ in the chosen opset, and `storage` writes the bytes.
 
 from __future__ import annotations
 
-from nnkit.lowering import Target, legalize, refusals
-
 import operator
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -22,8 +21,10 @@ from nnkit.formats.onnx.writer import control, opaque, storage  # noqa: F401
 from nnkit.formats.onnx.writer.followers import with_followers_put_back
 from nnkit.formats.onnx.writer.opsets import OPSETS, has_op
 from nnkit.formats.onnx.writer.scope import Export, value_info
+from nnkit.formats.onnx.writer.target import OnnxTarget
 from nnkit.formats.options import WriteOptions
 from nnkit.ir import Graph, Module, Node, nested_nodes
+from nnkit.lowering import Target, legalize, refusals
 from nnkit.ops import refuse_nodes
 
 ACTION = "write ONNX for"

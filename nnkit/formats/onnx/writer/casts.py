@@ -2,34 +2,17 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from nnkit.ir import Node, Value
 from nnkit.rewrite import NoMatch, Patch, rule
 
 
-
-
-
-
-
-
-
-
-
-
-
-
-
-
 @rule("Cast")
-def saturate_as_in_litert(patch: Patch, node: Node) -> Value | NoMatch:
+def saturate_explicitly(patch: Patch, node: Node) -> Value | NoMatch:
     """ONNX leaves open what becomes of floats that do not fit."""
     add, [x], dtype = patch.op, patch.operands(node), node.attrs["to"]
-    is_litert = not node.made_by and any(source.op == "CAST" for source in node.sources)
-    if not (is_litert and x.dtype.kind == "f" and dtype.kind in "iu"):
+    if not (node.attrs["saturates"] and x.dtype.kind == "f" and dtype.kind in "iu"):
         return NoMatch("it means what ONNX's means")
     limits = np.iinfo(dtype)
     wide = add("Cast", x, to=np.float32) if x.dtype == np.float16 else x

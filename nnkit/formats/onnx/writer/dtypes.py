@@ -2,6 +2,14 @@
 
 from __future__ import annotations
 
+import numpy as np
+
+from nnkit.formats.onnx.writer.opsets import has_op, takes, type_variable
+from nnkit.formats.onnx.writer.shaping import as_int64
+from nnkit.ir import Graph, Node, Value
+from nnkit.ops import OPS, op_of
+from nnkit.rewrite import NoMatch, Patch, Rule, rule
+
 # What ONNX allows, but onnxruntime 1.32 has no kernel for.
 _NO_KERNEL = {
     op: tuple(map(np.dtype, dtypes.split()))
@@ -21,7 +29,6 @@ _NO_KERNEL = {
     }.items()
     for op in ops.split()
 }
-
 
 
 def missing_kernel(graph: Graph, node: Node) -> str | None:

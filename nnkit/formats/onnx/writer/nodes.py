@@ -13,17 +13,19 @@ from nnkit.formats.onnx.schemas import schema_of
 from nnkit.formats.onnx.writer.opsets import (
     NO_KERNEL_SINCE,
     Obstacle,
+    has_op,
     require_opset,
     takes,
     type_variable,
 )
 from nnkit.ir import Graph, Node, Value
 from nnkit.ops import OPS, given_attributes, op_of
+from nnkit.ops.base import is_built_in
 from nnkit.ops.dims import known_ints
 from nnkit.ops.math.reduction import Reduce
 
-# They never change a result in floats.
-_OWN_ATTRIBUTES = ("strict", "rounding")
+# Where they would change a result, a rule has rewritten the node.
+_OWN_ATTRIBUTES = ("strict", "rounding", "saturates")
 # Attributes' values that are younger than the attributes.
 _VALUES_SINCE = {
     ("Pad", "mode", "wrap"): 19,
@@ -78,7 +80,7 @@ def _plain(value: Any) -> Any:
 
 def misfit(draft: Draft, opset: int) -> str | None:
     op = draft.op
-    if (schema := schema_of(op, "", opset)) is None:
+    if not has_op(op, opset) or (schema := schema_of(op, "", opset)) is None:
         return f"opset {opset} has no {op}"
     if opset >= NO_KERNEL_SINCE.get(op, opset + 1):
         return f"onnxruntime cannot run the {op} of opset {opset}"

@@ -10,7 +10,6 @@ import numpy as np
 from onnx import TensorProto, defs, helper
 
 from nnkit.errors import UnsupportedError
-from nnkit.formats.onnx.schemas import schema_of
 
 # onnxruntime 1.32 loads no later one.
 OPSETS = range(13, min(28, defs.onnx_opset_version()) + 1)
@@ -58,4 +57,4 @@ def takes(op: str, opset: int, variable: str, dtype: np.dtype[Any]) -> bool:
 
 
 def has_op(op: str, opset: int) -> bool:
-    return schema_of(op, "", opset) is not None
+    return defs.has(op, opset)

@@ -6,6 +6,7 @@ import numpy as np
 
 from nnkit.formats.signs import flipped, shifted
 from nnkit.ir import Node, Value
+from nnkit.lowering.dynamic_range import in_8_bits
 from nnkit.passes.quantization.parameters import PRODUCTS
 from nnkit.rewrite import NoMatch, Patch, rule
 
@@ -61,5 +62,3 @@ def quantize_at_run_time(patch: Patch, node: Node) -> list[Value] | NoMatch:
         axes = [0 if attrs.get("transA") else -1] if is_matrix else list(range(1, x.rank))
         x = in_8_bits(patch, x, axes, attrs["dynamic_range"])
     return patch.redo(node, [x, weights, *bias], dynamic_range="none")
-
-

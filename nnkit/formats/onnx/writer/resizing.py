@@ -10,9 +10,11 @@ from nnkit.formats.onnx.writer.opsets import Obstacle
 from nnkit.formats.onnx.writer.scope import Scope, add_plain, writes
 from nnkit.formats.onnx.writer.shaping import as_int64, scattered
 from nnkit.ir import Dim, Node, Value, inverse
+from nnkit.lowering import LoweringPatch
+from nnkit.lowering.decompositions.resize import gathered, resized_sizes, spans
 from nnkit.ops import op_of
 from nnkit.ops.nn.resize import GRIDS, Grid, Resize
-from nnkit.rewrite import NoMatch, Operand, Patch, rule
+from nnkit.rewrite import NoMatch, Patch, rule
 
 # Above this, a size that a file claims is not worth checking sample by sample.
 _MAX_CHECKED_SIZE = 1 << 16
@@ -119,10 +121,6 @@ def _picks_alike(op: Resize, old: Dim, new: Dim) -> bool:
     return np.array_equal(op.nearest(old, new), replace(op, arithmetic="onnx").nearest(old, new))
 
 
-
-
-
-
 def _fixed_point_taps(
     at: LoweringPatch, grid: Grid, old: Value, new: Value
 ) -> tuple[Value, Value, Value]:
@@ -136,5 +134,3 @@ def _fixed_point_taps(
     first, second = (add("Div", x, _FIXED_ONE) for x in (where, add("Add", where, _FIXED_ONE - 1)))
     rest = add("Cast", add("Sub", where, add("Mul", first, _FIXED_ONE)), to=np.float32)
     return first, second, add("Div", rest, _FIXED_ONE)
-
-

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from nnkit.formats.onnx.writer.scope import Scope, add_plain, writes
-
 from collections.abc import Sequence
 
 import numpy as np
 
+from nnkit.formats.onnx.writer.scope import Scope, add_plain, writes
 from nnkit.ir import UNKNOWN, Node, Value
 from nnkit.ops import OPS, given_attributes, op_of
 from nnkit.ops.dims import axes_of, known_ints, listed_dims
@@ -92,8 +91,6 @@ def reduce_a_new_axis(patch: Patch, node: Node) -> list[Value] | NoMatch:
     return patch.redo(node, operands, keepdims=False, noop_with_empty_axes=False)
 
 
-
-
 @writes("Range")
 def range_(scope: Scope, node: Node) -> None:
     """onnxruntime counts the steps in float64. A limit between two steps leaves no doubt."""
@@ -103,4 +100,6 @@ def range_(scope: Scope, node: Node) -> None:
     add, (start, limit, delta) = scope.op, map(scope.name, node.inputs)
     count = add("Ceil", add("Div", add("Sub", limit, start), delta))
     reach = add("Mul", add("Sub", count, scope.constant(np.array(0.5, dtype))), delta)
-    return scope.add("Range", [start, add("Add", start, reach), delta], [scope.name(node.outputs[0])])
+    return scope.add(
+        "Range", [start, add("Add", start, reach), delta], [scope.name(node.outputs[0])]
+    )

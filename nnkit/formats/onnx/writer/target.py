@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
+import functools
+
 from nnkit.formats.onnx.writer import casts, products, resizing, shaping, windows
+from nnkit.formats.onnx.writer.dtypes import index_widening, missing_kernel
+from nnkit.formats.onnx.writer.nodes import drafted, misfit
+from nnkit.formats.onnx.writer.opsets import Obstacle
+from nnkit.ir import Graph, Node
+from nnkit.lowering import Lowering
+from nnkit.lowering.decompositions.fused_recurrent import FUSED_RECURRENT, fused_recurrent_as_loop
+from nnkit.lowering.target import BuiltinTarget
+from nnkit.ops import OPS
 from nnkit.ops.control.subgraphs import Control
 from nnkit.passes import quantized_to_qdq, to_nchw
+from nnkit.rewrite import apply_rules, edited_everywhere
 
 _ALWAYS = (
     casts.cast_the_same_bits,
-    casts.saturate_as_in_litert,
+    casts.saturate_explicitly,
     resizing.resize_in_onnx_arithmetic,
     resizing.interpolate_along_the_last_axes,
     resizing.list_every_axis,

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.errors import UnsupportedError
 from nnkit.formats.onnx.writer.opsets import Obstacle
 from nnkit.formats.onnx.writer.scope import Scope, add_plain, writes
-from nnkit.ir import Graph, Node, Value, size_of
+from nnkit.ir import Node, Value, size_of
+from nnkit.lowering.windows import as_pads, margins, transposed_sweeps
 from nnkit.ops import OPS, op_of
 from nnkit.ops.nn.conv import ConvTranspose
 from nnkit.ops.nn.pooling import Pool
@@ -17,8 +19,6 @@ from nnkit.rewrite import NoMatch, Patch, rule
 
 _WINDOWED = [name for name, op in OPS.items() if issubclass(op, Windowed)]
 _POOLS = [name for name, op in OPS.items() if issubclass(op, Pool)]
-
-
 
 
 @writes(*_WINDOWED)
@@ -106,5 +106,3 @@ def spell_out_cropping(patch: Patch, node: Node) -> list[Value] | Value | NoMatc
     for part in (np.maximum(amounts, 0), np.minimum(amounts, 0)):
         y = patch.op("Pad", y, part) if part.any() else y
     return patch.op("Add", y, patch.reshape(bias[0], (-1,) + (1,) * rank)) if bias else y
-
-

@@ -10,11 +10,11 @@ import numpy as np
 import tflite
 from numpy.typing import ArrayLike
 
-from nnkit.errors import UnsupportedError
 from nnkit.formats.tflite.originals import Original
 from nnkit.formats.tflite.tensors import Tensors
 from nnkit.formats.tflite.writer.kernels import check_kernel
 from nnkit.ir import Graph, Ints, Node, Quantization, TensorType, Value
+from nnkit.lowering import Lowerings, need
 from nnkit.ops import OPS, op_of
 
 INT32 = np.iinfo(np.int32)
@@ -80,8 +80,6 @@ def constant(
 ) -> Value:
     array = np.asarray(data, dtype)
     return Value(name, TensorType(array.dtype, array.shape, quant), array)
-
-
 
 
 def type_number(dtype: np.dtype[Any]) -> int:

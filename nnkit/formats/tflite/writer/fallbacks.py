@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnkit.formats.tflite.writer.drafts import EMITTERS, data_ports, is_single_scale
-from nnkit.ir import Graph, Value, subgraphs_of
+from nnkit.ir import Graph, Value
+from nnkit.lowering import Lowering, LoweringPatch
+from nnkit.lowering.dtypes import between_quantizers, in_dtype, takes_other_dtypes
 from nnkit.ops import Op
-from nnkit.ops.quantized.conversions import ByteView, Conversion
-from nnkit.ops.recurrent.base import Recurrent
 from nnkit.passes.folding import fold
 from nnkit.rewrite import NoMatch
 
@@ -34,8 +34,6 @@ def with_equal_scales(at: LoweringPatch, op: Op, *operands: Value | None) -> lis
     return at.redo(at.node, given)
 
 
-
-
 def folded(at: LoweringPatch, op: Op, *operands: Value | None) -> Sequence[Value] | None:
     result = fold(at, at.node, unpack_weights=True)
     return None if isinstance(result, NoMatch) else result
@@ -48,8 +46,6 @@ def sizes_in_int32(at: LoweringPatch, op: Op, *operands: Value | None) -> list[V
     if not all(_counts_elements(at.graph, x) for x in data_ports(at.graph, at.node)):
         return None
     return in_dtype(at, np.dtype(np.int32))
-
-
 
 
 def _counts_elements(graph: Graph, x: Value) -> bool:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from nnkit.lowering import Target, legalize, refusals
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -22,7 +20,9 @@ from nnkit.formats.tflite.writer.numbering import Numbering
 from nnkit.formats.tflite.writer.packing import pack
 from nnkit.formats.tflite.writer.state import initializer
 from nnkit.formats.tflite.writer.subgraph import SubgraphWriter
+from nnkit.formats.tflite.writer.target import TfliteTarget
 from nnkit.ir import Aliases, Graph, Ints, Module, Node
+from nnkit.lowering import Target, legalize, need, refusals
 from nnkit.ops import refuse_nodes
 
 _ACTION = "write TFLite for"

@@ -10,6 +10,7 @@ from collections.abc import Container, Iterable
 import numpy as np
 
 from nnkit.ir import Graph, Node, Value
+from nnkit.lowering import LoweringPatch
 from nnkit.ops import op_of
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
@@ -26,7 +27,11 @@ def keep_infinities(graph: Graph, unchanged: Container[int]) -> None:
         wanted |= _after_an_infinity(graph, returned)
     for key in sorted(wanted):
         node = graph.node(key)
-        if node.op in _CLAMPING and key not in unchanged and (at := LoweringPatch(graph, node, "keep_infinities")).is_float32:
+        if (
+            node.op in _CLAMPING
+            and key not in unchanged
+            and (at := LoweringPatch(graph, node, "keep_infinities")).is_float32
+        ):
             at.replace(at.y, _unclamped(at))
             at.commit()
 

@@ -2,8 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Sequence
+
 import nnkit.formats.tflite.writer.operators  # noqa: F401
+from nnkit.errors import UnsupportedError
+from nnkit.formats.tflite.writer.drafts import LOWERINGS, emit
+from nnkit.formats.tflite.writer.fallbacks import FALLBACKS
+from nnkit.formats.tflite.writer.infinities import keep_infinities
+from nnkit.formats.tflite.writer.tidying import fold_foreign_scale, tidy
+from nnkit.formats.tflite.writer.verbatim import unchanged_layers
+from nnkit.ir import Graph, Node, Value
+from nnkit.lowering.legalizer import rewrite_node
+from nnkit.lowering.target import BuiltinTarget
 from nnkit.passes import qdq_to_quantized
+from nnkit.passes.folding import fold
+from nnkit.rewrite import NoMatch, Patch, apply_rules, rule
 
 # A constant that is computed from smaller ones is stored only if it is no larger than this.
 _MAX_GROWTH_BYTES = 1 << 16

@@ -30,7 +30,10 @@ def dequantize(call: TfliteCall, x: Value) -> Value:
 @reads("CAST")
 def cast(call: TfliteCall, x: Value) -> Value:
     """Casts the stored integers of a quantized tensor. Floats that do not fit saturate."""
-    return call.op("Cast", stored(call, x), to=call.declared[0].dtype)
+    to = call.declared[0].dtype
+    return call.op(
+        "Cast", stored(call, x), to=to, saturates=x.dtype.kind == "f" and to.kind in "iu"
+    )
 
 
 @reads("BITCAST")

@@ -7,11 +7,12 @@ import math
 import numpy as np
 
 from nnkit.formats.tflite.activations import CLAMPS
-from nnkit.formats.tflite.writer.drafts import Emission, constant, emits, is_single_scale
+from nnkit.formats.tflite.writer.drafts import Emission, constant, emits, is_single_scale, lowers
 from nnkit.formats.tflite.writer.kernels import MAX_RANK
 from nnkit.ir import Quantization, Value
+from nnkit.lowering import LoweringPatch, need
+from nnkit.lowering.decompositions.activations import clip_as_min_max, relu_as_max
 from nnkit.ops import Op
-from nnkit.ops.math.special import HardSigmoid
 from nnkit.ops.nn.activations import AlongAxis, Elu, Gelu, LeakyRelu
 from nnkit.ops.quantized.kernels.softmax import probabilities
 
@@ -107,12 +108,6 @@ def elu(out: Emission, op: Elu, x: Value) -> None:
     out.add("ELU", x)
 
 
-
-
-
-
-
-
 @emits("Softmax", "ScaledSoftmax", "LogSoftmax", quantized="rescaled")
 def softmax(out: Emission, op: AlongAxis, x: Value) -> None:
     need(op.axis in (-1, x.rank - 1), "its axis is not the last")
@@ -135,8 +130,6 @@ def along_the_last_axis(at: LoweringPatch, op: AlongAxis, x: Value) -> list[Valu
     return at.along_last(x, op.axis, lambda moved: [at.again(moved, axis=-1)])
 
 
-
-
 @lowers(*_ALONG_AN_AXIS, "Sigmoid", "Tanh")
 def requantized_afterwards(at: LoweringPatch, op: Op, x: Value) -> Value | None:
     """Rounding twice costs at most a step, unless the output's steps are much the finer."""
@@ -154,3 +147,6 @@ def requantized_afterwards(at: LoweringPatch, op: Op, x: Value) -> Value | None:
     )
 
 
+# MAXIMUM and MINIMUM take narrow integers, so that these need no CAST.
+lowers("Relu", on="plain")(relu_as_max)
+lowers("Clip", on="plain")(clip_as_min_max)

@@ -10,6 +10,7 @@ from flatbuffers import flexbuffers
 from nnkit.formats.tflite.originals import original_of
 from nnkit.formats.tflite.writer.drafts import Draft, Emission, constant, emits
 from nnkit.ir import TensorType, Value
+from nnkit.lowering import need
 from nnkit.ops import Op
 from nnkit.ops.control.subgraphs import Composite, If, While
 

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 import tflite
 
-from nnkit.formats.tflite.writer.drafts import Emission, emits
+from nnkit.formats.tflite.writer.drafts import Emission, emits, lowers
 from nnkit.formats.tflite.writer.operators.weights import bias_for, bias_options, check_formats
+from nnkit.formats.tflite.writer.operators.windows import (
+    as_a_row,
+    padding_of,
+    window_options,
+    with_an_axis,
+)
 from nnkit.ir import Ints, Value
+from nnkit.lowering import LoweringPatch, need
+from nnkit.lowering.decompositions.windows import conv_transpose_as_conv
+from nnkit.lowering.windows import margins, transposed_sweeps
 from nnkit.ops.nn.conv import Conv, Convolution, ConvTranspose
 from nnkit.ops.nn.window import Windowed
 from nnkit.ops.tensor.slice import FAR
@@ -29,7 +36,7 @@ def conv(out: Emission, op: Conv, x: Value, weights: Value, bias: Value | None =
     filters, *_, depth = cast("Ints", weights.shape)
     padding = padding_of(op, x, _kernel(weights))
     need(padding is not None, "its padding depends on sizes that are not fixed")
-    bias = bias_for(x, weights, bias, op, filters)
+    bias = bias_for(out, op, x, weights, bias)
     options = window_options(op, _kernel(weights), padding or 0)
     if x.rank == 5:
         need(op.group == 1 and not weights.quant, "3-D groups or integer weights")
@@ -55,7 +62,9 @@ def in_two_dimensions(
 
 
 @lowers("Conv")
-def padded_beforehand(at: LoweringPatch, op: Conv, x: Value, weights: Value, *bias: Value) -> Value | None:
+def padded_beforehand(
+    at: LoweringPatch, op: Conv, x: Value, weights: Value, *bias: Value
+) -> Value | None:
     if padding_of(op, x, _kernel(weights)) is not None:
         return None
     padded = at.padded(x, margins(op, x, _kernel(weights)))
@@ -63,7 +72,9 @@ def padded_beforehand(at: LoweringPatch, op: Conv, x: Value, weights: Value, *bi
 
 
 @lowers("Conv")
-def group_by_group(at: LoweringPatch, op: Conv, x: Value, weights: Value, *bias: Value) -> Value | None:
+def group_by_group(
+    at: LoweringPatch, op: Conv, x: Value, weights: Value, *bias: Value
+) -> Value | None:
     """CONV_3D has no groups."""
     if x.rank != 5 or op.group == 1 or not at.is_float32:
         return None
@@ -86,7 +97,7 @@ def transpose_conv(
     need(x.quant or op.dynamic_range != "symmetric", "symmetric dynamic range")
     padding = _transposed_padding(op, x, _kernel(weights))
     need(padding is not None, "its padding is neither SAME nor VALID")
-    bias = bias_for(x, weights, bias, op, int(weights.shape[3]))
+    bias = bias_for(out, op, x, weights, bias)
     options = window_options(op, _kernel(weights), padding or 0, dilated=False)
     operands = _output_shape(out, op, x, weights), out.transposed(weights, (3, 1, 2, 0)), x, bias
     out.add("TRANSPOSE_CONV", *operands, **options, **bias_options(x, bias))
@@ -104,8 +115,6 @@ def _transposed_padding(op: ConvTranspose, x: Value, kernel: Ints) -> int | None
         if [(s.before, s.positions) for s in sweeps] == [(s.before, s.positions) for s in theirs]:
             return int(mode)
     return None
-
-
 
 
 def _output_shape(out: Emission, op: ConvTranspose, x: Value, weights: Value) -> Any:
@@ -140,12 +149,6 @@ def cropped_afterwards(
         x, weights, *bias, auto_pad="NOTSET", pads=(), output_padding=extra, output_shape=()
     )
     return at.indices.sliced(whole, cuts)
-
-
-
-
-
-
 
 
 @lowers("ConvTranspose")

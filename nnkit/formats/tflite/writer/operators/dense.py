@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from nnkit.formats.signs import shifted
-from nnkit.formats.tflite.writer.drafts import Emission, emits, is_single_scale
+from nnkit.formats.tflite.writer.drafts import Emission, emits, is_single_scale, lowers
 from nnkit.formats.tflite.writer.kernels import MAX_RANKS
 from nnkit.formats.tflite.writer.operators.weights import bias_for, bias_options, check_formats
 from nnkit.ir import Value
+from nnkit.lowering import LoweringPatch, need
 from nnkit.ops.math.matmul import Gemm, MatMul, Product
 
 
@@ -23,7 +24,7 @@ def _fully_connected(
 ) -> None:
     check_formats(out, op, x, weights, units_axis)
     need(weights.type.size, "weights of a size that is not fixed")
-    bias = bias_for(x, weights, bias, op, int(weights.shape[units_axis]))
+    bias = bias_for(out, op, x, weights, bias)
     out.add(
         "FULLY_CONNECTED",
         *(x, out.transposed(weights, (units_axis, 1 - units_axis)), bias),
@@ -68,7 +69,9 @@ def _unless_adjoint(out: Emission, x: Value) -> tuple[Value, bool]:
 
 
 @lowers("Gemm")
-def plain_gemm(at: LoweringPatch, op: Gemm, a: Value, b: Value, c: Value | None = None) -> Value | None:
+def plain_gemm(
+    at: LoweringPatch, op: Gemm, a: Value, b: Value, c: Value | None = None
+) -> Value | None:
     if op.transA:
         return at.again(at.transpose(a, (1, 0)), b, c, transA=False)
     if not at.is_float32:
@@ -108,5 +111,3 @@ def with_signed_operands(at: LoweringPatch, op: MatMul, a: Value, b: Value) -> V
     if maker and (before := at.operands(maker)[0]).quant == signed:
         return at.again(a, before)
     return at.again(a, at.stored_as(b, signed))
-
-

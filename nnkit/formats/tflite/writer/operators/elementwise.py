@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from nnkit.formats.tflite.writer.drafts import Emission, emits, is_single_scale
+from nnkit.formats.tflite.writer.drafts import Emission, emits, is_single_scale, lowers
 from nnkit.formats.tflite.writer.kernels import MAX_RANK
 from nnkit.ir import Value
+from nnkit.lowering import LoweringPatch, need
 from nnkit.ops import OPS, Op
 from nnkit.ops.dims import raised
 from nnkit.ops.math.elementwise import Broadcasting, Mod, Unary
@@ -110,7 +110,7 @@ def floor_mod(out: Emission, op: Mod, a: Value, b: Value) -> None:
 
 
 def _is_positive(out: Emission, x: Value) -> bool:
-    return bool(out.operand_of("Abs", x) or (x.data is not None and (x.data >= 0).all()))
+    return bool(out.operand_of("Abs", x) or (x.data is not None and not (x.data < 0).any()))
 
 
 @emits("Cast")
@@ -151,20 +151,12 @@ def convert_in_floats(at: LoweringPatch, op: Op, x: Value) -> Value | None:
     return at.result("Reinterpret", stored, stored=quant.dtype)
 
 
-
-
 @lowers("Mod")
 def truncated_remainder(at: LoweringPatch, op: Mod, a: Value, b: Value) -> Value | None:
     if not op.fmod or at.is_quantized or not (at.is_float32 or a.dtype.kind in "iu"):
         return None
     rest = at.op("Mod", at.op("Abs", a), at.op("Abs", b), fmod=at.is_float32)
     return at.op("Mul", rest, at.op("Sign", a))
-
-
-
-
-
-
 
 
 @lowers("BitCast")

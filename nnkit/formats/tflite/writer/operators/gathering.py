@@ -4,21 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkit.formats.tflite.writer.drafts import Emission, constant, emits
+from nnkit.formats.tflite.writer.drafts import Emission, constant, emits, lowers
 from nnkit.ir import TensorType, Value
-from nnkit.ops.tensor.gather import Gather, GatherND, Lookup, ScatterND
-from nnkit.ops.tensor.gather_elements import ElementLookup
-from nnkit.ops.tensor.slice import FAR
-from nnkit.rewrite.indices import Cut, Index
-
-
+from nnkit.lowering import LoweringPatch, need
+from nnkit.lowering.decompositions.gather import is_never_negative
+from nnkit.ops.tensor.gather import Gather, GatherND, ScatterND
 
 
 def _as_index(out: Emission, indices: Value) -> Value:
     is_taken = indices.known is None and indices.dtype == np.int64
     return indices if is_taken else out.as_int32(indices)
-
-
 
 
 @emits("Gather", quantized="alike")
@@ -27,10 +22,10 @@ def gather(out: Emission, op: Gather, x: Value, indices: Value) -> None:
     out.add("GATHER", x, _as_index(out, indices), axis=op.axis % x.rank)
 
 
-
-
 @lowers("Gather")
-def gather_before_dequantizing(at: LoweringPatch, op: Gather, table: Value, indices: Value) -> Value | None:
+def gather_before_dequantizing(
+    at: LoweringPatch, op: Gather, table: Value, indices: Value
+) -> Value | None:
     """A table can be far larger than what is looked up in it."""
     quant = table.quant
     if at.y.quant or quant is None or table.data is None or quant.block_size:
@@ -54,14 +49,6 @@ def gather_nd(out: Emission, op: GatherND, x: Value, indices: Value) -> None:
     out.add("GATHER_ND", x, _as_index(out, indices))
 
 
-
-
-
-
-
-
-
-
 @emits("ScatterND")
 def scatter_nd(out: Emission, op: ScatterND, x: Value, indices: Value, updates: Value) -> None:
     """SCATTER_ND adds onto zeros, so it can replace only at distinct places."""
@@ -79,14 +66,8 @@ def scatter_nd(out: Emission, op: ScatterND, x: Value, indices: Value, updates: 
     return out.add("SELECT_V2", is_hit, spread, x)
 
 
-
-
-
-
 def _are_distinct(indices: Value) -> bool:
     if indices.known is None:
         return set(indices.shape[:-1]) == {1}
     places = indices.known.reshape(-1, indices.known.shape[-1])
     return len(np.unique(places, axis=0)) == len(places)
-
-

@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 import tflite
 
-from nnkit.formats.tflite.writer.drafts import Emission, constant, emits, is_single_scale
+from nnkit.formats.tflite.writer.drafts import Emission, constant, emits, is_single_scale, lowers
 from nnkit.formats.tflite.writer.kernels import MAX_RANK, MAX_RANKS
 from nnkit.ir import Array, Value
+from nnkit.lowering import LoweringPatch, need
 from nnkit.ops import Op
 from nnkit.ops.dims import axes_of, known_ints
 from nnkit.ops.tensor.concat import Concat, Pad
@@ -87,7 +88,12 @@ def _stored_fill(x: Value, fill: Value) -> Value | None:
 
 @lowers("Pad")
 def cropped_apart(
-    at: LoweringPatch, op: Pad, x: Value, pads: Value, fill: Value | None = None, axes: Value | None = None
+    at: LoweringPatch,
+    op: Pad,
+    x: Value,
+    pads: Value,
+    fill: Value | None = None,
+    axes: Value | None = None,
 ) -> Value | None:
     """A negative amount becomes a Slice. Amounts that are computed at run time may be negative."""
     indices, listed = at.indices, known_ints(axes) if axes else range(x.rank)
@@ -128,7 +134,12 @@ def cropped_apart(
 
 @lowers("Pad")
 def an_axis_at_a_time(
-    at: LoweringPatch, op: Pad, x: Value, pads: Value, fill: Value | None = None, axes: Value | None = None
+    at: LoweringPatch,
+    op: Pad,
+    x: Value,
+    pads: Value,
+    fill: Value | None = None,
+    axes: Value | None = None,
 ) -> Value | None:
     amounts = op.known_amounts(x, pads, axes)
     if (

@@ -7,7 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from nnkit.formats.tflite.writer.drafts import lowers
 from nnkit.ir import UNKNOWN, Graph, TensorType, Value
+from nnkit.lowering import LoweringPatch
 from nnkit.ops.control.loop import Loop
 from nnkit.rewrite import GraphBuilder, Operand
 

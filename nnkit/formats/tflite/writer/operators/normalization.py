@@ -2,23 +2,11 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Sequence
-
 from nnkit.formats.tflite.writer.drafts import Emission, emits
 from nnkit.formats.tflite.writer.operators.activations import check_output
 from nnkit.ir import Value
-from nnkit.ops.nn.norm import LRN, ByChannel, LpNormalization
-from nnkit.ops.tensor.slice import FAR
-from nnkit.rewrite.indices import Cut
-
-
-
-
-
-
-
-
+from nnkit.lowering import need
+from nnkit.ops.nn.norm import LRN, LpNormalization
 
 
 @emits("LpNormalization", quantized="rescaled")
@@ -29,8 +17,6 @@ def l2_normalization(out: Emission, op: LpNormalization, x: Value) -> None:
     out.add("L2_NORMALIZATION", x, fused_activation_function=0)
 
 
-
-
 @emits("LRN")
 def local_response_normalization(out: Emission, op: LRN, x: Value) -> None:
     need(op.channels_last and x.rank == 4 and op.size % 2, "an even window, or a rank other than 4")
@@ -38,5 +24,3 @@ def local_response_normalization(out: Emission, op: LRN, x: Value) -> None:
     out.add(
         "LOCAL_RESPONSE_NORMALIZATION", x, radius=radius, alpha=alpha, beta=op.beta, bias=op.bias
     )
-
-

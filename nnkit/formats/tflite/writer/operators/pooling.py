@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 import math
 
 import numpy as np
 import tflite
 
-from nnkit.formats.tflite.writer.drafts import Emission, emits, is_single_scale
+from nnkit.formats.tflite.writer.drafts import Emission, emits, is_single_scale, lowers
+from nnkit.formats.tflite.writer.operators.windows import as_a_row, padding_of, window_options
 from nnkit.ir import Quantization, Value
-from nnkit.ops.nn.pooling import AveragePool, LpPool, MaxPoolIndices, Pool
+from nnkit.lowering import LoweringPatch, need
+from nnkit.lowering.windows import as_pads, listed, margins
+from nnkit.ops.nn.pooling import AveragePool, Pool
 from nnkit.ops.tensor.slice import FAR
 from nnkit.rewrite.indices import Cut
 
@@ -129,7 +131,3 @@ def _unpadded(at: LoweringPatch, op: Pool, x: Value, combine: str) -> Value:
         taps = (at.indices.sliced(x, {axis: cut}) for cut in cuts)
         x = at.chained(combine, taps, quant=x.quant)
     return at.op("Div", x, math.prod(kernel)) if combine == "Add" else at.stored_as(x, at.y.quant)
-
-
-
-

@@ -10,6 +10,7 @@ import tflite
 from nnkit.formats.tflite.activations import ACTIVATIONS
 from nnkit.formats.tflite.writer.drafts import Emission, emits
 from nnkit.ir import Quantization, TensorType, Value
+from nnkit.lowering import need
 from nnkit.ops import Op
 from nnkit.ops.recurrent.base import Recurrent, role_of
 from nnkit.ops.recurrent.fused_lstm import WIDE_INNER_COUNT

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkit.formats.tflite.writer.drafts import Emission, emits, type_number
+from nnkit.formats.tflite.writer.drafts import Emission, emits, lowers, type_number
 from nnkit.formats.tflite.writer.kernels import MAX_RANK
 from nnkit.ir import Ints, TensorType, Value
+from nnkit.lowering import LoweringPatch, need
 from nnkit.ops import Op
 from nnkit.ops.dims import known_ints
 from nnkit.ops.math.reduction import ArgExtreme, Cumulative, Reduce
@@ -48,17 +49,15 @@ def of_nothing(at: LoweringPatch, op: Reduce, x: Value, axes: Value | None = Non
 
 
 @lowers(*_RESCALING, *_SELECTING)
-def at_a_lower_rank(at: LoweringPatch, op: Reduce, x: Value, axes: Value | None = None) -> Value | None:
+def at_a_lower_rank(
+    at: LoweringPatch, op: Reduce, x: Value, axes: Value | None = None
+) -> Value | None:
     if x.rank <= MAX_RANK or not (listed := _axes(op, x, axes)) or x.type.size is None:
         return None
     rest, dims = [axis for axis in range(x.rank) if axis not in listed], at.dims(x)
     sizes = [at.product([dims[axis] for axis in side]) for side in (rest, listed)]
     rows = at.reshaped(at.transpose(x, (*rest, *listed)), sizes)
     return at.reshaped(at.again(rows, [1]), at.dims(at.y))
-
-
-
-
 
 
 @emits("ArgMax", "ArgMin", quantized="alike")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import replace
 
 import numpy as np
 
-from nnkit.formats.tflite.writer.drafts import Emission, emits
-from nnkit.ir import Array, Value
+from nnkit.formats.tflite.writer.drafts import Emission, emits, lowers
+from nnkit.ir import Value
+from nnkit.lowering import LoweringPatch, need
+from nnkit.lowering.decompositions.resize import CROP, resize_weights
 from nnkit.ops.nn.resize import GRIDS, Resize
 
 # Weights that differ by less than this, for each element of the axis, are equal but for rounding.
@@ -78,7 +79,9 @@ def _plane(x: Value, axes: list[int]) -> list[int] | None:
 
 
 @lowers("Resize")
-def resize_to_fixed_sizes(at: LoweringPatch, op: Resize, x: Value, *others: Value | None) -> Value | None:
+def resize_to_fixed_sizes(
+    at: LoweringPatch, op: Resize, x: Value, *others: Value | None
+) -> Value | None:
     if (
         op.arithmetic == "litert"
         or x.quant != at.y.quant
@@ -97,7 +100,9 @@ def resize_to_fixed_sizes(at: LoweringPatch, op: Resize, x: Value, *others: Valu
 
 
 @lowers("Resize")
-def by_whole_factors(at: LoweringPatch, op: Resize, x: Value, *others: Value | None) -> Value | None:
+def by_whole_factors(
+    at: LoweringPatch, op: Resize, x: Value, *others: Value | None
+) -> Value | None:
     """Of axes whose sizes are not fixed. The samples then repeat, so a few sizes tell for all."""
     _, scales, _ = (*others, None, None)[:3]
     if scales is None or scales.known is None or op.coordinate_transformation_mode == CROP:
@@ -129,7 +134,9 @@ def _samples_alike(op: Resize, builtin: Resize, size: int, factors: list[int]) -
 
 
 @lowers("Resize")
-def to_computed_sizes(at: LoweringPatch, op: Resize, x: Value, *others: Value | None) -> Value | None:
+def to_computed_sizes(
+    at: LoweringPatch, op: Resize, x: Value, *others: Value | None
+) -> Value | None:
     _, _, sizes = (*others, None, None)[:3]
     name = op.coordinate_transformation_mode
     if not sizes or op.arithmetic == "litert" or op.keep_aspect_ratio_policy != "stretch":
@@ -146,5 +153,3 @@ def to_computed_sizes(at: LoweringPatch, op: Resize, x: Value, *others: Value | 
     builtin = Resize(mode="linear", coordinate_transformation_mode=name, arithmetic="litert")
     wanted = [listed.get(axis, at.indices.dim(x, axis)) for axis in plane]
     return _as_builtin(at, builtin, x, plane, at.indices.vector(wanted))
-
-

@@ -7,8 +7,9 @@ import math
 
 import numpy as np
 
-from nnkit.formats.tflite.writer.drafts import Emission, emits, type_number
+from nnkit.formats.tflite.writer.drafts import Emission, emits, lowers, type_number
 from nnkit.ir import UNKNOWN, Value
+from nnkit.lowering import LoweringPatch, need
 from nnkit.ops import Op
 from nnkit.ops.dims import axes_of, known_ints, listed_dims
 from nnkit.ops.tensor.reorder import DepthToSpace, ReverseSequence, SpaceToDepth
@@ -60,7 +61,9 @@ def squeeze(out: Emission, op: Op, x: Value, axes: Value | None = None) -> None:
 
 
 @lowers("Squeeze", "Unsqueeze")
-def an_axis_at_a_time(at: LoweringPatch, op: Op, x: Value, axes: Value | None = None) -> Value | None:
+def an_axis_at_a_time(
+    at: LoweringPatch, op: Op, x: Value, axes: Value | None = None
+) -> Value | None:
     listed = known_ints(axes) if axes else None
     if (
         listed is None
@@ -133,7 +136,9 @@ def range_(out: Emission, op: Op, start: Value, limit: Value, delta: Value) -> N
 
 
 @lowers("Range")
-def range_from_int32_count(at: LoweringPatch, op: Op, start: Value, limit: Value, delta: Value) -> Value | None:
+def range_from_int32_count(
+    at: LoweringPatch, op: Op, start: Value, limit: Value, delta: Value
+) -> Value | None:
     span = at.op("Sub", limit, start)
     if start.dtype.kind == "f":
         count = at.cast(at.op("Ceil", at.op("Div", span, delta)), np.int32)

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
-from nnkit.formats.tflite.writer.drafts import INT32, Emission, emits
+from nnkit.formats.tflite.writer.drafts import INT32, Emission, constant, emits, lowers
 from nnkit.ir import Value
-from nnkit.ops import Op
+from nnkit.lowering import LoweringPatch, need
 from nnkit.ops.dims import axes_of, known_ints, length_of
 from nnkit.ops.tensor.slice import FAR, Slice, Split
-from nnkit.rewrite.indices import Cut, Index
+from nnkit.rewrite.indices import Cut
 
 # Sums of two such bounds still fit in 32 bits.
 _FARTHEST = INT32.max // 2
@@ -119,7 +118,3 @@ def split(out: Emission, op: Split, x: Value, sizes: Value | None = None) -> Non
     need(is_known or sizes, "its last part may be short")
     listed = [int(part) for part in parts] if is_known or not sizes else out.as_int32(sizes)
     return out.add("SPLIT_V", x, listed, axis, num_splits=count)
-
-
-
-

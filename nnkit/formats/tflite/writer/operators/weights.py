@@ -12,11 +12,13 @@ from nnkit.formats.tflite.writer.drafts import (
     Emission,
     constant,
     is_single_scale,
+    lowers,
     type_number,
 )
-from nnkit.ir import Array, Quantization, Value
+from nnkit.ir import Quantization, Value
+from nnkit.lowering import LoweringPatch, need
 from nnkit.ops.math.matmul import Product
-from nnkit.ops.quantized.kernels.products import counts_in_sums, reach
+from nnkit.passes.quantization.biases import bias_in_sums, headroom
 
 # XNNPACK fails on a layer that multiplies its sums by this much.
 _MAX_FACTOR = 256
@@ -48,9 +50,10 @@ def check_formats(out: Emission, op: Product, x: Value, weights: Value, axis: in
     return need(((factors > 0) & (factors < _MAX_FACTOR)).all(), "scales that are far apart")
 
 
-def bias_for(x: Value, weights: Value, bias: Value | None, op: Product, count: int) -> Value:
-    """A vector of `count`, as not every kernel can do without. Integers are steps of the sums."""
-    if not (x.quant and weights.quant):
+def bias_for(out: Emission, op: Product, x: Value, weights: Value, bias: Value | None) -> Value:
+    """A vector for all channels, as not every kernel can do without. Integers count in the sums."""
+    count = int(out.y.shape[-1])
+    if not (x.quant and weights.quant and out.y.quant):
         need(bias is None or not bias.quant, "an integer bias between floats")
         return constant(np.zeros(count, np.float32)) if bias is None else _vector(bias, count)
     is_wide = x.dtype == np.int16 and op.rounding != "twice"
@@ -58,16 +61,12 @@ def bias_for(x: Value, weights: Value, bias: Value | None, op: Product, count: i
     quant = Quantization(scale, np.zeros(scale.shape, dtype), 0 if scale.ndim else None)
     if bias is None:
         return constant(np.zeros(count, dtype), quant=quant)
-    bias = _vector(bias, count)
     need(bias.data is not None, "a bias that is computed at run time")
-    steps: Array = np.asarray(bias.data)
-    if not counts_in_sums(bias.quant, x.quant, weights.quant):
-        real = bias.quant.dequantize(steps) if bias.quant else steps
-        steps = np.rint(real.astype(np.float64) / scale)
-        sums = (weights.type.size or 0) // count * reach(x.quant) * reach(weights.quant)
-        need((np.abs(steps) + sums <= np.iinfo(dtype.name).max).all(), "a huge bias")
-    need(np.array_equal(steps, steps.astype(dtype)), "a huge bias")
-    return constant(steps, dtype, quant, bias.name)
+    room = headroom(out.node, x.quant, weights)
+    found = bias_in_sums(_vector(bias, count), x.quant, weights.quant, out.y.quant, room)
+    need(found and np.array_equal(found[0], found[0].astype(dtype)), "a huge bias")
+    assert found
+    return constant(found[0], dtype, quant, bias.name)
 
 
 def _vector(bias: Value, count: int) -> Value:
@@ -95,7 +94,9 @@ def sign_for(weights: Quantization) -> type[np.integer[Any]] | None:
 
 
 @lowers("Conv", "ConvTranspose", "Gemm", "MatMul", before_layout=True)
-def with_one_sign(at: LoweringPatch, op: Product, x: Value, weights: Value, *bias: Value) -> Value | None:
+def with_one_sign(
+    at: LoweringPatch, op: Product, x: Value, weights: Value, *bias: Value
+) -> Value | None:
     """Moving all of a tensor's integers and its zero point by 128 changes no real number."""
     output = at.y.quant
     if not (x.quant and weights.quant and output) or weights.data is None:

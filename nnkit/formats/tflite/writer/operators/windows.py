@@ -7,6 +7,8 @@ from typing import Any
 import tflite
 
 from nnkit.ir import Ints, Value
+from nnkit.lowering import LoweringPatch
+from nnkit.lowering.windows import listed
 from nnkit.ops.nn.window import Strided, Windowed
 
 
@@ -36,10 +38,6 @@ def _sweeps_alike(
         return False
     pairs = ((ours.sweep(axis, n, kernel), theirs.sweep(axis, n, kernel)) for n in sizes)
     return all((a.before, a.positions) == (b.before, b.positions) for a, b in pairs)
-
-
-
-
 
 
 def window_options(op: Strided, kernel: Ints, padding: int, dilated: bool = True) -> dict[str, Any]:
