@@ -17,7 +17,7 @@ from nnkit.files import replacing
 from nnkit.ir import Graph, format_shape
 from nnkit.ops import refuse_opaque
 from nnkit.ops.opaque import refuse_nodes
-from nnkit.plan import FusedGroup, Plan, Tiling, make_plan
+from nnkit.plan import Plan, PlanStage, Tiling, make_plan
 from nnkit.rewrite import with_input_shapes
 
 TARGETS = ("cpp", "opencl")
@@ -39,7 +39,7 @@ _TEMPLATES.filters.update(quoted=quoted, as_cpp=as_cpp, bytes=bytes_of)
 def write_project(graph: Graph, folder: Path, target: str, tiling: Tiling) -> None:
     if target not in TARGETS:
         raise InputError(f"target must be 'cpp' or 'opencl', not {target!r}")
-    if target == "cpp" and not tiling.serial:
+    if target == "cpp" and not tiling.for_cpu:
         raise InputError("the tiling 'gpu' needs the target 'opencl'")
     graph = _with_default_sizes(graph)
     plan = _standalone_plan(graph, tiling)
@@ -110,7 +110,7 @@ def _texts(graph: Graph, plan: Plan, interface: Interface, target: str) -> dict[
     }
 
 
-def _layers_in(stage: FusedGroup) -> list[tuple[str, str]]:
+def _layers_in(stage: PlanStage) -> list[tuple[str, str]]:
     """The name and op of each source layer that it computes."""
     layers = (
         (node.layer_name, node.op if node.made_by or not node.sources else node.sources[-1].op)

@@ -1,4 +1,4 @@
-"""Tilings for devices that are not at hand. A processor can run any; only its speed differs."""
+"""Tilings for devices that are not at hand. A CPU can run any; only its speed differs."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ import numpy as np
 from nnkit.errors import InputError
 from nnkit.plan import GPU_TILING, Tiling
 
-_PROCESSORS = {
-    "avx2": Tiling(serial=True, lanes=8, registers=16),
-    "avx512": Tiling(serial=True, lanes=16, registers=32),
-    "arm64": Tiling(serial=True, lanes=4, registers=32),
-    "simd128": Tiling(serial=True, lanes=4, registers=16),
+_CPUS = {
+    "avx2": Tiling(for_cpu=True, lanes=8, registers=16),
+    "avx512": Tiling(for_cpu=True, lanes=16, registers=32),
+    "arm64": Tiling(for_cpu=True, lanes=4, registers=32),
+    "simd128": Tiling(for_cpu=True, lanes=4, registers=16),
 }
-TILINGS = ("cpu", "gpu", *_PROCESSORS)
+TILINGS = ("cpu", "gpu", *_CPUS)
 
 
 def default_tiling(target: str) -> str:
@@ -33,10 +33,10 @@ def tiling_named(name: str) -> Tiling:
         raise InputError(f"tiling must be one of {', '.join(TILINGS)}, not {name!r}")
     if name == "gpu":
         return GPU_TILING
-    return _PROCESSORS[_this_processor() if name == "cpu" else name]
+    return _CPUS[_this_cpu() if name == "cpu" else name]
 
 
-def _this_processor() -> str:
+def _this_cpu() -> str:
     if platform.machine().lower() in ("aarch64", "arm64"):
         return "arm64"
     extensions = np.show_config(mode="dicts")["SIMD Extensions"]

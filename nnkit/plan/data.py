@@ -26,12 +26,12 @@ def aligned(size: int) -> int:
 class Tiling:
     """How work is cut up for a kind of device."""
 
-    serial: bool
-    """For a processor: a kernel is a plain function that loops over a range of items."""
+    for_cpu: bool
+    """For a CPU: a kernel is a plain function that loops over a range of items."""
     lanes: int
     """Floats in a vector."""
     registers: int = 16
-    """A processor's vector registers."""
+    """A CPU's vector registers."""
     group: int = 1
     """The most items in a GPU's work-group; a power of two."""
     local_bytes: int = 0
@@ -39,11 +39,11 @@ class Tiling:
     busy_items: int = 1
     """How many work items it takes to keep a GPU busy."""
     cores: int = 4
-    """How many of a processor's cores the work is cut up for. Any number can run it."""
+    """How many of a CPU's cores the work is cut up for. Any number can run it."""
 
 
-CPU_TILING = Tiling(serial=True, lanes=8)
-GPU_TILING = Tiling(serial=False, lanes=4, group=128, local_bytes=16 << 10, busy_items=8192)
+CPU_TILING = Tiling(for_cpu=True, lanes=8)
+GPU_TILING = Tiling(for_cpu=False, lanes=4, group=128, local_bytes=16 << 10, busy_items=8192)
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Launch:
     """One kernel, over the items 0 to `items`, none of which depends on another.
 
     On a GPU it is `kernel(arena, weights, *arguments)`, in work-groups of `group` items, of which
-    the last is filled up. A serial tiling has the function `kernel(arena, weights, *arguments,
+    the last is filled up. A CPU tiling has the function `kernel(arena, weights, *arguments,
     first, last)`, best called for `group` items at a time. OpenCL reaches those functions through
     the program's only kernel, `run(arena, weights, first, last)`, which makes a range of the
     plan's launches; give it a work-group of one item for each core.
@@ -63,11 +63,11 @@ class Launch:
     items: int
     group: int
     chained: bool = False
-    """On a processor, one call of `run` may make the launch before and this one."""
+    """On a CPU, one call of `run` may make the launch before and this one."""
 
 
 @dataclass(frozen=True)
-class FusedGroup:
+class PlanStage:
     """Nodes that are computed together; only the last one's outputs are stored."""
 
     nodes: tuple[Node, ...]
@@ -107,8 +107,8 @@ class Plan:
     """The macros through which kernels reach vectors, as OpenCL C."""
     kernels: str
     entry: str
-    """A serial tiling's `run`."""
-    stages: tuple[FusedGroup, ...]
+    """A CPU tiling's `run`."""
+    stages: tuple[PlanStage, ...]
     weights: tuple[tuple[int, Array], ...]
     """Offsets, and the arrays whose elements lie there in C order."""
     weights_size: int

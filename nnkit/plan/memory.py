@@ -101,7 +101,7 @@ class Memory:
         if is_strided and axis < y.rank - 1:
             return
         # A GPU's vectors must be aligned.
-        unit, start = 1 if self._tiling.serial else self._tiling.lanes, 0
+        unit, start = 1 if self._tiling.for_cpu else self._tiling.lanes, 0
         for name in node.present_inputs:
             x = root = graph.value(name)
             while not is_strided and (made := heads.get(root.name)) and self.is_alias(made):

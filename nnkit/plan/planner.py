@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nnkit.errors import UnsupportedError
 from nnkit.ir import Array, Graph, Shape, Value
 from nnkit.ops import op_of, refuse_opaque
-from nnkit.plan.data import ALIGNMENT, Check, FusedGroup, Launch, Plan, Tiling, aligned
+from nnkit.plan.data import ALIGNMENT, Check, Launch, Plan, PlanStage, Tiling, aligned
 from nnkit.plan.fusion import Group, fused
 from nnkit.plan.kernels import GENERATORS, Dispatch, Job, Operand, Refusal, generate
 from nnkit.plan.memory import Memory
@@ -25,7 +25,7 @@ _BATCH_EFFORT, _LONG_EFFORT, _CHAIN_EFFORT = 6_000, 500_000, 60_000_000
 
 
 class _Work(NamedTuple):
-    """A group before its memory is laid out. None makes it a host step."""
+    """A stage before its memory is laid out. None makes it a host step."""
 
     nodes: Group
     dispatches: Sequence[Dispatch] | None
@@ -36,16 +36,16 @@ def make_plan(
     shapes: Mapping[str, Shape],
     tiling: Tiling,
     keep: Collection[str] = (),
-    halves: bool = False,
+    float16: bool = False,
 ) -> Plan:
     """Plan `graph` for inputs of `shapes`. No fusion hides a value in `keep`.
 
-    With `halves`, float32 weights and inner tensors are stored as float16.
+    With `float16`, float32 weights and inner tensors are stored as float16.
     """
     refuse_opaque(graph, "run")
     graph = prepared(graph, shapes, keep)
     # What a decomposition adds stays float32, as the inside of a kernel does.
-    as_float16 = {value.name for value in graph.values} if halves else None
+    as_float16 = {value.name for value in graph.values} if float16 else None
     graph = decomposed(graph, (node for node in graph.nodes if node.op not in GENERATORS), tiling)
     plan = _planned(graph, tiling, set(keep), as_float16)
     # Whether a generator covers a node shows only once it has been tried.
@@ -57,19 +57,19 @@ def make_plan(
 def _planned(
     graph: Graph, tiling: Tiling, keep: Collection[str], as_float16: Collection[str] | None
 ) -> Plan:
-    halves = as_float16 is not None
+    float16 = as_float16 is not None
     kept = {v.name for v in graph.values if any(origin.tensor in keep for origin in v.origins)}
     groups = fused(graph, kept.union(graph.outputs))
     memory = Memory(graph, groups, tiling, as_float16 or ())
     work = [
-        item for group in groups for item in _choose_kernels(graph, group, memory, tiling, halves)
+        item for group in groups for item in _choose_kernels(graph, group, memory, tiling, float16)
     ]
 
     operands = [
         x for _, made in work for dispatch in made or () for x in dispatch.operands.values()
     ]
     refusals = dict.fromkeys(x for x in operands if isinstance(x, Refusal))
-    counters = PROGRESS_BYTES if tiling.serial else 0
+    counters = PROGRESS_BYTES if tiling.for_cpu else 0
     checks = {x: Check(counters + 4 * index, x.message) for index, x in enumerate(refusals)}
     header = aligned(counters + 4 * len(checks))
     places, size, live_size = memory.lay_out(_touched(graph, work), header)
@@ -84,7 +84,7 @@ def _planned(
 
     def launch(dispatch: Dispatch) -> Launch:
         arguments = tuple(map(offset, dispatch.operands.values()))
-        if not tiling.serial:
+        if not tiling.for_cpu:
             return Launch(program.add(dispatch), arguments, dispatch.items, dispatch.group)
         batch = min(dispatch.items, -(-_BATCH_EFFORT // max(dispatch.effort, 1)))
         arguments += tuple(dispatch.numbers.values())
@@ -96,7 +96,7 @@ def _planned(
             chain.end()
         launches = tuple(map(launch, dispatches or ()))
         traffic = _traffic(dispatches or (), memory)
-        stages.append(FusedGroup(nodes, launches, dispatches is None, _macs(graph, nodes), traffic))
+        stages.append(PlanStage(nodes, launches, dispatches is None, _macs(graph, nodes), traffic))
     # A vector that starts inside the last tensor may end beyond it.
     arena_size, weights_size = header + size + ALIGNMENT, weights.size + ALIGNMENT
     if max(arena_size, weights_size) > MAX_BYTES:
@@ -119,15 +119,17 @@ def _planned(
 
 
 def _choose_kernels(
-    graph: Graph, group: Group, memory: Memory, tiling: Tiling, halves: bool
+    graph: Graph, group: Group, memory: Memory, tiling: Tiling, float16: bool
 ) -> Iterator[_Work]:
     if memory.is_alias(group[0]):
         yield _Work(group, ())
-    elif (made := generate(Job(graph, group, tiling, memory, halves))) is not None or not group[1:]:
+    elif (made := generate(Job(graph, group, tiling, memory, float16))) is not None or not group[
+        1:
+    ]:
         yield _Work(group, made)
     else:
         for node in group:
-            yield from _choose_kernels(graph, (node,), memory, tiling, halves)
+            yield from _choose_kernels(graph, (node,), memory, tiling, float16)
 
 
 def _touched(graph: Graph, work: Sequence[_Work]) -> list[list[Value]]:

@@ -52,7 +52,7 @@ class Program:
                 buffers[name], types[name] = "weights", C_TYPES[_data(x).dtype.name]
         text = _render(
             dispatch.template,
-            serial=self._tiling.serial,
+            for_cpu=self._tiling.for_cpu,
             buffers=buffers,
             types=types,
             numbers=dispatch.numbers,
@@ -68,7 +68,7 @@ class Program:
     def prelude(self) -> str:
         types = [name for name in dict.fromkeys(C_TYPES.values()) if name != "half"]
         widths = [lanes for lanes in (2, 4, 8, 16) if lanes <= self._tiling.lanes]
-        return _render("prelude", serial=self._tiling.serial, widths=widths, types=types)
+        return _render("prelude", for_cpu=self._tiling.for_cpu, widths=widths, types=types)
 
     def kernels(self) -> str:
         texts = [text.replace("NAME", name, 1) for text, name in self._names.items()]
@@ -76,7 +76,7 @@ class Program:
         return "\n\n".join([*helpers, *texts, ""])
 
     def entry(self, launches: Sequence[Launch]) -> str:
-        if not (self._tiling.serial and launches):
+        if not (self._tiling.for_cpu and launches):
             return ""
         return _render("run", launches=launches, shares=_SHARES, line=ALIGNMENT // 4)
 

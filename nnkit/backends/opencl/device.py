@@ -85,7 +85,9 @@ def tiling_for(device: cl.Device, kind: str | None) -> Tiling:
     if kind == "cpu" or (kind is None and not is_gpu(device)):
         lanes = min(max(device.native_vector_width_float, 4), 16)
         has_32 = lanes == 16 or platform.machine().lower() in ("aarch64", "arm64")
-        return Tiling(serial=True, lanes=lanes, registers=32 if has_32 else 16, cores=cores(device))
+        return Tiling(
+            for_cpu=True, lanes=lanes, registers=32 if has_32 else 16, cores=cores(device)
+        )
     group = min(GPU_TILING.group, device.max_work_group_size, device.max_work_item_sizes[0])
     return replace(
         GPU_TILING,

@@ -19,7 +19,7 @@ from nnkit.backends.opencl.waiting import progress
 from nnkit.errors import DeviceError, InputError
 from nnkit.ir import Array
 from nnkit.ops import Kernel, Visitor
-from nnkit.plan import FusedGroup, Launch, Place, Plan
+from nnkit.plan import Launch, Place, Plan, PlanStage
 
 
 class _Call(NamedTuple):
@@ -34,7 +34,7 @@ class _Step(NamedTuple):
     """Calls, and then what the host has to do about the stage that they end with."""
 
     calls: list[_Call]
-    stage: FusedGroup
+    stage: PlanStage
 
 
 class DeviceSession:
@@ -54,7 +54,7 @@ class DeviceSession:
             # The kernels of an interrupted run must not outlive their memory.
             weakref.finalize(self, self._queue.finish)
             self._arena, self._weights = (
-                allocate(self._queue, size, graph.name, may_share=plan.tiling.serial)
+                allocate(self._queue, size, graph.name, may_share=plan.tiling.for_cpu)
                 for size in (plan.arena_size, plan.weights_size)
             )
             self._clear()
@@ -73,7 +73,7 @@ class DeviceSession:
         with guarded(self._device, self.plan.source) as source:
             self._program = build(self._context, source)
             step_done()
-            if self.plan.tiling.serial:  # PoCL compiles the rest at a first launch
+            if self.plan.tiling.for_cpu:  # PoCL compiles the rest at a first launch
                 self._enqueue([self._serial_call(0, 0)])
                 self._settle()
 
@@ -128,7 +128,7 @@ class DeviceSession:
             self._put(on_host, name, array)
         return on_host
 
-    def _on_host(self, on_host: dict[str, Array], stage: FusedGroup) -> None:
+    def _on_host(self, on_host: dict[str, Array], stage: PlanStage) -> None:
         if stage.on_host:
             [node] = stage.nodes
             arrays = [None if x is None else self._get(on_host, x) for x in node.inputs]
@@ -198,7 +198,7 @@ class DeviceSession:
         return steps
 
     def _calls(self, launches: Sequence[Launch], first: int, last: int) -> list[_Call]:
-        if not self.plan.tiling.serial:
+        if not self.plan.tiling.for_cpu:
             return [
                 self._call(x.kernel, x.arguments, -(-x.items // x.group) * x.group, x.group)
                 for x in launches[first:last]

@@ -15,9 +15,9 @@ from nnkit.plan.kernels.base import InFloats, Job, known, need, sizes
 from nnkit.plan.kernels.elementwise import real
 from nnkit.plan.kernels.expressions import quantized
 from nnkit.plan.kernels.formula import Formula, Operand, Term, literal
+from nnkit.plan.kernels.mapping import computed
 from nnkit.plan.kernels.reduction import extremes
 from nnkit.plan.kernels.requantization import requantized, wrapping_sum
-from nnkit.plan.kernels.walking import computed
 
 
 class Factor(NamedTuple):

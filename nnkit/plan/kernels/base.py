@@ -42,12 +42,12 @@ class Dispatch:
     group: int
     """Items in a GPU's work-group."""
     effort: int
-    """About how many cycles an item takes on a processor."""
+    """About how many cycles an item takes on a CPU."""
     operands: Mapping[str, Operand | Refusal]
     """The kernel's pointers. Those that it writes have names that start with y."""
     parameters: Mapping[str, Any]
     numbers: Mapping[str, int] = field(default_factory=dict)
-    """Ints that are arguments on a processor, so that layers of other sizes share the kernel."""
+    """Ints that are arguments on a CPU, so that layers of other sizes share the kernel."""
 
 
 class Storage(Protocol):
@@ -62,7 +62,7 @@ class Job:
     """One op to compute, and the elementwise nodes that follow it into `y`."""
 
     def __init__(
-        self, graph: Graph, nodes: Sequence[Node], tiling: Tiling, storage: Storage, halves: bool
+        self, graph: Graph, nodes: Sequence[Node], tiling: Tiling, storage: Storage, float16: bool
     ) -> None:
         self.graph, self.tiling, self.storage = graph, tiling, storage
         self.node, *self.followers = nodes
@@ -70,7 +70,7 @@ class Job:
         self.results = graph.outputs_of(self.node)
         """What the op itself gives."""
         self.outputs = graph.outputs_of(nodes[-1])
-        self.weight_dtype = np.dtype(np.float16 if halves else np.float32)
+        self.weight_dtype = np.dtype(np.float16 if float16 else np.float32)
         self.dispatches: list[Dispatch] = []
         self._counter = itertools.count()
 
@@ -90,9 +90,9 @@ class Job:
         return Value(name, TensorType(np.dtype(dtype), tuple(shape)))
 
     def lanes_for(self, length: int, *offsets: int) -> int:
-        """The widest vector for a line. A processor's last one overlaps the one before it; a
+        """The widest vector for a line. A CPU's last one overlaps the one before it; a
         GPU's divide the line, and are aligned at each of the `offsets`."""
-        if self.tiling.serial:
+        if self.tiling.for_cpu:
             return min(self.tiling.lanes, 1 << length.bit_length() - 1)
         return math.gcd(self.tiling.lanes, length, *offsets)
 

@@ -12,22 +12,22 @@ from nnkit.ir import Array
 from nnkit.plan.data import Tiling
 from nnkit.plan.kernels.base import MAX_ELEMENTS, Dispatch, Job, ceil_div, need
 from nnkit.plan.kernels.formula import DTYPES, Formula, IndexMap, Operand
+from nnkit.plan.kernels.mapping import launch_map
 from nnkit.plan.kernels.storing import Store
-from nnkit.plan.kernels.walking import walk
 from nnkit.plan.kernels.windows import Windows
 
 # Every integer up to this is a float.
 EXACT_IN_FLOATS = 1 << 24
 # This many bytes of weights stay in a core's cache while the pixels stream by.
 _BLOCK_BYTES = 80 << 10
-# The input that one item on a processor works through, and the most cycles that it takes.
+# The input that one item on a CPU works through, and the most cycles that it takes.
 _BAND_BYTES, _BAND_EFFORT = 12 << 10, 20_000
-# Channels of each pixel that a processor converts at a time.
+# Channels of each pixel that a CPU converts at a time.
 _CHUNK = 256
 
 
 class Filters(NamedTuple):
-    """Weights as [group, filter, term]: an array, or a walk over computed ones."""
+    """Weights as [group, filter, term]: an array, or an index map over computed ones."""
 
     source: Array | IndexMap
     shape: tuple[int, int, int]
@@ -77,8 +77,8 @@ def multiply(job: Job, product: Product, store: Store) -> None:
     windows, (groups, per_group, terms) = product.windows, product.filters.shape
     tiling, depth, pixels = job.tiling, terms // windows.taps, windows.pixels
     lanes, is_batched = job.lanes_for(per_group), product.batch_step is not None
-    if tiling.serial:
-        tile = _processor_tile(tiling, pixels, ceil_div(per_group, lanes))
+    if tiling.for_cpu:
+        tile = _cpu_tile(tiling, pixels, ceil_div(per_group, lanes))
         kind = "long" if product.kind == "long" else "float"
     else:
         tile = _gpu_tile(tiling, product, lanes)
@@ -109,7 +109,7 @@ def multiply(job: Job, product: Product, store: Store) -> None:
         numbers["column_taps"] = numbers.pop("kernel")
         del numbers["after"]
     parameters = {"lanes": lanes, "tile": tile, "kind": kind, "sums": product.kind, "finish": store}
-    if not tiling.serial:
+    if not tiling.for_cpu:
         group, blocks = math.prod(tile[2:]), ceil_div(pixels, tile.pixels * tile.down)
         parameters |= {"run": lanes if depth % lanes == 0 else 1, "terms": terms}
         items = groups * panels * blocks * group
@@ -122,7 +122,7 @@ def multiply(job: Job, product: Product, store: Store) -> None:
         operands["zeros"] = np.zeros(depth * numbers["joined_taps"], np.float32)
     is_split = product.reach is not None and product.reach[1] > EXACT_IN_FLOATS
     parameters |= {"chunk": _CHUNK, "flushes": is_split and product.kind == "int"}
-    effort, order = _processor_order(tiling, product, tile, panels, width * packed.dtype.itemsize)
+    effort, order = _cpu_order(tiling, product, tile, panels, width * packed.dtype.itemsize)
     items = math.prod(order[name] for name in ("parts", "blocks", "bands", "block"))
     need(items <= MAX_ELEMENTS)
     job.dispatches.append(
@@ -130,7 +130,7 @@ def multiply(job: Job, product: Product, store: Store) -> None:
     )
 
 
-def _processor_order(
+def _cpu_order(
     tiling: Tiling, product: Product, tile: _Tile, panels: int, term_bytes: int
 ) -> tuple[int, dict[str, int]]:
     """An item's effort, and how the items run through the tiles and through each group's panels."""
@@ -153,7 +153,7 @@ def _processor_order(
     }
 
 
-def _processor_tile(tiling: Tiling, pixels: int, vectors: int) -> _Tile:
+def _cpu_tile(tiling: Tiling, pixels: int, vectors: int) -> _Tile:
     def cycles(tile: _Tile) -> float:
         """Two multiplications and two loads a cycle, each result four cycles after the last."""
         loads = tile.pixels + tile.vectors
@@ -205,7 +205,7 @@ def _packed(job: Job, product: Product, slots: Array, width: int, kind: str) -> 
         panel, slot = np.divmod(np.arange(len(slots)), width)
         places = (panel * terms * width + slot).astype(np.int32)
         target = IndexMap(y, (len(slots) * terms, width, places))
-        walk(job, formula, weight, target, (groups, terms, len(slots)))
+        launch_map(job, formula, weight, target, (groups, terms, len(slots)))
         return y
     dtype: Any = job.weight_dtype
     if product.reach:

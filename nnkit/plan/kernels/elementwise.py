@@ -26,7 +26,7 @@ from nnkit.plan.kernels.expressions import (
     with_followers,
 )
 from nnkit.plan.kernels.formula import C_TYPES, Formula
-from nnkit.plan.kernels.walking import computed, finish, walk
+from nnkit.plan.kernels.mapping import computed, finish, launch_map
 
 
 def suits_device(graph: Graph, node: Node) -> bool:
@@ -73,7 +73,7 @@ def _in_floats(job: Job, operands: list[Value | None]) -> None:
     for floats, result, y in zip(inner.outputs, results, job.outputs, strict=True):
         formula = Formula()
         term = quantized(formula, formula.read(floats), result)
-        walk(job, formula, with_followers(job, formula, term), y)
+        launch_map(job, formula, with_followers(job, formula, term), y)
 
 
 def real(job: Job, x: Value) -> Value:

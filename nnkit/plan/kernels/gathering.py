@@ -10,8 +10,8 @@ import numpy as np
 from nnkit.ir import Ints, Value
 from nnkit.plan.kernels.base import Job, generates, sizes
 from nnkit.plan.kernels.formula import Formula, IndexMap, Operand, strides_of
+from nnkit.plan.kernels.mapping import computed, copy
 from nnkit.plan.kernels.movement import require_same_integers
-from nnkit.plan.kernels.walking import computed, copy
 
 
 def _offsets(
@@ -33,7 +33,7 @@ def _offsets(
 
 
 def _positions(shape: Ints, strides: Ints) -> IndexMap:
-    """A walk whose value is its own offset."""
+    """An index map whose value is its own offset."""
     grids = np.ix_(*(np.arange(n) * stride for n, stride in zip(shape, strides, strict=True)))
     offsets = np.asarray(sum(grids), np.int32)
     return IndexMap(offsets, strides_of(offsets.shape))

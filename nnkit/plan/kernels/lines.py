@@ -9,7 +9,7 @@ from typing import NamedTuple
 from nnkit.ir import Value
 from nnkit.plan.kernels.base import Dispatch, Job, ceil_div, sizes
 from nnkit.plan.kernels.formula import Formula, IndexMap, Operand, Term, kind_of, strides_of
-from nnkit.plan.kernels.walking import computed
+from nnkit.plan.kernels.mapping import computed
 
 
 class Fold(NamedTuple):

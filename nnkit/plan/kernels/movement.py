@@ -1,4 +1,4 @@
-"""Ops that only move elements, each as a walk over its input."""
+"""Ops that only move elements, each as an index map over its input."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from nnkit.ops.inference import inherited_quantization
 from nnkit.ops.quantized.kernels import INTEGER_KERNELS, Stored
 from nnkit.plan.kernels.base import InFloats, Job, generates, known, need, sizes
 from nnkit.plan.kernels.formula import Formula, IndexMap, Term, strides_of
-from nnkit.plan.kernels.walking import broadcast, copy, into, walk
+from nnkit.plan.kernels.mapping import broadcast, copy, into, launch_map
 
 
 def require_same_integers(job: Job, *operands: Value | None) -> None:
@@ -24,7 +24,7 @@ def require_same_integers(job: Job, *operands: Value | None) -> None:
 
 
 def picking(x: Value, chosen: Mapping[int, Array], fill: str | None = None) -> IndexMap:
-    """The walk that takes the `chosen` indices along some axes; -1 takes `fill`."""
+    """The index map that takes the `chosen` indices along some axes; -1 takes `fill`."""
     axes: list[int | Array] = list(strides_of(sizes(x)))
     for axis, indices in chosen.items():
         if not np.array_equal(indices, np.arange(len(indices))):
@@ -34,7 +34,7 @@ def picking(x: Value, chosen: Mapping[int, Array], fill: str | None = None) -> I
 
 @generates("Transpose", "Slice", "Split", "Expand", pitch=True, integers=True)
 def view(job: Job, x: Value, *others: Value | None) -> None:
-    """NumPy gives these as views, whose strides are the walk. No element is touched."""
+    """NumPy gives these as views, whose strides are the index map. No element is touched."""
     require_same_integers(job, x, *others)
     stand_in = as_strided(np.empty(1, np.uint8), sizes(x), strides_of(sizes(x)), writeable=False)
     views = job.op.run(stand_in, *map(known, others))
@@ -61,11 +61,11 @@ def rearrange(job: Job, x: Value) -> None:
     is_crd = not to_depth and job.op.mode == "CRD"
     down, right, channel = (size, 1, size**2) if is_crd else (size * depth, depth, 1)
     shape = (batch, rows, size, columns, size, depth)
-    walks = (
+    maps = (
         IndexMap(wide, strides_of(shape)),
         IndexMap(deep, (image, row, down, column, right, channel)),
     )
-    copy(job, *(walks if to_depth else walks[::-1]), shape)
+    copy(job, *(maps if to_depth else maps[::-1]), shape)
 
 
 @generates("Tile", pitch=True, integers=True)
@@ -93,7 +93,7 @@ def concat(job: Job, *operands: Value) -> None:
                 line = Stored(every.astype(x.dtype), x.quant)
                 table = np.asarray(INTEGER_KERNELS["Concat"](type(job.op)(axis=0), y.quant, line))
                 term = formula.look_up(table, formula.let("int", f"{term} & {every.size - 1}"))
-            walk(job, formula, term, whole._replace(start=at * step), sizes(x))
+            launch_map(job, formula, term, whole._replace(start=at * step), sizes(x))
         at += sizes(x)[axis]
 
 
@@ -111,7 +111,7 @@ def pad(
         for axis, (size, amount) in enumerate(zip(sizes(x), amounts, strict=True))
     }
     filling = _filling(formula, y, fill).text if job.op.mode == "constant" else None
-    walk(job, formula, formula.read(picking(x, chosen, filling)), y)
+    launch_map(job, formula, formula.read(picking(x, chosen, filling)), y)
 
 
 def _filling(formula: Formula, y: Value, fill: Value | None) -> Term:

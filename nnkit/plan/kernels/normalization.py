@@ -17,9 +17,9 @@ from nnkit.ops.quantized.kernels.softmax import (
 from nnkit.plan.kernels.base import InFloats, Job, generates, need, sizes
 from nnkit.plan.kernels.formula import Formula, Operand, Term, literal
 from nnkit.plan.kernels.lines import Fold, along, peak
+from nnkit.plan.kernels.mapping import finish
 from nnkit.plan.kernels.movement import picking
 from nnkit.plan.kernels.reduction import LOG_OF_POWERS, stored
-from nnkit.plan.kernels.walking import finish
 
 # Each is a pointer, and a kernel's arguments are limited.
 _MAX_NEIGHBOURS = 64

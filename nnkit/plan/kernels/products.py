@@ -12,8 +12,8 @@ from nnkit.plan.kernels.arithmetic import Arithmetic, Factor, arithmetic_of
 from nnkit.plan.kernels.base import MAX_ELEMENTS, Job, generates, need, sizes
 from nnkit.plan.kernels.dense import EXACT_IN_FLOATS, Filters, Product, multiply
 from nnkit.plan.kernels.formula import DTYPES, Formula, IndexMap, Operand, Term, strides_of
+from nnkit.plan.kernels.mapping import broadcast, computed, finish
 from nnkit.plan.kernels.storing import Store, storing
-from nnkit.plan.kernels.walking import broadcast, computed, finish
 from nnkit.plan.kernels.windows import Accumulation, Windows, slide, still
 from nnkit.plan.kernels.winograd import cheapest_scheme, multiply_transformed
 
@@ -135,10 +135,10 @@ def matmul(job: Job, *operands: Value | None) -> None:
     _finished(job, how, _product(how, Windows(1, [still(rows)]), filters, step), columns)
 
 
-def _copied(job: Job, x: Factor, walk: IndexMap, shape: tuple[int, ...]) -> Factor:
+def _copied(job: Job, x: Factor, source: IndexMap, shape: tuple[int, ...]) -> Factor:
     formula, data = Formula(), x.value.data
     dtype = x.value.dtype if data is None else data.dtype
-    return x._replace(value=computed(job, formula, formula.read(walk), shape, dtype))
+    return x._replace(value=computed(job, formula, formula.read(source), shape, dtype))
 
 
 def _product(

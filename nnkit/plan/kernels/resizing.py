@@ -10,8 +10,8 @@ import numpy as np
 from nnkit.ir import Array, Value
 from nnkit.plan.kernels.base import InFloats, Job, generates, known, need, sizes
 from nnkit.plan.kernels.formula import Formula, Term
+from nnkit.plan.kernels.mapping import computed, finish
 from nnkit.plan.kernels.movement import picking
-from nnkit.plan.kernels.walking import computed, finish
 
 # Each is a pointer, and a kernel's arguments are limited.
 _MAX_TAPS = 32

@@ -11,7 +11,7 @@ from nnkit.ir import Ints, Value
 from nnkit.plan.kernels.base import Job, sizes
 from nnkit.plan.kernels.expressions import with_followers
 from nnkit.plan.kernels.formula import DTYPES, Formula, IndexMap, Operand, Refusal, Term
-from nnkit.plan.kernels.walking import walk
+from nnkit.plan.kernels.mapping import launch_map
 
 
 class Store(NamedTuple):
@@ -50,7 +50,7 @@ def storing(job: Job, kind: str, formula: Formula, result: Term, channels: int) 
     sums = job.scratch(shape, DTYPES[kind])
     yield Store(Formula(), Term("v", kind), {}, sums, channels)
     formula.start_from(sums)
-    walk(job, formula, result, job.y)
+    launch_map(job, formula, result, job.y)
 
 
 def _index(x: Operand | IndexMap, shape: Ints) -> tuple[str, bool] | None:

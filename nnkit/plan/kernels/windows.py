@@ -16,7 +16,7 @@ from nnkit.plan.kernels.storing import Store
 
 # A wider window is looped over, not written out.
 _MAX_UNROLLED = 9
-# Channels for one item on a processor.
+# Channels for one item on a CPU.
 _RUN = 256
 
 
@@ -83,16 +83,16 @@ def slide(
     """`operands` has the input x, and may have its `zero` point and the `taps` of a filter."""
     tiling, columns, channels = job.tiling, windows.columns, int(operands["x"].shape[-1])
     lanes = job.lanes_for(channels)
-    runs = ceil_div(channels, _RUN) if tiling.serial else channels // lanes
+    runs = ceil_div(channels, _RUN) if tiling.for_cpu else channels // lanes
     run = ceil_div(channels, runs * lanes) * lanes
     if columns.kernel > _MAX_UNROLLED:
         tile = 1
-    elif tiling.serial:
+    elif tiling.for_cpu:
         tile = ceil_div(columns.positions, ceil_div(columns.positions, 8))
     else:
         tile = max(min(windows.pixels * runs // tiling.busy_items, columns.positions, 4), 1)
     tiles, runs = ceil_div(columns.positions, tile), ceil_div(channels, run)
-    last = columns.positions - tile if tiling.serial else (tiles - 1) * tile
+    last = columns.positions - tile if tiling.for_cpu else (tiles - 1) * tile
     users: dict[int, list[tuple[int, int]]] = {}
     for tap, pixel in np.ndindex(columns.kernel if columns.kernel <= _MAX_UNROLLED else 0, tile):
         users.setdefault(pixel * columns.stride + tap * columns.dilation, []).append((pixel, tap))

@@ -1,4 +1,4 @@
-"""Winograd's minimal filtering, for a processor's float convolutions of stride 1.
+"""Winograd's minimal filtering, for a CPU's float convolutions of stride 1.
 
 Along an axis, a patch of n inputs and a filter of r taps give n - r + 1 results from n products:
 both are transformed, multiplied point by point, and transformed back (Lavin and Gray, 2016).
@@ -69,7 +69,7 @@ def cheapest_scheme(job: Job, product: Product) -> Scheme | None:
     (groups, filters, terms), windows = product.filters.shape, product.windows
     depth, lanes = terms // windows.taps, job.tiling.lanes
     is_float = product.reach is None and job.weight_dtype == np.float32
-    if not (job.tiling.serial and is_float and isinstance(product.filters.source, np.ndarray)):
+    if not (job.tiling.for_cpu and is_float and isinstance(product.filters.source, np.ndarray)):
         return None
     if groups > 1 or min(depth, filters) < 2 * lanes or len(windows.sweeps) > 2:
         return None

@@ -87,9 +87,9 @@ def test_the_gpu_tiling_on_this_device():
 @pytest.mark.parametrize(
     ("case", "tiling"),
     [
-        (wide_convolutions, Tiling(serial=True, lanes=16, registers=32, cores=3)),
-        (blocks, Tiling(serial=True, lanes=4, registers=32)),
-        (blocks, Tiling(serial=False, lanes=4, group=8, local_bytes=1024, busy_items=4)),
+        (wide_convolutions, Tiling(for_cpu=True, lanes=16, registers=32, cores=3)),
+        (blocks, Tiling(for_cpu=True, lanes=4, registers=32)),
+        (blocks, Tiling(for_cpu=False, lanes=4, group=8, local_bytes=1024, busy_items=4)),
     ],
     ids=["AVX-512", "NEON", "small GPU"],
 )

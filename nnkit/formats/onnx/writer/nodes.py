@@ -1,4 +1,4 @@
-"""One node as an opset spells it. Whatever takes more than one node is a rule's job."""
+"""Writing one node in an opset's form. Whatever takes more than one node is a lowering's job."""
 
 from __future__ import annotations
 
@@ -41,34 +41,38 @@ _NEWER_OPS = ("BitCast", "CumProd")
 
 
 @dataclass
-class Draft:
+class OnnxNode:
     op: str
     inputs: list[Value | None]
     outputs: list[Value | None]
     attrs: dict[str, Any]
 
 
-Speller = Callable[[Draft, Node, int], None]
+AttributeWriter = Callable[[OnnxNode, Node, int], None]
 """Changes the draft of a node for an opset."""
 
-_SPELLERS: dict[str, Speller] = {}
+_ATTRIBUTE_WRITERS: dict[str, AttributeWriter] = {}
 
 
-def spelled(graph: Graph, node: Node, opset: int) -> Draft:
+def checked_node(graph: Graph, node: Node, opset: int) -> OnnxNode:
     """The node in `opset`, or an Obstacle."""
-    if misfit(draft := drafted(graph, node, opset), opset):
-        require_opset(opset, lambda version: misfit(drafted(graph, node, version), version))
+    if schema_mismatch(draft := onnx_node(graph, node, opset), opset):
+        require_opset(
+            opset, lambda version: schema_mismatch(onnx_node(graph, node, version), version)
+        )
     return draft
 
 
-def drafted(graph: Graph, node: Node, opset: int) -> Draft:
+def onnx_node(graph: Graph, node: Node, opset: int) -> OnnxNode:
     op = op_of(node)
-    if not ((op.in_onnx and is_built_in(type(op))) or node.op in (*_SPELLERS, *_NEWER_OPS)):
+    if not (
+        (op.in_onnx and is_built_in(type(op))) or node.op in (*_ATTRIBUTE_WRITERS, *_NEWER_OPS)
+    ):
         raise Obstacle("ONNX has no such op")
     attrs = {k: _plain(v) for k, v in given_attributes(op).items() if k not in _OWN_ATTRIBUTES}
-    draft = Draft(node.op, graph.inputs_of(node), list(graph.outputs_of(node)), attrs)
-    if speller := _SPELLERS.get(node.op):
-        speller(draft, node, opset)
+    draft = OnnxNode(node.op, graph.inputs_of(node), list(graph.outputs_of(node)), attrs)
+    if writer := _ATTRIBUTE_WRITERS.get(node.op):
+        writer(draft, node, opset)
     return draft
 
 
@@ -78,7 +82,7 @@ def _plain(value: Any) -> Any:
     return int(value) if isinstance(value, bool) else value
 
 
-def misfit(draft: Draft, opset: int) -> str | None:
+def schema_mismatch(draft: OnnxNode, opset: int) -> str | None:
     op = draft.op
     if not has_op(op, opset) or (schema := schema_of(op, "", opset)) is None:
         return f"opset {opset} has no {op}"
@@ -103,36 +107,36 @@ def misfit(draft: Draft, opset: int) -> str | None:
     return None
 
 
-def _spells(*ops: str) -> Callable[[Speller], Speller]:
-    def register(speller: Speller) -> Speller:
-        _SPELLERS.update(dict.fromkeys(ops, speller))
-        return speller
+def _writes_attributes(*ops: str) -> Callable[[AttributeWriter], AttributeWriter]:
+    def register(writer: AttributeWriter) -> AttributeWriter:
+        _ATTRIBUTE_WRITERS.update(dict.fromkeys(ops, writer))
+        return writer
 
     return register
 
 
-@_spells("Conv", "ConvTranspose", "ConvInteger", "QLinearConv")
-def _convolution(draft: Draft, node: Node, opset: int) -> None:
+@_writes_attributes("Conv", "ConvTranspose", "ConvInteger", "QLinearConv")
+def _convolution(draft: OnnxNode, node: Node, opset: int) -> None:
     """The kernel's shape is optional, but many importers need it."""
     weights = draft.inputs[3 if draft.op == "QLinearConv" else 1]
     if weights and weights.type.size is not None:
         draft.attrs["kernel_shape"] = weights.shape[2:]
 
 
-@_spells("AveragePool", "LpPool")
-def _pool(draft: Draft, node: Node, opset: int) -> None:
+@_writes_attributes("AveragePool", "LpPool")
+def _pool(draft: OnnxNode, node: Node, opset: int) -> None:
     if set(draft.attrs.get("dilations", ())) == {1}:
         del draft.attrs["dilations"]
 
 
-@_spells("MaxPoolIndices")
-def _max_pool_indices(draft: Draft, node: Node, opset: int) -> None:
+@_writes_attributes("MaxPoolIndices")
+def _max_pool_indices(draft: OnnxNode, node: Node, opset: int) -> None:
     draft.op = "MaxPool"
     draft.outputs.insert(0, None)
 
 
-@_spells(*(name for name, op in OPS.items() if issubclass(op, Reduce)))
-def _reduction(draft: Draft, node: Node, opset: int) -> None:
+@_writes_attributes(*(name for name, op in OPS.items() if issubclass(op, Reduce)))
+def _reduction(draft: OnnxNode, node: Node, opset: int) -> None:
     x, axes = [*draft.inputs, None][:2]
     listed = known_ints(axes) if axes and axes.type.size != 0 else ()
     if not x or listed is None:
@@ -148,21 +152,21 @@ def _reduction(draft: Draft, node: Node, opset: int) -> None:
         draft.inputs = [x]
 
 
-@_spells("Split")
-def _split(draft: Draft, node: Node, opset: int) -> None:
+@_writes_attributes("Split")
+def _split(draft: OnnxNode, node: Node, opset: int) -> None:
     """A rule has given sizes to parts that may be unequal."""
     if opset < 18:
         draft.attrs.pop("num_outputs", None)
 
 
-@_spells("GridSample")
-def _grid_sample(draft: Draft, node: Node, opset: int) -> None:
+@_writes_attributes("GridSample")
+def _grid_sample(draft: OnnxNode, node: Node, opset: int) -> None:
     if opset < 20 and draft.attrs.get("mode") == "cubic":
         draft.attrs["mode"] = "bicubic"
 
 
-@_spells("RoiAlign")
-def _roi_align(draft: Draft, node: Node, opset: int) -> None:
+@_writes_attributes("RoiAlign")
+def _roi_align(draft: OnnxNode, node: Node, opset: int) -> None:
     """Boxes were not shifted before opset 16."""
     key = "coordinate_transformation_mode"
     draft.attrs[key] = node.attrs[key]
@@ -170,8 +174,8 @@ def _roi_align(draft: Draft, node: Node, opset: int) -> None:
         del draft.attrs[key]
 
 
-@_spells("DFT")
-def _dft(draft: Draft, node: Node, opset: int) -> None:
+@_writes_attributes("DFT")
+def _dft(draft: OnnxNode, node: Node, opset: int) -> None:
     x, length, axis = [*draft.inputs, None, None][:3]
     if opset < 20 and x and (listed := known_ints(axis) if axis else (-2,)):
         draft.inputs, draft.attrs["axis"] = [x, length] if length else [x], listed[0] % x.rank

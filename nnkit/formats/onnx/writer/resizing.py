@@ -71,7 +71,7 @@ def list_every_axis(patch: Patch, node: Node) -> list[Value] | NoMatch:
     return patch.redo(node, [x, roi, scales, sizes], axes=())
 
 
-def litert_s_fixed_point_weights(
+def resize_with_fixed_point_weights(
     at: LoweringPatch, op: Resize, x: Value, *others: Value | None
 ) -> Value | None:
     """LiteRT rounds the distance between signed samples to 10 bits, so that they drift."""

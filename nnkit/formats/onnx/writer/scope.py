@@ -11,7 +11,7 @@ from onnx import GraphProto, ModelProto, TypeProto, ValueInfoProto, helper, nump
 from nnkit.formats.names import Names
 from nnkit.formats.onnx.schemas import MEANING_SINCE
 from nnkit.formats.onnx.tensors import type_proto
-from nnkit.formats.onnx.writer.nodes import spelled
+from nnkit.formats.onnx.writer.nodes import checked_node
 from nnkit.formats.onnx.writer.opsets import Obstacle
 from nnkit.ir import Array, Graph, Node, TensorType, Value
 from nnkit.passes.quantization.to_qdq import why_not_qdq
@@ -149,7 +149,7 @@ def add_plain(scope: Scope, node: Node) -> None:
         if node.op == "Reinterpret":  # it only serves a neighbour that is refused
             return
         raise Obstacle(f"Q/DQ ops cannot say the same: {why_not_qdq(graph, node)}")
-    draft = spelled(graph, node, scope.export.opset)
+    draft = checked_node(graph, node, scope.export.opset)
     inputs = [scope.name(value.name if value else None) for value in draft.inputs]
     outputs = [
         scope.name(value.name) if value else scope.export.fresh_name(f"{node.outputs[0]}/unused")

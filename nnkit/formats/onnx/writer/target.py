@@ -6,7 +6,7 @@ import functools
 
 from nnkit.formats.onnx.writer import casts, products, resizing, shaping, windows
 from nnkit.formats.onnx.writer.dtypes import index_widening, missing_kernel
-from nnkit.formats.onnx.writer.nodes import drafted, misfit
+from nnkit.formats.onnx.writer.nodes import onnx_node, schema_mismatch
 from nnkit.formats.onnx.writer.opsets import Obstacle
 from nnkit.ir import Graph, Node
 from nnkit.lowering import Lowering
@@ -24,8 +24,8 @@ _ALWAYS = (
     resizing.interpolate_along_the_last_axes,
     resizing.list_every_axis,
     shaping.reduce_a_new_axis,
-    windows.spell_out_cropping,
-    windows.spell_out_padding,
+    windows.explicit_cropping,
+    windows.explicit_padding,
 )
 # Each with the first opset that has no need of it.
 _UNTIL = {
@@ -33,12 +33,12 @@ _UNTIL = {
     shaping.slice_the_whole_shape: 15,
     shaping.list_unequal_parts: 18,
     shaping.pad_every_axis: 18,
-    windows.leave_no_room_for_a_dropped_window: 22,
+    windows.avoid_dropped_ceil_window: 22,
 }
 # Steps toward quantized nodes that Q/DQ ops can express, each applied to the whole graph in turn.
 _QUANTIZED = (
     [Lowering(fused_recurrent_as_loop, *FUSED_RECURRENT)],
-    [products.quantize_at_run_time, Lowering(resizing.litert_s_fixed_point_weights, "Resize")],
+    [products.quantize_at_run_time, Lowering(resizing.resize_with_fixed_point_weights, "Resize")],
     [products.multiply_by_rows, products.store_weights_unsigned],
 )
 
@@ -55,10 +55,10 @@ class OnnxTarget(BuiltinTarget):
         if issubclass(OPS[node.op], Control) or node.op in ("Opaque", "Refuse"):
             return None  # their writers check them
         try:
-            draft = drafted(graph, node, self._opset)
+            draft = onnx_node(graph, node, self._opset)
         except Obstacle as obstacle:
             return str(obstacle)
-        return misfit(draft, self._opset) or missing_kernel(graph, node)
+        return schema_mismatch(draft, self._opset) or missing_kernel(graph, node)
 
     def prepare(self, graph: Graph) -> Graph:
         graph = to_nchw(graph)

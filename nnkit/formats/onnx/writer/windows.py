@@ -36,7 +36,7 @@ def windowed(scope: Scope, node: Node) -> None:
 
 
 @rule(*_WINDOWED)
-def spell_out_padding(patch: Patch, node: Node) -> list[Value] | NoMatch:
+def explicit_padding(patch: Patch, node: Node) -> list[Value] | NoMatch:
     """Runtimes disagree on auto_pad with dilations, wide strides or ceil mode; not on numbers."""
     auto_pad = node.attrs["auto_pad"]
     if auto_pad == "NOTSET":
@@ -53,7 +53,7 @@ def spell_out_padding(patch: Patch, node: Node) -> list[Value] | NoMatch:
 
 
 @rule(*_POOLS)
-def leave_no_room_for_a_dropped_window(patch: Patch, node: Node) -> list[Value] | NoMatch:
+def avoid_dropped_ceil_window(patch: Patch, node: Node) -> list[Value] | NoMatch:
     """Before opset 22, ONNX's inference counts a window that would start in the end padding."""
     op, x = op_of(node), patch.value(node.present_inputs[0])
     assert isinstance(op, Pool)
@@ -82,7 +82,7 @@ def leave_no_room_for_a_dropped_window(patch: Patch, node: Node) -> list[Value] 
 
 
 @rule("ConvTranspose")
-def spell_out_cropping(patch: Patch, node: Node) -> list[Value] | Value | NoMatch:
+def explicit_cropping(patch: Patch, node: Node) -> list[Value] | Value | NoMatch:
     """Runtimes take no output padding of a whole stride or more, so that becomes a Pad."""
     op, (x, weights, *bias) = op_of(node), patch.operands(node)
     assert isinstance(op, ConvTranspose)

@@ -86,7 +86,7 @@ def type_number(dtype: np.dtype[Any]) -> int:
     return int(getattr(tflite.TensorType, dtype.name.upper()))
 
 
-class Emission:
+class NodeWriter:
     """The operators for one node. Making them changes nothing, so it can be tried."""
 
     def __init__(self, graph: Graph, node: Node) -> None:
@@ -146,21 +146,21 @@ class Emission:
 
 
 Integers = Literal["never", "alike", "rescaled", "own"]
-"""Which quantized operands an emitter takes. With "alike" all have the same parameters, with
-"rescaled" the same dtype and one scale each, and with "own" the emitter sees to them itself."""
+"""Which quantized operands a writer takes. With "alike" all have the same parameters, with
+"rescaled" the same dtype and one scale each, and with "own" the writer sees to them itself."""
 
-Emitter = Callable[..., None]
-"""Takes an Emission, the op and its operands. Raises UnsupportedError if no builtin says that."""
+Writer = Callable[..., None]
+"""Takes a NodeWriter, the op and its operands. Raises UnsupportedError if no builtin fits."""
 
-_Emitter = TypeVar("_Emitter", bound=Emitter)
+_Writer = TypeVar("_Writer", bound=Writer)
 
-EMITTERS: dict[str, tuple[Emitter, Integers]] = {}
+WRITERS: dict[str, tuple[Writer, Integers]] = {}
 
 
-def emits(*ops: str, quantized: Integers = "never") -> Callable[[_Emitter], _Emitter]:
-    def register(emitter: _Emitter) -> _Emitter:
-        EMITTERS.update(dict.fromkeys(ops, (emitter, quantized)))
-        return emitter
+def writes(*ops: str, quantized: Integers = "never") -> Callable[[_Writer], _Writer]:
+    def register(writer: _Writer) -> _Writer:
+        WRITERS.update(dict.fromkeys(ops, (writer, quantized)))
+        return writer
 
     return register
 
@@ -174,14 +174,14 @@ _ADVICE = dict.fromkeys(
 )
 
 
-def emit(graph: Graph, node: Node) -> list[Draft]:
-    need(node.op in EMITTERS, _ADVICE.get(node.op, "no builtins compute it"))
-    emitter, integers = EMITTERS[node.op]
+def write_node(graph: Graph, node: Node) -> list[Draft]:
+    need(node.op in WRITERS, _ADVICE.get(node.op, "no builtins compute it"))
+    writer, integers = WRITERS[node.op]
     if integers != "own":
         _check_quantization(data_ports(graph, node), integers)
-    emission = Emission(graph, node)
-    emitter(emission, op_of(node), *graph.inputs_of(node))
-    return emission.drafts
+    out = NodeWriter(graph, node)
+    writer(out, op_of(node), *graph.inputs_of(node))
+    return out.drafts
 
 
 def data_ports(graph: Graph, node: Node) -> list[Value]:

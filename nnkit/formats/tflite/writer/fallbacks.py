@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnkit.formats.tflite.writer.drafts import EMITTERS, data_ports, is_single_scale
+from nnkit.formats.tflite.writer.drafts import WRITERS, data_ports, is_single_scale
 from nnkit.ir import Graph, Value
 from nnkit.lowering import Lowering, LoweringPatch
 from nnkit.lowering.dtypes import between_quantizers, in_dtype, takes_other_dtypes
@@ -20,7 +20,7 @@ _COUNTING = ("Shape", "ArgMax", "ArgMin", "NonZero")
 def with_equal_scales(at: LoweringPatch, op: Op, *operands: Value | None) -> list[Value] | None:
     """An op that picks among its operands can be requantized before or after, with one rounding."""
     quants = [x.quant for x in data_ports(at.graph, at.node)]
-    takes_alike = at.node.op in EMITTERS and EMITTERS[at.node.op][1] == "alike"
+    takes_alike = at.node.op in WRITERS and WRITERS[at.node.op][1] == "alike"
     if not (
         takes_alike and at.y.quant and len(set(quants)) > 1 and all(map(is_single_scale, quants))
     ):

@@ -8,7 +8,7 @@ from nnkit.errors import InputError, UnsupportedError
 from nnkit.formats.tflite.originals import original_of
 from nnkit.formats.tflite.records import Subgraph
 from nnkit.formats.tflite.writer.aliasing import with_protective_copies
-from nnkit.formats.tflite.writer.drafts import Draft, emit
+from nnkit.formats.tflite.writer.drafts import Draft, write_node
 from nnkit.formats.tflite.writer.fusing import fused
 from nnkit.formats.tflite.writer.numbering import Numbering
 from nnkit.formats.tflite.writer.state import State
@@ -38,7 +38,7 @@ class SubgraphWriter:
     def _add(self, node: Node) -> None:
         if node.op != "Opaque":
             try:
-                self.nodes |= dict.fromkeys(emit(self.graph, node), node)
+                self.nodes |= dict.fromkeys(write_node(self.graph, node), node)
             except UnsupportedError as error:
                 self.problems.append((node, str(error)))
         elif not self._is_stored_by_its_user(node):

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 import nnkit.formats.tflite.writer.operators  # noqa: F401
 from nnkit.errors import UnsupportedError
-from nnkit.formats.tflite.writer.drafts import LOWERINGS, emit
+from nnkit.formats.tflite.writer.drafts import LOWERINGS, write_node
 from nnkit.formats.tflite.writer.fallbacks import FALLBACKS
 from nnkit.formats.tflite.writer.infinities import keep_infinities
 from nnkit.formats.tflite.writer.tidying import fold_foreign_scale, tidy
@@ -42,7 +42,7 @@ class TfliteTarget(BuiltinTarget):
 
     def why_not(self, graph: Graph, node: Node) -> str | None:
         try:
-            emit(graph, node)
+            write_node(graph, node)
         except UnsupportedError as error:
             return str(error)
         return None

@@ -77,6 +77,8 @@ def test_an_op_keeps_its_meaning(body, dims):
     constants = {name: data for name, data in CONSTANTS.items() if name in body}
     source = parsed(f"(float[{dims}] x) => (y) {{ {body} }}", 22 - ("Roi" in body), **constants)
     model, first = load(source), BODIES[body]
+    if model.inputs[0].type.size and ("GridSample" in body or "antialias" in body):
+        first = 13  # with fixed sizes, they are decomposed into Gathers
     expected = run_onnxruntime(source, {"x": X})
     assert_exports_give(model, {"x": X}, expected, {first, max(first, 17), 19, None})
     if first > 13:

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from nnkit.formats.tflite.activations import CLAMPS
-from nnkit.formats.tflite.writer.drafts import Emission, constant, emits, is_single_scale, lowers
+from nnkit.formats.tflite.writer.drafts import NodeWriter, constant, is_single_scale, lowers, writes
 from nnkit.formats.tflite.writer.kernels import MAX_RANK
 from nnkit.ir import Quantization, Value
 from nnkit.lowering import LoweringPatch, need
@@ -32,26 +32,26 @@ def fixed_output(op: str, dtype: np.dtype[np.generic]) -> Quantization | None:
     return None
 
 
-def check_output(out: Emission) -> None:
+def check_output(out: NodeWriter) -> None:
     if out.y.quant and (fixed := fixed_output(out.node.op, out.y.dtype)):
         need(out.y.quant == fixed, f"LiteRT's kernel gives only {fixed}")
 
 
-@emits(*_PLAIN, quantized="rescaled")
-def plain(out: Emission, op: Op, x: Value) -> None:
+@writes(*_PLAIN, quantized="rescaled")
+def plain(out: NodeWriter, op: Op, x: Value) -> None:
     check_output(out)
     if out.node.op == "HardSwish" and x.quant and out.y.quant:
         need(x.quant.scale < 128 * out.y.quant.scale, "its output's scale is far too fine")
     out.add(_PLAIN[out.node.op], x)
 
 
-@emits("LeakyRelu", quantized="rescaled")
-def leaky_relu(out: Emission, op: LeakyRelu, x: Value) -> None:
+@writes("LeakyRelu", quantized="rescaled")
+def leaky_relu(out: NodeWriter, op: LeakyRelu, x: Value) -> None:
     out.add("LEAKY_RELU", x, alpha=op.alpha)
 
 
-@emits("PRelu", quantized="rescaled")
-def prelu(out: Emission, op: Op, x: Value, slope: Value) -> None:
+@writes("PRelu", quantized="rescaled")
+def prelu(out: NodeWriter, op: Op, x: Value, slope: Value) -> None:
     if slope.data is not None and x.rank and isinstance(channels := x.shape[-1], int):
         is_by_channel = slope.data.size == 1 or slope.shape[-1] == slope.data.size
         if is_by_channel:  # XNNPACK takes a slope for each channel, and nothing else
@@ -60,8 +60,8 @@ def prelu(out: Emission, op: Op, x: Value, slope: Value) -> None:
     out.add("PRELU", x, slope)
 
 
-@emits("Gelu", quantized="rescaled")
-def gelu(out: Emission, op: Gelu, x: Value) -> None:
+@writes("Gelu", quantized="rescaled")
+def gelu(out: NodeWriter, op: Gelu, x: Value) -> None:
     out.add("GELU", x, approximate=op.approximate == "tanh")
 
 
@@ -71,9 +71,9 @@ def _real(bound: Value | None, default: float) -> float | None:
     return float(bound.quant.dequantize(bound.data) if bound.quant else bound.data)
 
 
-@emits("Clip", quantized="own")
+@writes("Clip", quantized="own")
 def clip(
-    out: Emission, op: Op, x: Value, low: Value | None = None, high: Value | None = None
+    out: NodeWriter, op: Op, x: Value, low: Value | None = None, high: Value | None = None
 ) -> None:
     quant, bounds = out.y.quant, (_real(low, -math.inf), _real(high, math.inf))
     are_alike = is_single_scale(quant) and is_single_scale(x.quant) and x.dtype == out.y.dtype
@@ -102,14 +102,14 @@ def quantized_clip_as_min_max(
     return y
 
 
-@emits("Elu")
-def elu(out: Emission, op: Elu, x: Value) -> None:
+@writes("Elu")
+def elu(out: NodeWriter, op: Elu, x: Value) -> None:
     need(op.alpha == 1, "ELU has no alpha")
     out.add("ELU", x)
 
 
-@emits("Softmax", "ScaledSoftmax", "LogSoftmax", quantized="rescaled")
-def softmax(out: Emission, op: AlongAxis, x: Value) -> None:
+@writes("Softmax", "ScaledSoftmax", "LogSoftmax", quantized="rescaled")
+def softmax(out: NodeWriter, op: AlongAxis, x: Value) -> None:
     need(op.axis in (-1, x.rank - 1), "its axis is not the last")
     check_output(out)
     beta = out.node.attrs.get("beta", 1.0)
@@ -122,7 +122,7 @@ def softmax(out: Emission, op: AlongAxis, x: Value) -> None:
 
 
 @lowers(*_ALONG_AN_AXIS)
-def along_the_last_axis(at: LoweringPatch, op: AlongAxis, x: Value) -> list[Value] | None:
+def move_axis_last(at: LoweringPatch, op: AlongAxis, x: Value) -> list[Value] | None:
     if x.rank > MAX_RANK:
         return [at.reshaped(at.again(at.lines(x, op.axis), axis=1), at.dims(x))]
     if op.axis in (-1, x.rank - 1) or (at.node.op == "LpNormalization" and not at.is_quantized):
@@ -131,7 +131,7 @@ def along_the_last_axis(at: LoweringPatch, op: AlongAxis, x: Value) -> list[Valu
 
 
 @lowers(*_ALONG_AN_AXIS, "Sigmoid", "Tanh")
-def requantized_afterwards(at: LoweringPatch, op: Op, x: Value) -> Value | None:
+def requantize_after_activation(at: LoweringPatch, op: Op, x: Value) -> Value | None:
     """Rounding twice costs at most a step, unless the output's steps are much the finer."""
     wanted = at.y.quant
     if not (wanted and is_single_scale(wanted) and is_single_scale(x.quant)):

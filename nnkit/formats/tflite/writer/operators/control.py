@@ -8,25 +8,25 @@ import numpy as np
 from flatbuffers import flexbuffers
 
 from nnkit.formats.tflite.originals import original_of
-from nnkit.formats.tflite.writer.drafts import Draft, Emission, constant, emits
+from nnkit.formats.tflite.writer.drafts import Draft, NodeWriter, constant, writes
 from nnkit.ir import TensorType, Value
 from nnkit.lowering import need
 from nnkit.ops import Op
 from nnkit.ops.control.subgraphs import Composite, If, While
 
 
-@emits("If", quantized="own")
-def if_(out: Emission, op: If, *operands: Value) -> None:
+@writes("If", quantized="own")
+def if_(out: NodeWriter, op: If, *operands: Value) -> None:
     out.add("IF", *operands, then_subgraph_index=op.then_branch, else_subgraph_index=op.else_branch)
 
 
-@emits("While", quantized="own")
-def while_(out: Emission, op: While, *carried: Value) -> None:
+@writes("While", quantized="own")
+def while_(out: NodeWriter, op: While, *carried: Value) -> None:
     out.add("WHILE", *carried, cond_subgraph_index=op.condition, body_subgraph_index=op.body)
 
 
-@emits("Composite", quantized="own")
-def composite(out: Emission, op: Composite, *operands: Value) -> None:
+@writes("Composite", quantized="own")
+def composite(out: NodeWriter, op: Composite, *operands: Value) -> None:
     """Its attributes mean something only to delegates, and are the source's."""
     original = original_of(out.node)
     options = vars(original.operator.options) if original else {}
@@ -42,8 +42,8 @@ def composite(out: Emission, op: Composite, *operands: Value) -> None:
     )
 
 
-@emits("Refuse")
-def refuse(out: Emission, op: Op) -> None:
+@writes("Refuse")
+def refuse(out: NodeWriter, op: Op) -> None:
     """Reads past the end of a list, so that a run which comes here ends with an error."""
     never = Value(out.node.attrs["reason"], TensorType(np.dtype(np.float32), ()))
     out.add("GATHER_ND", constant([0], np.float32), [1], outputs=[never])
@@ -53,8 +53,8 @@ def refuse(out: Emission, op: Op) -> None:
         out.add("BROADCAST_TO" if sizes else "RESHAPE", element, sizes, outputs=[y])
 
 
-@emits("PaddedNonMaxSuppression")
-def non_max_suppression(out: Emission, op: Op, *operands: Value) -> None:
+@writes("PaddedNonMaxSuppression")
+def non_max_suppression(out: NodeWriter, op: Op, *operands: Value) -> None:
     indices, scores, count = out.outputs
     if len(operands) == 6:
         return out.add("NON_MAX_SUPPRESSION_V5", *operands)
@@ -62,8 +62,8 @@ def non_max_suppression(out: Emission, op: Op, *operands: Value) -> None:
     return out.add("NON_MAX_SUPPRESSION_V4", *operands, outputs=[indices, count])
 
 
-@emits("DetectionPostProcess", quantized="own")
-def detection_post_process(out: Emission, op: Op, *operands: Value) -> None:
+@writes("DetectionPostProcess", quantized="own")
+def detection_post_process(out: NodeWriter, op: Op, *operands: Value) -> None:
     need(original_of(out.node), "it is a custom op")
     options = {"custom_options": bytes(flexbuffers.Dumps(asdict(op)))}
     out.drafts.append(

@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 import tflite
 
-from nnkit.formats.tflite.writer.drafts import Emission, emits, lowers
+from nnkit.formats.tflite.writer.drafts import NodeWriter, lowers, writes
 from nnkit.formats.tflite.writer.operators.weights import bias_for, bias_options, check_formats
 from nnkit.formats.tflite.writer.operators.windows import (
     as_a_row,
@@ -29,8 +29,8 @@ def _kernel(weights: Value) -> Ints:
     return cast("Ints", weights.shape[1:-1])
 
 
-@emits("Conv", quantized="own")
-def conv(out: Emission, op: Conv, x: Value, weights: Value, bias: Value | None = None) -> None:
+@writes("Conv", quantized="own")
+def conv(out: NodeWriter, op: Conv, x: Value, weights: Value, bias: Value | None = None) -> None:
     need(op.channels_last and x.rank in (4, 5), f"it has {x.rank - 2} spatial axes")
     check_formats(out, op, x, weights, axis=0)
     filters, *_, depth = cast("Ints", weights.shape)
@@ -55,14 +55,14 @@ def conv(out: Emission, op: Conv, x: Value, weights: Value, bias: Value | None =
 
 
 @lowers("Conv", "ConvTranspose")
-def in_two_dimensions(
+def conv_1d_as_2d(
     at: LoweringPatch, op: Convolution, x: Value, weights: Value, *bias: Value
 ) -> Value | None:
     return as_a_row(at, op, x, with_an_axis(at, weights), *bias) if x.rank == 3 else None
 
 
 @lowers("Conv")
-def padded_beforehand(
+def pad_before_conv(
     at: LoweringPatch, op: Conv, x: Value, weights: Value, *bias: Value
 ) -> Value | None:
     if padding_of(op, x, _kernel(weights)) is not None:
@@ -72,7 +72,7 @@ def padded_beforehand(
 
 
 @lowers("Conv")
-def group_by_group(
+def conv_3d_group_by_group(
     at: LoweringPatch, op: Conv, x: Value, weights: Value, *bias: Value
 ) -> Value | None:
     """CONV_3D has no groups."""
@@ -87,9 +87,9 @@ def group_by_group(
     )
 
 
-@emits("ConvTranspose", quantized="own")
+@writes("ConvTranspose", quantized="own")
 def transpose_conv(
-    out: Emission, op: ConvTranspose, x: Value, weights: Value, bias: Value | None = None
+    out: NodeWriter, op: ConvTranspose, x: Value, weights: Value, bias: Value | None = None
 ) -> None:
     need(op.channels_last and x.rank == 4, f"it has {x.rank - 2} spatial axes")
     need(op.group == 1 and max(op.dilations, default=1) == 1, "it has groups or dilations")
@@ -117,7 +117,7 @@ def _transposed_padding(op: ConvTranspose, x: Value, kernel: Ints) -> int | None
     return None
 
 
-def _output_shape(out: Emission, op: ConvTranspose, x: Value, weights: Value) -> Any:
+def _output_shape(out: NodeWriter, op: ConvTranspose, x: Value, weights: Value) -> Any:
     if out.y.type.size is not None:
         return out.shape_of(out.y)
     sweeps = transposed_sweeps(op, x, _kernel(weights))
@@ -130,7 +130,7 @@ def _output_shape(out: Emission, op: ConvTranspose, x: Value, weights: Value) ->
 
 
 @lowers("ConvTranspose")
-def cropped_afterwards(
+def crop_after_conv_transpose(
     at: LoweringPatch, op: ConvTranspose, x: Value, weights: Value, *bias: Value
 ) -> Value | None:
     kernel = _kernel(weights)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from nnkit.formats.signs import shifted
-from nnkit.formats.tflite.writer.drafts import Emission, emits, is_single_scale, lowers
+from nnkit.formats.tflite.writer.drafts import NodeWriter, is_single_scale, lowers, writes
 from nnkit.formats.tflite.writer.kernels import MAX_RANKS
 from nnkit.formats.tflite.writer.operators.weights import bias_for, bias_options, check_formats
 from nnkit.ir import Value
@@ -13,14 +13,14 @@ from nnkit.lowering import LoweringPatch, need
 from nnkit.ops.math.matmul import Gemm, MatMul, Product
 
 
-@emits("Gemm", quantized="own")
-def gemm(out: Emission, op: Gemm, a: Value, b: Value, c: Value | None = None) -> None:
+@writes("Gemm", quantized="own")
+def gemm(out: NodeWriter, op: Gemm, a: Value, b: Value, c: Value | None = None) -> None:
     need(not op.transA and op.alpha == 1 and (op.beta == 1 or not c), "it scales or transposes")
     _fully_connected(out, op, a, b, c, units_axis=0 if op.transB else 1)
 
 
 def _fully_connected(
-    out: Emission, op: Product, x: Value, weights: Value, bias: Value | None, units_axis: int
+    out: NodeWriter, op: Product, x: Value, weights: Value, bias: Value | None, units_axis: int
 ) -> None:
     check_formats(out, op, x, weights, units_axis)
     need(weights.type.size, "weights of a size that is not fixed")
@@ -35,8 +35,8 @@ def _fully_connected(
     )
 
 
-@emits("MatMul", quantized="own")
-def matmul(out: Emission, op: MatMul, a: Value, b: Value) -> None:
+@writes("MatMul", quantized="own")
+def matmul(out: NodeWriter, op: MatMul, a: Value, b: Value) -> None:
     need(min(a.rank, b.rank) >= 2, "an operand is a vector")
     is_stored = b.data is not None or any(
         (x := out.operand_of(widening, b)) and x.data is not None
@@ -59,7 +59,7 @@ def matmul(out: Emission, op: MatMul, a: Value, b: Value) -> None:
     )
 
 
-def _unless_adjoint(out: Emission, x: Value) -> tuple[Value, bool]:
+def _unless_adjoint(out: NodeWriter, x: Value) -> tuple[Value, bool]:
     """`x`, or what it is the transpose of."""
     before, producer = out.operand_of("Transpose", x), out.graph.producer(x.name)
     swap = (*range(x.rank - 2), x.rank - 1, x.rank - 2)
@@ -87,7 +87,7 @@ def plain_gemm(
 
 
 @lowers("MatMul")
-def of_matrices(at: LoweringPatch, op: MatMul, a: Value, b: Value) -> Value | None:
+def matmul_at_usual_rank(at: LoweringPatch, op: MatMul, a: Value, b: Value) -> Value | None:
     if a.rank == 1:
         return at.op("Squeeze", at.again(at.op("Unsqueeze", a, [0]), b), [-min(b.rank, 2)])
     if b.rank == 1:
@@ -101,7 +101,7 @@ def of_matrices(at: LoweringPatch, op: MatMul, a: Value, b: Value) -> Value | No
 
 
 @lowers("MatMul")
-def with_signed_operands(at: LoweringPatch, op: MatMul, a: Value, b: Value) -> Value | None:
+def matmul_with_signed_operands(at: LoweringPatch, op: MatMul, a: Value, b: Value) -> Value | None:
     """Where only a computed `b` is unsigned, as in nnkit's own ONNX files."""
     if not (
         b.quant and b.data is None and b.dtype == np.uint8 and a.dtype == at.y.dtype == np.int8

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.formats.tflite.writer.drafts import Emission, emits, is_single_scale, lowers
+from nnkit.formats.tflite.writer.drafts import NodeWriter, is_single_scale, lowers, writes
 from nnkit.formats.tflite.writer.kernels import MAX_RANK
 from nnkit.ir import Value
 from nnkit.lowering import LoweringPatch, need
@@ -38,15 +38,15 @@ _COMPARISONS = {
 }
 
 
-@emits(*_ON_FLOATS)
-@emits(*_RESCALING, quantized="rescaled")
-def plain(out: Emission, op: Op, *operands: Value) -> None:
+@writes(*_ON_FLOATS)
+@writes(*_RESCALING, quantized="rescaled")
+def plain(out: NodeWriter, op: Op, *operands: Value) -> None:
     need(len({x.dtype for x in operands}) == 1, "its operands are of different types")
     out.add((_ON_FLOATS | _RESCALING)[out.node.op], *operands)
 
 
-@emits("Atan2")
-def atan2(out: Emission, op: Op, a: Value, b: Value) -> None:
+@writes("Atan2")
+def atan2(out: NodeWriter, op: Op, a: Value, b: Value) -> None:
     need(a.shape == b.shape, "ATAN2 does not broadcast")
     out.add("ATAN2", a, b)
 
@@ -61,14 +61,14 @@ def broadcast_atan2_operands(at: LoweringPatch, op: Op, a: Value, b: Value) -> V
     return at.op("Atan2", a, at.op("Reshape", at.op("Expand", b, shape), shape, allowzero=True))
 
 
-@emits(*_COMPARISONS, quantized="rescaled")
-def compare(out: Emission, op: Op, a: Value, b: Value) -> None:
+@writes(*_COMPARISONS, quantized="rescaled")
+def compare(out: NodeWriter, op: Op, a: Value, b: Value) -> None:
     need(all(x.quant.scale < 1 for x in (a, b) if x.quant), "a scale of 1 or more")
     out.add(_COMPARISONS[out.node.op], a, b)
 
 
-@emits("Add", "Sub", "Mul", "Div", quantized="rescaled")
-def arithmetic(out: Emission, op: Op, a: Value, b: Value) -> None:
+@writes("Add", "Sub", "Mul", "Div", quantized="rescaled")
+def arithmetic(out: NodeWriter, op: Op, a: Value, b: Value) -> None:
     name, options = out.node.op.upper(), dict[str, Any](fused_activation_function=0)
     if name == "MUL" and a is b and a.dtype == np.float32:
         producer = out.graph.producer(a.name)
@@ -85,42 +85,42 @@ def arithmetic(out: Emission, op: Op, a: Value, b: Value) -> None:
     return out.add(name, a, b, **options)
 
 
-@emits("Reciprocal")
-def reciprocal_root(out: Emission, op: Op, x: Value) -> None:
+@writes("Reciprocal")
+def reciprocal_root(out: NodeWriter, op: Op, x: Value) -> None:
     square = out.operand_of("Sqrt", x)
     need(square and square.dtype == np.float32, "it is no reciprocal of a float32 root")
     out.add("RSQRT", square)
 
 
-@emits("Max", "Min", quantized="alike")
-def extreme(out: Emission, op: Op, *operands: Value) -> None:
+@writes("Max", "Min", quantized="alike")
+def extreme(out: NodeWriter, op: Op, *operands: Value) -> None:
     need(len(operands) == 2, "it has other than two operands")
     out.add(f"{out.node.op.upper()}IMUM", *operands)
 
 
-@emits("Where", quantized="alike")
-def select(out: Emission, op: Op, condition: Value, a: Value, b: Value) -> None:
+@writes("Where", quantized="alike")
+def select(out: NodeWriter, op: Op, condition: Value, a: Value, b: Value) -> None:
     out.add("SELECT_V2", condition, a, b)
 
 
-@emits("Mod")
-def floor_mod(out: Emission, op: Mod, a: Value, b: Value) -> None:
+@writes("Mod")
+def floor_mod(out: NodeWriter, op: Mod, a: Value, b: Value) -> None:
     need(not op.fmod or all(_is_positive(out, x) for x in (a, b)), "its signs may differ")
     out.add("FLOOR_MOD", a, b)
 
 
-def _is_positive(out: Emission, x: Value) -> bool:
+def _is_positive(out: NodeWriter, x: Value) -> bool:
     return bool(out.operand_of("Abs", x) or (x.data is not None and not (x.data < 0).any()))
 
 
-@emits("Cast")
-def cast(out: Emission, op: Op, x: Value) -> None:
+@writes("Cast")
+def cast(out: NodeWriter, op: Op, x: Value) -> None:
     is_weight = x.data is not None and x.dtype == np.float16 and out.y.dtype == np.float32
     out.add("DEQUANTIZE" if is_weight else "CAST", x)
 
 
-@emits("Quantize", "Dequantize", quantized="own")
-def convert(out: Emission, op: Op, x: Value) -> None:
+@writes("Quantize", "Dequantize", quantized="own")
+def convert(out: NodeWriter, op: Op, x: Value) -> None:
     if out.y.quant:
         is_plain = x.quant is None or is_single_scale(x.quant)
         need(is_plain and is_single_scale(out.y.quant), "an activation with these parameters")
@@ -160,12 +160,12 @@ def truncated_remainder(at: LoweringPatch, op: Mod, a: Value, b: Value) -> Value
 
 
 @lowers("BitCast")
-def same_bits(at: LoweringPatch, op: Op, x: Value) -> Value | None:
+def bitcast_as_byte_view(at: LoweringPatch, op: Op, x: Value) -> Value | None:
     return None if at.y.dtype == bool else at.op("ByteView", x, to=at.y.dtype)
 
 
 @lowers(*(name for name, op in OPS.items() if issubclass(op, Broadcasting | Unary)))
-def at_a_lower_rank(at: LoweringPatch, op: Op, *given: Value | None) -> Value | None:
+def elementwise_at_lower_rank(at: LoweringPatch, op: Op, *given: Value | None) -> Value | None:
     """Neighbouring axes that broadcast alike become one. If that is not enough, none broadcasts."""
     y, operands = at.y, [x for x in given if x and x.rank]
     if y.rank <= MAX_RANK or y.type.size is None:

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkit.formats.tflite.writer.drafts import Emission, constant, emits, lowers
+from nnkit.formats.tflite.writer.drafts import NodeWriter, constant, lowers, writes
 from nnkit.ir import TensorType, Value
 from nnkit.lowering import LoweringPatch, need
 from nnkit.lowering.decompositions.gather import is_never_negative
 from nnkit.ops.tensor.gather import Gather, GatherND, ScatterND
 
 
-def _as_index(out: Emission, indices: Value) -> Value:
+def _as_index(out: NodeWriter, indices: Value) -> Value:
     is_taken = indices.known is None and indices.dtype == np.int64
     return indices if is_taken else out.as_int32(indices)
 
 
-@emits("Gather", quantized="alike")
-def gather(out: Emission, op: Gather, x: Value, indices: Value) -> None:
+@writes("Gather", quantized="alike")
+def gather(out: NodeWriter, op: Gather, x: Value, indices: Value) -> None:
     need(is_never_negative(op, indices), "an index may be negative")
     out.add("GATHER", x, _as_index(out, indices), axis=op.axis % x.rank)
 
@@ -43,14 +43,14 @@ def gather_before_dequantizing(
     return at.op("Mul", steps, at.op("Gather", scales, indices, strict=op.strict))
 
 
-@emits("GatherND", quantized="alike")
-def gather_nd(out: Emission, op: GatherND, x: Value, indices: Value) -> None:
+@writes("GatherND", quantized="alike")
+def gather_nd(out: NodeWriter, op: GatherND, x: Value, indices: Value) -> None:
     need(is_never_negative(op, indices) and not op.batch_dims, "batches or negative indices")
     out.add("GATHER_ND", x, _as_index(out, indices))
 
 
-@emits("ScatterND")
-def scatter_nd(out: Emission, op: ScatterND, x: Value, indices: Value, updates: Value) -> None:
+@writes("ScatterND")
+def scatter_nd(out: NodeWriter, op: ScatterND, x: Value, indices: Value, updates: Value) -> None:
     """SCATTER_ND adds onto zeros, so it can replace only at distinct places."""
     need(op.reduction in ("none", "add"), f"no builtin scatters with {op.reduction}")
     need(is_never_negative(op, indices) and indices.rank > 1, "an index may be negative")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import tflite
 
-from nnkit.formats.tflite.writer.drafts import Emission, constant, emits, is_single_scale, lowers
+from nnkit.formats.tflite.writer.drafts import NodeWriter, constant, is_single_scale, lowers, writes
 from nnkit.formats.tflite.writer.kernels import MAX_RANK, MAX_RANKS
 from nnkit.ir import Array, Value
 from nnkit.lowering import LoweringPatch, need
@@ -16,8 +16,8 @@ from nnkit.ops.tensor.slice import FAR
 from nnkit.rewrite.indices import Cut
 
 
-@emits("Concat", quantized="own")
-def concatenation(out: Emission, op: Concat, *operands: Value) -> None:
+@writes("Concat", quantized="own")
+def concatenation(out: NodeWriter, op: Concat, *operands: Value) -> None:
     """Only uint8 is rescaled."""
     if any(quants := {x.quant for x in (*operands, out.y)}):
         are_unsigned = all(quant and quant.dtype == np.uint8 for quant in quants)
@@ -29,21 +29,21 @@ def concatenation(out: Emission, op: Concat, *operands: Value) -> None:
 
 
 @lowers("Concat")
-def at_a_lower_rank(at: LoweringPatch, op: Concat, *operands: Value) -> Value | None:
+def concat_at_lower_rank(at: LoweringPatch, op: Concat, *operands: Value) -> Value | None:
     if at.y.rank <= MAX_RANK or at.y.type.size is None:
         return None
     joined = at.again(*(at.lines(x, op.axis) for x in operands), axis=1)
     return at.reshaped(joined, at.dims(at.y))
 
 
-@emits("Tile", quantized="alike")
-def tile(out: Emission, op: Op, x: Value, repeats: Value) -> None:
+@writes("Tile", quantized="alike")
+def tile(out: NodeWriter, op: Op, x: Value, repeats: Value) -> None:
     out.add("TILE", x, out.as_int32(repeats))
 
 
-@emits("Pad", quantized="own")
+@writes("Pad", quantized="own")
 def pad(
-    out: Emission,
+    out: NodeWriter,
     op: Pad,
     x: Value,
     pads: Value,
@@ -87,7 +87,7 @@ def _stored_fill(x: Value, fill: Value) -> Value | None:
 
 
 @lowers("Pad")
-def cropped_apart(
+def negative_pads_as_slices(
     at: LoweringPatch,
     op: Pad,
     x: Value,
@@ -133,7 +133,7 @@ def cropped_apart(
 
 
 @lowers("Pad")
-def an_axis_at_a_time(
+def pad_axis_by_axis(
     at: LoweringPatch,
     op: Pad,
     x: Value,

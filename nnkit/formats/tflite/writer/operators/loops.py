@@ -15,7 +15,7 @@ from nnkit.rewrite import GraphBuilder, Operand
 
 
 @lowers("Loop")
-def as_a_while(
+def loop_as_while(
     at: LoweringPatch, op: Loop, limit: Value, condition: Value, *arguments: Value
 ) -> list[Value] | None:
     """It carries the round, the limit, the verdict, the arguments, and each stack with its shape.

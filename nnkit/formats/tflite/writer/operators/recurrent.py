@@ -8,7 +8,7 @@ import numpy as np
 import tflite
 
 from nnkit.formats.tflite.activations import ACTIVATIONS
-from nnkit.formats.tflite.writer.drafts import Emission, emits
+from nnkit.formats.tflite.writer.drafts import NodeWriter, writes
 from nnkit.ir import Quantization, TensorType, Value
 from nnkit.lowering import need
 from nnkit.ops import Op
@@ -29,8 +29,8 @@ _OPTIONS = {"cell_clip": "cell_clip", "projection_clip": "proj_clip"} | {
 }
 
 
-@emits(*_NAMES, quantized="own")
-def recurrent(out: Emission, op: Recurrent, x: Value, *others: Value | None) -> None:
+@writes(*_NAMES, quantized="own")
+def recurrent(out: NodeWriter, op: Recurrent, x: Value, *others: Value | None) -> None:
     name, attrs = _NAMES[out.node.op][x.rank - 2], out.node.attrs
     need(name, f"its input has rank {x.rank}")
     need(op.activation != "Identity" or "LSTM" not in out.node.op, "an LSTM without an activation")
@@ -61,8 +61,8 @@ def _intermediate(scale: float, zero_point: int, is_wide: bool) -> Value:
     return Value("", TensorType(quant.dtype, (0,), quant))
 
 
-@emits("BasicLSTM", quantized="own")
-def basic_lstm(out: Emission, op: Op, *operands: Value) -> None:
+@writes("BasicLSTM", quantized="own")
+def basic_lstm(out: NodeWriter, op: Op, *operands: Value) -> None:
     options = {
         "kernel_type": tflite.LSTMKernelType.BASIC,
         "fused_activation_function": _CODES["Tanh"],

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkit.formats.tflite.writer.drafts import Emission, emits, lowers, type_number
+from nnkit.formats.tflite.writer.drafts import NodeWriter, lowers, type_number, writes
 from nnkit.formats.tflite.writer.kernels import MAX_RANK
 from nnkit.ir import Ints, TensorType, Value
 from nnkit.lowering import LoweringPatch, need
@@ -25,9 +25,9 @@ def _axes(op: Reduce, x: Value, axes: Value | None) -> Ints | None:
     return None if listed is None else op.reduced_axes(x.rank, listed)
 
 
-@emits(*_RESCALING, quantized="rescaled")
-@emits(*_SELECTING, quantized="alike")
-def reduce(out: Emission, op: Reduce, x: Value, axes: Value | None = None) -> None:
+@writes(*_RESCALING, quantized="rescaled")
+@writes(*_SELECTING, quantized="alike")
+def reduce(out: NodeWriter, op: Reduce, x: Value, axes: Value | None = None) -> None:
     listed = _axes(op, x, axes)
     need(listed != (), "it reduces no axis")
     need(x.type.size != 0, "its operand is empty")
@@ -36,12 +36,16 @@ def reduce(out: Emission, op: Reduce, x: Value, axes: Value | None = None) -> No
 
 
 @lowers(*_RESCALING, *_SELECTING)
-def of_no_axis(at: LoweringPatch, op: Reduce, x: Value, axes: Value | None = None) -> Value | None:
+def reduce_no_axis(
+    at: LoweringPatch, op: Reduce, x: Value, axes: Value | None = None
+) -> Value | None:
     return at.stored_as(x, at.y.quant) if _axes(op, x, axes) == () else None
 
 
 @lowers(*_RESCALING, *_SELECTING)
-def of_nothing(at: LoweringPatch, op: Reduce, x: Value, axes: Value | None = None) -> Value | None:
+def reduce_empty_tensor(
+    at: LoweringPatch, op: Reduce, x: Value, axes: Value | None = None
+) -> Value | None:
     """As a constant, the empty operand lets the result be folded."""
     if x.type.size != 0 or x.data is not None:
         return None
@@ -49,7 +53,7 @@ def of_nothing(at: LoweringPatch, op: Reduce, x: Value, axes: Value | None = Non
 
 
 @lowers(*_RESCALING, *_SELECTING)
-def at_a_lower_rank(
+def reduce_at_lower_rank(
     at: LoweringPatch, op: Reduce, x: Value, axes: Value | None = None
 ) -> Value | None:
     if x.rank <= MAX_RANK or not (listed := _axes(op, x, axes)) or x.type.size is None:
@@ -60,15 +64,15 @@ def at_a_lower_rank(
     return at.reshaped(at.again(rows, [1]), at.dims(at.y))
 
 
-@emits("ArgMax", "ArgMin", quantized="alike")
-def arg_extreme(out: Emission, op: ArgExtreme, x: Value) -> None:
+@writes("ArgMax", "ArgMin", quantized="alike")
+def arg_extreme(out: NodeWriter, op: ArgExtreme, x: Value) -> None:
     need(not (op.keepdims or op.select_last_index), "it keeps its axis, or takes the last")
     name = "ARG_MAX" if out.node.op == "ArgMax" else "ARG_MIN"
     out.add(name, x, op.axis % x.rank, output_type=type_number(out.y.dtype))
 
 
 @lowers("ArgMax", "ArgMin")
-def first_without_its_axis(at: LoweringPatch, op: ArgExtreme, x: Value) -> Value | None:
+def plain_arg_extreme(at: LoweringPatch, op: ArgExtreme, x: Value) -> Value | None:
     axis = op.axis % x.rank
     if op.keepdims:
         return at.op("Unsqueeze", at.again(x, keepdims=False), [axis])
@@ -79,13 +83,13 @@ def first_without_its_axis(at: LoweringPatch, op: ArgExtreme, x: Value) -> Value
     return at.op("Sub", last, from_end)
 
 
-@emits("CumSum")
-def cumsum(out: Emission, op: Cumulative, x: Value, axis: Value) -> None:
+@writes("CumSum")
+def cumsum(out: NodeWriter, op: Cumulative, x: Value, axis: Value) -> None:
     out.add("CUMSUM", x, out.as_int32(axis), exclusive=op.exclusive, reverse=op.reverse)
 
 
-@emits("TopK", quantized="alike")
-def top_k(out: Emission, op: TopK, x: Value, k: Value) -> None:
+@writes("TopK", quantized="alike")
+def top_k(out: NodeWriter, op: TopK, x: Value, k: Value) -> None:
     need(op.largest and op.axis in (-1, x.rank - 1), "it takes the least, or another axis")
     values, indices = out.outputs
     narrow = Value(f"{indices.name}/int32", TensorType(np.dtype(np.int32), indices.shape))
@@ -94,7 +98,9 @@ def top_k(out: Emission, op: TopK, x: Value, k: Value) -> None:
 
 
 @lowers("TopK")
-def largest_along_the_last(at: LoweringPatch, op: TopK, x: Value, k: Value) -> list[Value] | None:
+def top_k_largest_on_last_axis(
+    at: LoweringPatch, op: TopK, x: Value, k: Value
+) -> list[Value] | None:
     if op.axis not in (-1, x.rank - 1):
         return at.along_last(x, op.axis, lambda moved: at.redo(at.node, [moved, k], axis=-1))
     if op.largest or at.is_quantized or x.dtype.kind == "u":
@@ -107,14 +113,14 @@ def largest_along_the_last(at: LoweringPatch, op: TopK, x: Value, k: Value) -> l
     return [mirrored(values), indices]
 
 
-@emits("NonZero")
-def where(out: Emission, op: Op, x: Value) -> None:
+@writes("NonZero")
+def where(out: NodeWriter, op: Op, x: Value) -> None:
     need(x.rank, "its operand is a scalar")
     out.add("TRANSPOSE", out.step("WHERE", out.y.type.with_shape(out.y.shape[::-1]), x), [1, 0])
 
 
-@emits("Unique")
-def unique(out: Emission, op: Unique, x: Value) -> None:
+@writes("Unique")
+def unique(out: NodeWriter, op: Unique, x: Value) -> None:
     values, firsts, which, counts = out.outputs
     is_plain = x.rank == 1 and not op.sorted
     is_enough = not (out.graph.is_used(firsts.name) or out.graph.is_used(counts.name))

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnkit.formats.tflite.writer.drafts import Emission, emits, lowers
+from nnkit.formats.tflite.writer.drafts import NodeWriter, lowers, writes
 from nnkit.ir import Value
 from nnkit.lowering import LoweringPatch, need
 from nnkit.lowering.decompositions.resize import CROP, resize_weights
@@ -16,8 +16,8 @@ from nnkit.ops.nn.resize import GRIDS, Resize
 _ROUNDING = 2e-7
 
 
-@emits("Resize", quantized="alike")
-def resize(out: Emission, op: Resize, x: Value, *others: Value | None) -> None:
+@writes("Resize", quantized="alike")
+def resize(out: NodeWriter, op: Resize, x: Value, *others: Value | None) -> None:
     is_planar = x.rank == 4 and op.resized_axes(4) == (1, 2)
     need(op.arithmetic == "litert" and is_planar, "its samples depend on sizes that are not fixed")
     sizes, grid = others[-1], GRIDS[op.coordinate_transformation_mode]
@@ -27,9 +27,7 @@ def resize(out: Emission, op: Resize, x: Value, *others: Value | None) -> None:
 
 
 @lowers("Resize")
-def between_batch_and_channels(
-    at: LoweringPatch, op: Resize, x: Value, *others: Value | None
-) -> Value | None:
+def resize_in_nhwc(at: LoweringPatch, op: Resize, x: Value, *others: Value | None) -> Value | None:
     axes = op.resized_axes(x.rank)
     if op.arithmetic != "litert" or (x.rank, axes) == (4, (1, 2)):
         return None
@@ -100,7 +98,7 @@ def resize_to_fixed_sizes(
 
 
 @lowers("Resize")
-def by_whole_factors(
+def resize_by_whole_factors(
     at: LoweringPatch, op: Resize, x: Value, *others: Value | None
 ) -> Value | None:
     """Of axes whose sizes are not fixed. The samples then repeat, so a few sizes tell for all."""
@@ -134,7 +132,7 @@ def _samples_alike(op: Resize, builtin: Resize, size: int, factors: list[int]) -
 
 
 @lowers("Resize")
-def to_computed_sizes(
+def resize_to_computed_sizes(
     at: LoweringPatch, op: Resize, x: Value, *others: Value | None
 ) -> Value | None:
     _, _, sizes = (*others, None, None)[:3]

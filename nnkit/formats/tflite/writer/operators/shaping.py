@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from nnkit.formats.tflite.writer.drafts import Emission, emits, lowers, type_number
+from nnkit.formats.tflite.writer.drafts import NodeWriter, lowers, type_number, writes
 from nnkit.ir import UNKNOWN, Value
 from nnkit.lowering import LoweringPatch, need
 from nnkit.ops import Op
@@ -22,16 +22,16 @@ def _target(y: Value) -> list[int] | None:
     return listed if listed.count(-1) + (0 in listed) <= 1 else None
 
 
-@emits("Identity", quantized="alike")
-@emits("Reinterpret", quantized="own")
-def copy(out: Emission, op: Op, x: Value) -> None:
+@writes("Identity", quantized="alike")
+@writes("Reinterpret", quantized="own")
+def copy(out: NodeWriter, op: Op, x: Value) -> None:
     """RESHAPE copies the stored integers, whatever their parameters."""
     need(not any(v.quant and v.quant.block_size for v in (x, out.y)), "blockwise scales")
     out.add("RESHAPE", x, out.shape_of(x) if (target := _target(x)) is None else target)
 
 
-@emits("Reshape", quantized="alike")
-def reshape(out: Emission, op: Reshape, x: Value, shape: Value) -> None:
+@writes("Reshape", quantized="alike")
+def reshape(out: NodeWriter, op: Reshape, x: Value, shape: Value) -> None:
     if (target := _target(out.y)) is not None:
         return out.add("RESHAPE", x, target)
     need(op.allowzero or not {0, UNKNOWN} & set(listed_dims(shape)), "a 0 may stand for a size")
@@ -39,7 +39,9 @@ def reshape(out: Emission, op: Reshape, x: Value, shape: Value) -> None:
 
 
 @lowers("Reshape")
-def without_zeros(at: LoweringPatch, op: Reshape, x: Value, shape: Value) -> Value | None:
+def reshape_with_explicit_dims(
+    at: LoweringPatch, op: Reshape, x: Value, shape: Value
+) -> Value | None:
     if op.allowzero or _target(at.y) is not None:
         return None
     sizes = at.indices.vector([*at.dims(x), *[0] * at.y.rank][: at.y.rank])
@@ -47,8 +49,8 @@ def without_zeros(at: LoweringPatch, op: Reshape, x: Value, shape: Value) -> Val
     return at.again(x, at.op("Where", at.op("Equal", shape, 0), sizes, shape), allowzero=True)
 
 
-@emits("Squeeze", "Unsqueeze", quantized="alike")
-def squeeze(out: Emission, op: Op, x: Value, axes: Value | None = None) -> None:
+@writes("Squeeze", "Unsqueeze", quantized="alike")
+def squeeze(out: NodeWriter, op: Op, x: Value, axes: Value | None = None) -> None:
     if (target := _target(out.y)) is not None:
         return out.add("RESHAPE", x, target)
     assert axes
@@ -61,7 +63,7 @@ def squeeze(out: Emission, op: Op, x: Value, axes: Value | None = None) -> None:
 
 
 @lowers("Squeeze", "Unsqueeze")
-def an_axis_at_a_time(
+def unsqueeze_axis_by_axis(
     at: LoweringPatch, op: Op, x: Value, axes: Value | None = None
 ) -> Value | None:
     listed = known_ints(axes) if axes else None
@@ -77,15 +79,15 @@ def an_axis_at_a_time(
     return x
 
 
-@emits("Transpose", quantized="alike")
-def transpose(out: Emission, op: Transpose, x: Value) -> None:
+@writes("Transpose", quantized="alike")
+def transpose(out: NodeWriter, op: Transpose, x: Value) -> None:
     if x.rank < 2:
         return copy(out, op, x)
     return out.add("TRANSPOSE", x, op.order(x.rank))
 
 
 @lowers("Transpose")
-def with_neighbours_merged(at: LoweringPatch, op: Transpose, x: Value) -> Value | None:
+def transpose_at_lower_rank(at: LoweringPatch, op: Transpose, x: Value) -> Value | None:
     """Axes that stay together become one."""
     if x.type.size is None or x.quant != at.y.quant:
         return None
@@ -101,8 +103,8 @@ def with_neighbours_merged(at: LoweringPatch, op: Transpose, x: Value) -> Value 
     return at.reshaped(y, at.dims(at.y))
 
 
-@emits("Shape", quantized="own")
-def shape(out: Emission, op: Shape, x: Value) -> None:
+@writes("Shape", quantized="own")
+def shape(out: NodeWriter, op: Shape, x: Value) -> None:
     code = type_number(out.y.dtype)
     if out.y.shape == (x.rank,):
         return out.add("SHAPE", x, out_type=code)
@@ -111,8 +113,8 @@ def shape(out: Emission, op: Shape, x: Value) -> None:
     return out.add("SLICE", whole, [axes.start], [len(axes)])
 
 
-@emits("Expand", quantized="alike")
-def broadcast_to(out: Emission, op: Op, x: Value, shape: Value) -> None:
+@writes("Expand", quantized="alike")
+def broadcast_to(out: NodeWriter, op: Op, x: Value, shape: Value) -> None:
     if out.y.type.size is not None:
         return out.add("BROADCAST_TO", x, out.shape_of(out.y))
     wanted = out.as_int32(shape)
@@ -123,12 +125,12 @@ def broadcast_to(out: Emission, op: Op, x: Value, shape: Value) -> None:
 
 
 @lowers("Expand")
-def to_a_scalar(at: LoweringPatch, op: Op, x: Value, shape: Value) -> Value | None:
+def scalar_expand_as_identity(at: LoweringPatch, op: Op, x: Value, shape: Value) -> Value | None:
     return None if at.y.rank or x.quant != at.y.quant else at.op("Identity", x)
 
 
-@emits("Range")
-def range_(out: Emission, op: Op, start: Value, limit: Value, delta: Value) -> None:
+@writes("Range")
+def range_(out: NodeWriter, op: Op, start: Value, limit: Value, delta: Value) -> None:
     """RANGE fails where it would give nothing, so the limit is never on the wrong side."""
     need(delta.known is not None and start.dtype == np.int32, "only 32-bit counts are direct")
     side = "MAXIMUM" if np.asarray(delta.known) > 0 else "MINIMUM"
@@ -149,15 +151,15 @@ def range_from_int32_count(
     return at.op("Add", at.op("Mul", numbers, delta), start)
 
 
-@emits("SpaceToDepth", "DepthToSpace", quantized="alike")
-def trade_blocks(out: Emission, op: SpaceToDepth | DepthToSpace, x: Value) -> None:
+@writes("SpaceToDepth", "DepthToSpace", quantized="alike")
+def space_and_depth(out: NodeWriter, op: SpaceToDepth | DepthToSpace, x: Value) -> None:
     need(op.channels_last and out.node.attrs.get("mode") != "CRD", "its channels are in CRD order")
     name = "SPACE_TO_DEPTH" if isinstance(op, SpaceToDepth) else "DEPTH_TO_SPACE"
     out.add(name, x, block_size=op.blocksize)
 
 
 @lowers("DepthToSpace")
-def in_dcr_order(at: LoweringPatch, op: DepthToSpace, x: Value) -> Value | None:
+def depth_to_space_in_dcr_order(at: LoweringPatch, op: DepthToSpace, x: Value) -> Value | None:
     channels, area = x.shape[-1], op.blocksize**2
     if op.mode == "DCR" or isinstance(channels, str):
         return None
@@ -165,12 +167,12 @@ def in_dcr_order(at: LoweringPatch, op: DepthToSpace, x: Value) -> Value | None:
     return at.again(x if channels == area else at.op("Gather", x, order, axis=3), mode="DCR")
 
 
-@emits("ReverseSequence", quantized="alike")
-def reverse_sequence(out: Emission, op: ReverseSequence, x: Value, lengths: Value) -> None:
+@writes("ReverseSequence", quantized="alike")
+def reverse_sequence(out: NodeWriter, op: ReverseSequence, x: Value, lengths: Value) -> None:
     lengths = out.as_int32(lengths)
     out.add("REVERSE_SEQUENCE", x, lengths, seq_dim=op.time_axis, batch_dim=op.batch_axis)
 
 
-@emits("Rfft2d")
-def rfft2d(out: Emission, op: Op, x: Value, lengths: Value) -> None:
+@writes("Rfft2d")
+def rfft2d(out: NodeWriter, op: Op, x: Value, lengths: Value) -> None:
     out.add("RFFT2D", x, out.as_int32(lengths))

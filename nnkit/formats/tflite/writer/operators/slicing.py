@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from nnkit.formats.tflite.writer.drafts import INT32, Emission, constant, emits, lowers
+from nnkit.formats.tflite.writer.drafts import INT32, NodeWriter, constant, lowers, writes
 from nnkit.ir import Value
 from nnkit.lowering import LoweringPatch, need
 from nnkit.ops.dims import axes_of, known_ints, length_of
@@ -43,8 +43,8 @@ def _span(size: int, cut: slice) -> range:
     return range(size)[max(cut.start, -size) : cut.stop : cut.step]
 
 
-@emits("Slice", quantized="alike")
-def slice_(out: Emission, op: Slice, x: Value, starts: Value, *others: Value | None) -> None:
+@writes("Slice", quantized="alike")
+def slice_(out: NodeWriter, op: Slice, x: Value, starts: Value, *others: Value | None) -> None:
     if (cuts := _cuts(x, starts, *others)) is None or not _is_direct(x, cuts):
         return _slice_at_run_time(out, x, starts, *others)
     spans = {a: _span(n, cut) for a, cut in cuts.items() if isinstance(n := x.shape[a], int)}
@@ -66,7 +66,7 @@ def slice_(out: Emission, op: Slice, x: Value, starts: Value, *others: Value | N
     return out.add("STRIDED_SLICE", x, *zip(*bounds, strict=True), end_mask=to_the_end)
 
 
-def _slice_at_run_time(out: Emission, x: Value, *bounds: Value | None) -> None:
+def _slice_at_run_time(out: NodeWriter, x: Value, *bounds: Value | None) -> None:
     starts, ends, axes, steps = (*bounds, None, None)[:4]
     need(not axes and steps and steps.shape == (x.rank,), "its axes are computed at run time")
     assert starts and ends and steps
@@ -78,7 +78,7 @@ def _slice_at_run_time(out: Emission, x: Value, *bounds: Value | None) -> None:
     out.add("STRIDED_SLICE", x, *vectors, end_mask=0)
 
 
-def _within_reach(out: Emission, vector: Value) -> Value:
+def _within_reach(out: NodeWriter, vector: Value) -> Value:
     if vector.known is not None:
         return constant(vector.known.clip(-_FARTHEST, _FARTHEST), np.int32)
     for name, bound in (("MAXIMUM", -_FARTHEST), ("MINIMUM", _FARTHEST)):
@@ -87,7 +87,7 @@ def _within_reach(out: Emission, vector: Value) -> Value:
 
 
 @lowers("Slice")
-def with_bounds_for_each_axis(
+def slice_every_axis(
     at: LoweringPatch, op: Slice, x: Value, starts: Value, ends: Value,
     axes: Value | None = None, steps: Value | None = None,
 ) -> Value | None:  # fmt: skip
@@ -106,8 +106,8 @@ def with_bounds_for_each_axis(
     return at.result("Slice", x, begin, end, None, stride)
 
 
-@emits("Split", quantized="alike")
-def split(out: Emission, op: Split, x: Value, sizes: Value | None = None) -> None:
+@writes("Split", quantized="alike")
+def split(out: NodeWriter, op: Split, x: Value, sizes: Value | None = None) -> None:
     axis, count = op.axis % x.rank, len(out.outputs)
     parts = [y.shape[axis] for y in out.outputs]
     if all(isinstance(part, int) and part == parts[0] for part in parts) or (

@@ -9,7 +9,7 @@ import numpy as np
 from nnkit.formats.signs import flipped, shifted
 from nnkit.formats.tflite.originals import original_of
 from nnkit.formats.tflite.writer.drafts import (
-    Emission,
+    NodeWriter,
     constant,
     is_single_scale,
     lowers,
@@ -26,7 +26,7 @@ _MAX_FACTOR = 256
 _LEAST_WEIGHT = -127
 
 
-def check_formats(out: Emission, op: Product, x: Value, weights: Value, axis: int | None) -> None:
+def check_formats(out: NodeWriter, op: Product, x: Value, weights: Value, axis: int | None) -> None:
     """The weights may have a scale for each place along `axis`."""
     need(0 not in x.shape + weights.shape, "an operand is empty")
     quant, output = weights.quant, out.y.quant
@@ -50,7 +50,7 @@ def check_formats(out: Emission, op: Product, x: Value, weights: Value, axis: in
     return need(((factors > 0) & (factors < _MAX_FACTOR)).all(), "scales that are far apart")
 
 
-def bias_for(out: Emission, op: Product, x: Value, weights: Value, bias: Value | None) -> Value:
+def bias_for(out: NodeWriter, op: Product, x: Value, weights: Value, bias: Value | None) -> Value:
     """A vector for all channels, as not every kernel can do without. Integers count in the sums."""
     count = int(out.y.shape[-1])
     if not (x.quant and weights.quant and out.y.quant):
@@ -94,7 +94,7 @@ def sign_for(weights: Quantization) -> type[np.integer[Any]] | None:
 
 
 @lowers("Conv", "ConvTranspose", "Gemm", "MatMul", before_layout=True)
-def with_one_sign(
+def product_with_one_sign(
     at: LoweringPatch, op: Product, x: Value, weights: Value, *bias: Value
 ) -> Value | None:
     """Moving all of a tensor's integers and its zero point by 128 changes no real number."""
@@ -116,7 +116,7 @@ def with_one_sign(
 
 
 @lowers("Conv", "ConvTranspose", "Gemm", "MatMul")
-def without_minus_128(
+def split_weights_of_minus_128(
     at: LoweringPatch, op: Product, x: Value, weights: Value, *bias: Value
 ) -> Value | None:
     """-128 is -127 - 1, so an input channel that meets it is read twice. The sums stay exact."""

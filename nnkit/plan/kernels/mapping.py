@@ -1,4 +1,4 @@
-"""The kernel that walks over a result by strides and tables, and stores a formula's value."""
+"""The kernel that iterates over a result by strides and tables, and stores a formula's value."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from nnkit.plan.kernels.base import Dispatch, Job, ceil_div, sizes
 from nnkit.plan.kernels.expressions import with_followers
 from nnkit.plan.kernels.formula import Formula, IndexMap, Operand, Refusal, Term, strides_of
 
-# Elements for one item on a processor: enough to hide its start-up.
+# Elements for one item on a CPU: enough to hide its start-up.
 _RUN = 2048
 # A line this short is not worth a loop of its own.
 _SHORT = 8
@@ -26,54 +26,54 @@ def broadcast(x: Operand, rank: int) -> IndexMap:
 
 
 def into(job: Job, y: Value) -> IndexMap:
-    """The walk over all of `y`, whose lines may lie apart."""
+    """The index map over all of `y`, whose lines may lie apart."""
     return IndexMap(y, strides_of(sizes(y), job.storage.pitch(y)))
 
 
 def finish(job: Job, formula: Formula, result: Term) -> None:
     """Apply the job's followers to `result`, and store that in its output."""
-    walk(job, formula, with_followers(job, formula, result), job.y)
+    launch_map(job, formula, with_followers(job, formula, result), job.y)
 
 
 def computed(job: Job, formula: Formula, result: Term, shape: Ints, dtype: Any) -> Value:
     """A scratch tensor that holds `result`."""
-    walk(job, formula, result, y := job.scratch(shape, dtype))
+    launch_map(job, formula, result, y := job.scratch(shape, dtype))
     return y
 
 
 def copy(job: Job, x: Operand | IndexMap, y: Value | IndexMap, shape: Ints | None = None) -> None:
     formula = Formula()
-    walk(job, formula, formula.read(x), y, shape)
+    launch_map(job, formula, formula.read(x), y, shape)
 
 
-def walk(
+def launch_map(
     job: Job, formula: Formula, result: Term, y: Value | IndexMap, shape: Ints | None = None
 ) -> None:
     """Store `result` at each index of `shape`, which by default is that of `y`."""
     target = y if isinstance(y, IndexMap) else into(job, y)
     shape = sizes(target.source) if shape is None else shape
-    walks = {"y": target} | {
+    maps = {"y": target} | {
         name: source if isinstance(source, IndexMap) else broadcast(source, len(shape))
         for name, (source, _) in formula.reads.items()
     }
-    axes = _merged(shape, list(walks.values()))
-    lanes = 1 if formula.is_scalar else _lanes(job, axes, list(walks.values()))
+    axes = _merged(shape, list(maps.values()))
+    lanes = 1 if formula.is_scalar else _lanes(job, axes, list(maps.values()))
     if (
-        job.tiling.serial
+        job.tiling.for_cpu
         and lanes == 1
         and len(axes) > 1
         and axes[-1][0] < min(_SHORT, axes[-2][0])
     ):
         axes[-2:] = axes[:-3:-1]
-    operands: dict[str, Operand | Refusal] = {name: w.source for name, w in walks.items()}
-    routes: dict[str, list[int | str]] = {name: [] for name in walks}
+    operands: dict[str, Operand | Refusal] = {name: w.source for name, w in maps.items()}
+    routes: dict[str, list[int | str]] = {name: [] for name in maps}
     for axis, (_, steps) in enumerate(axes):
-        for name, step in zip(walks, steps, strict=True):
+        for name, step in zip(maps, steps, strict=True):
             if not isinstance(step, int):
                 operands[table := f"offsets{axis}_{name}"] = step
             routes[name].append(step if isinstance(step, int) else table)
     *outer, length = (size for size, _ in axes)
-    runs = ceil_div(length, _RUN) if job.tiling.serial else length // lanes
+    runs = ceil_div(length, _RUN) if job.tiling.for_cpu else length // lanes
     run = ceil_div(length, runs * lanes) * lanes
     parameters = {
         "lanes": lanes,
@@ -81,23 +81,23 @@ def walk(
         "length": length,
         "run": run,
         "runs": (runs := ceil_div(length, run)),
-        "walks": walks,
+        "maps": maps,
         "routes": routes,
         "formula": formula,
         "result": result,
     }
-    effort = 4 + run // lanes * (len(walks) + len(formula.statements)) * (1 + lanes // 8)
+    effort = 4 + run // lanes * (len(maps) + len(formula.statements)) * (1 + lanes // 8)
     items = math.prod(outer) * runs
     job.dispatches.append(
         Dispatch("map", items, job.tiling.group, effort, operands | formula.pointers, parameters)
     )
 
 
-def _merged(shape: Ints, walks: Sequence[IndexMap]) -> list[tuple[int, Steps]]:
-    """Each axis's size and steps, with axes joined where every walk runs on across them."""
+def _merged(shape: Ints, maps: Sequence[IndexMap]) -> list[tuple[int, Steps]]:
+    """Each axis's size and steps, with axes joined where every index map runs on across them."""
     axes: list[tuple[int, Steps]] = []
     for axis, size in enumerate(shape):
-        steps = tuple(w.axes[axis] for w in walks)
+        steps = tuple(w.axes[axis] for w in maps)
         is_strided = all(isinstance(step, int) for step in steps)
         if size == 1 and is_strided:
             continue
@@ -105,18 +105,18 @@ def _merged(shape: Ints, walks: Sequence[IndexMap]) -> list[tuple[int, Steps]]:
         if all(isinstance(a, int) and isinstance(b, int) and a == b * size for a, b in pairs):
             size *= axes.pop()[0]
         axes.append((size, steps))
-    return axes or [(1, (0,) * len(walks))]
+    return axes or [(1, (0,) * len(maps))]
 
 
-def _lanes(job: Job, axes: list[tuple[int, Steps]], walks: Sequence[IndexMap]) -> int:
-    """The widest vector that each walk reads in one piece, or fills with one element."""
+def _lanes(job: Job, axes: list[tuple[int, Steps]], maps: Sequence[IndexMap]) -> int:
+    """The widest vector that each index map reads in one piece, or fills with one element."""
     length, inner = axes[-1]
     offsets = []
     for index, step in enumerate(inner):
         if isinstance(step, Value) or (isinstance(step, int) and step not in (index > 0, 1)):
             return 1
         if not isinstance(step, int) or step:
-            offsets += [walks[index].start, *(_divisor(steps[index]) for _, steps in axes[:-1])]
+            offsets += [maps[index].start, *(_divisor(steps[index]) for _, steps in axes[:-1])]
     lanes = job.lanes_for(length, *offsets)
     for table in (step for step in inner if isinstance(step, np.ndarray)):
         is_gap = table < 0
@@ -124,7 +124,7 @@ def _lanes(job: Job, axes: list[tuple[int, Steps]], walks: Sequence[IndexMap]) -
         starts = np.flatnonzero(np.append(True, ~follows))
         if len(starts) > 1:
             lanes = math.gcd(lanes, length, _divisor(starts))
-        lanes = lanes if job.tiling.serial else math.gcd(lanes, _divisor(table[starts]))
+        lanes = lanes if job.tiling.for_cpu else math.gcd(lanes, _divisor(table[starts]))
     return lanes
 
 
