@@ -3,23 +3,36 @@ from .backends.base import Backend
 from .backends.runner import Runner
 from .builder import Builder
 from .comparing import compare, diff
-from .errors import NNKitError
+from .errors import DeviceError, FileError, GraphError, InputError, NNKitError, UnsupportedError
 from .exploring import explore
 from .formats.custom import converter
+from .ir import Graph, Node, TensorType, Value
 from .model import Model, load
+from .passes.base import Pass
 from .pipeline import run_pipeline
 from .report import Report
-from .rewrite import NoMatch, rule
+from .rewrite import NoMatch, Patch, rule
 from .settings import limits
 
 __all__ = [
     "Backend",
     "Builder",
+    "DeviceError",
+    "FileError",
+    "Graph",
+    "GraphError",
+    "InputError",
     "Model",
     "NNKitError",
     "NoMatch",
+    "Node",
+    "Pass",
+    "Patch",
     "Report",
     "Runner",
+    "TensorType",
+    "UnsupportedError",
+    "Value",
     "compare",
     "converter",
     "diff",

@@ -68,9 +68,12 @@ class EditPass(EntryPass):
         self.args: tuple[Any, ...] = args
         self.kwargs: dict[str, Any] = kwargs
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(globals()[self.maker], *self.args, **self.kwargs), ()
+
 
 def _edit(change: Callable[Concatenate[Graph, _Arguments], None]) -> Callable[_Arguments, Pass]:
-    """From a function that changes a graph in place, one that makes a pass of its arguments."""
+    """Turn a function that changes a graph in place into one that returns that edit as a pass."""
 
     @functools.wraps(change)
     def make(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Pass:

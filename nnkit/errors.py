@@ -1,8 +1,8 @@
-"""Every way in which nnkit refuses. A message names the cause and, where there is one, the fix."""
+"""The errors that nnkit raises. A message names the cause and, where there is one, the fix."""
 
 
 class NNKitError(Exception):
-    """The base of every refusal."""
+    """The base of all of nnkit's errors. Catch it to handle any refusal."""
 
 
 class FileError(NNKitError):
@@ -22,4 +22,4 @@ class InputError(NNKitError):
 
 
 class DeviceError(NNKitError):
-    """There is no usable OpenCL device, or the device failed."""
+    """There is no usable OpenCL device, or a device or a user's backend has failed."""

@@ -6,14 +6,19 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from nnkit.data.feeds import Inputs
-from nnkit.model import Model, Pass
+from nnkit.model import Model
+from nnkit.passes.base import Transform
 
 if TYPE_CHECKING:
     from nnkit.widgets.workbench import Workbench
 
 
 def explore(
-    model: Model, passes: Iterable[Pass] = (), *, inputs: Inputs | None = None, verify: bool = True
+    model: Model,
+    passes: Iterable[Transform] = (),
+    *,
+    inputs: Inputs | None = None,
+    verify: bool = True,
 ) -> Workbench:
     """The workbench, for a notebook: passes, edits by hand, before and after, and export.
 

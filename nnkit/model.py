@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -18,8 +18,9 @@ from nnkit.data.feeds import Inputs, checked_feeds
 from nnkit.errors import InputError
 from nnkit.files import PathLike
 from nnkit.formats.options import ReadOptions, WriteOptions
+from nnkit.formats.pickling import Packed
 from nnkit.ir import UNKNOWN, Array, Graph, Module, Shape, Value, layers_of
-from nnkit.passes.base import applied
+from nnkit.passes.base import Transform, applied
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -27,23 +28,24 @@ if TYPE_CHECKING:
 
     from nnkit.widgets import Colouring, GraphWidget
 
-Pass = Callable[[Graph], Graph]
-
 
 class Model:
-    """A neural network. It never changes: `apply` returns a new one that shares its weights."""
+    """A neural network. It never changes: `apply` returns a new one that shares its weights.
+
+    It can be copied, and pickled to be sent to another process with the same version of nnkit.
+    """
 
     def __init__(self, module: Module) -> None:
         self.module = module
 
     @property
     def name(self) -> str:
-        """That of its file, or the one that it was built under."""
+        """The name of its file, or the name that was given to the Builder."""
         return self.module.name
 
     @property
     def description(self) -> str:
-        """What the file, or the code that built the model, says of it."""
+        """The description that the file, or the code that built the model, gives it."""
         return self.module.description
 
     @property
@@ -53,12 +55,12 @@ class Model:
 
     @property
     def inputs(self) -> list[Value]:
-        """In the file's order; each has a `name`, a `shape` and a `dtype`."""
+        """The inputs in the file's order. State is not among them."""
         return self.graph.own_inputs
 
     @property
     def outputs(self) -> list[Value]:
-        """In the file's order; each has a `name`, a `shape` and a `dtype`."""
+        """The outputs in the file's order. State is not among them."""
         return self.graph.own_outputs
 
     @property
@@ -81,7 +83,7 @@ class Model:
         """The class names that the model's metadata gives; empty if it gives none."""
         return list(self.module.labels)
 
-    @property
+    @cached_property
     def nx(self) -> nx.MultiDiGraph:
         """The graph itself, read-only: values by name, ops by number, ports as edge keys."""
         return self.graph.view()
@@ -137,7 +139,7 @@ class Model:
         checked_feeds(module.graph, inputs)  # before the wait for a compiler
         return Model(module).compile(backend, **options).run(inputs, keep, dequantize=dequantize)
 
-    def apply(self, *passes: Pass) -> Model:
+    def apply(self, *passes: Transform) -> Model:
         """A new model, after each pass in turn. `passes.to_nchw(io=True)` gives one options."""
         module = self.module
         for transform in passes:
@@ -155,13 +157,19 @@ class Model:
     def codegen(self, folder: PathLike, target: str = "cpp", *, tiling: str | None = None) -> None:
         """Write a standalone C++ program into `folder`, for the `target` "cpp" or "opencl".
 
-        `tiling` is "gpu", "cpu" for this machine's processor, or that of another: "avx2",
+        `tiling` is "gpu", "cpu" for this machine's CPU, or another CPU's: "avx2",
         "avx512", "arm64" or "simd128". For "opencl" it follows this machine's device by default.
         """
         from nnkit import codegen
 
         tiling = codegen.default_tiling(target) if tiling is None else tiling
         codegen.write_project(self.graph, Path(folder), target, codegen.tiling_named(tiling))
+
+    def __getstate__(self) -> Packed:
+        return Packed.of(self.module)
+
+    def __setstate__(self, packed: Packed) -> None:
+        self.module = packed.unpacked()
 
     def __repr__(self) -> str:
         inputs, outputs = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
@@ -20,7 +20,7 @@ from nnkit.data.images import Preprocessing
 from nnkit.errors import InputError, NNKitError
 from nnkit.ir import Array, Graph, Node, Value, nested_nodes, subgraphs_of
 from nnkit.model import Model
-from nnkit.passes.base import name_of
+from nnkit.passes.base import Transform, name_of
 from nnkit.report import Report
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ def _interface(model: Model) -> list[object]:
 
 
 def _is_same(graphs: tuple[Graph, Graph], old: Node, new: Node) -> bool:
-    """A node is not changed by getting an equal operand from elsewhere."""
+    """Whether the nodes are equal, apart from where their equal operands come from."""
     plain = [{k: v for k, v in n.attrs.items() if not isinstance(v, Graph)} for n in (old, new)]
     if (old.op, len(old.inputs), len(old.outputs)) != (new.op, len(new.inputs), len(new.outputs)):
         return False
@@ -180,7 +180,7 @@ class History(Sequence[Stage]):
 
 def run_pipeline(
     model: Model,
-    passes: Iterable[Callable[[Graph], Graph]],
+    passes: Iterable[Transform],
     *,
     verify: bool = False,
     inputs: Dataset | None = None,
@@ -231,7 +231,7 @@ class _Verifier:
 
     def check(self, before: Model, after: Model) -> tuple[Report | None, str]:
         try:
-            feeds, self._feeds = self._feeds, self._handed_on(before, after)
+            feeds, self._feeds = self._feeds, self._next_feeds(before, after)
             run = functools.partial(compare, before, after, inputs=feeds, **self._options)
             report = run()
             # A user's backend may not run what the pass has made, which would then go unchecked.
@@ -242,7 +242,7 @@ class _Verifier:
         except NNKitError as error:
             return None, str(error)
 
-    def _handed_on(self, before: Model, after: Model) -> list[dict[str, Array]] | None:
+    def _next_feeds(self, before: Model, after: Model) -> list[dict[str, Array]] | None:
         if self._feeds is None or before.inputs == after.inputs:
             return self._feeds
         if inner := _cut_at(before, after):

@@ -6,7 +6,7 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from nnkit.cli.printing import say
+from nnkit.cli.printing import print_verdict, say, say_lines
 from nnkit.comparing import compare
 from nnkit.comparison.graph_index import is_random
 from nnkit.data.feeds import first_that_runs, seeded_choices
@@ -26,7 +26,7 @@ def check_export(source: Model, target: Path, given: Feeds | None) -> bool:
     try:
         written = load(target)
     except NNKitError as error:
-        _say(f"The check failed: {error}")
+        say_lines(f"The check failed: {error}")
         return False
     if len(written.signatures) == 1:
         return _check(source, written, given)
@@ -49,7 +49,7 @@ def _check(source: Model, written: Model, given: Feeds | None) -> bool:
             for backend in dict.fromkeys([_runtime(source), "numpy"])
         )
     except NNKitError as error:
-        _say(f"Not checked, as the source cannot be run: {error}")
+        say_lines(f"Not checked, as the source cannot be run: {error}")
         if given is None and not any(node.op == "Opaque" for node in nested_nodes(source.graph)):
             say("To check it, give inputs with -i or shapes with --shape")
         return True
@@ -58,13 +58,11 @@ def _check(source: Model, written: Model, given: Feeds | None) -> bool:
     try:
         report = compare(source, written, backends=(first, second), inputs=given)
     except NNKitError as error:
-        _say(f"The check failed: {error}")
+        say_lines(f"The check failed: {error}")
         return False
     fed = "seeded noise" if given is None else "the given inputs"
     say(f"Checked {report.sides[1]} against {report.sides[0]}, with {fed}")
-    _say(report.verdict)
-    for name, why in list(report.diagnosis.items())[:_MAX_EXPLAINED]:
-        say(f"  {name}: {why}")
+    print_verdict(report, _MAX_EXPLAINED)
     return report.ok
 
 
@@ -90,8 +88,3 @@ def _runs_on(model: Model, feeds: Feeds, backend: str) -> str:
     if caveat := runner.backend.caveat(feeds):
         raise UnsupportedError(caveat.text)  # so it is no reference for what the source means
     return backend
-
-
-def _say(text: str) -> None:
-    for line in text.split("\n"):
-        say(line)

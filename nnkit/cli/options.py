@@ -12,12 +12,13 @@ import click
 
 from nnkit import passes
 from nnkit.backends import BACKENDS
+from nnkit.cli.extensions import pass_named
 from nnkit.model import load
 
 Command = Callable[..., Any]
 
 FILE = click.Path(path_type=Path)
-BACKEND = click.Choice(list(BACKENDS))
+BACKEND_HELP = f"{', '.join(BACKENDS)}, or your own as FILE.py:NAME"
 
 
 def _shapes(_: object, __: object, specs: Sequence[str]) -> dict[str, tuple[int, ...]]:
@@ -79,10 +80,12 @@ pass_option = click.option(
     "--pass",
     "transforms",
     multiple=True,
-    type=click.Choice(passes.__all__),
-    callback=lambda _, __, names: [getattr(passes, name) for name in names],
-    help="A pass to apply first; repeat it for several.",
+    metavar="NAME[:OPTION=VALUE,...]",
+    callback=lambda _, __, specs: [pass_named(spec) for spec in specs],
+    help=f"A pass to apply first; repeat it for several: {', '.join(passes.__all__)}, "
+    "or your own as FILE.py:NAME.",
 )
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for a script.")
 input_option = click.option(
     "-i",
     "--input",

@@ -1,7 +1,8 @@
-"""Tables and reports as terminal text."""
+"""Tables and reports as terminal text, or as JSON."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -18,8 +19,14 @@ _BRIEF_COLUMNS = ["layer", "op", "shape", "accumulated", "isolated", "tolerance"
 
 
 def say(line: str = "") -> None:
-    """With control characters spelled out, so that a name cannot steer a terminal."""
+    """With control characters spelled out, so that a name cannot control a terminal."""
     click.echo(visible(line))
+
+
+def say_lines(text: str) -> None:
+    """For nnkit's own messages, whose line breaks are kept."""
+    for line in text.split("\n"):
+        say(line)
 
 
 def print_table(table: pd.DataFrame, styles: Mapping[Any, str] | None = None) -> None:
@@ -48,6 +55,20 @@ def print_report(report: Report) -> None:
         print_table(table.assign(note=table["note"].mask(table["status"] == "culprit", "")))
         say()
     say(" against ".join(report.sides))
+    print_verdict(report)
+
+
+def print_verdict(report: Report, most_culprits: int | None = None) -> None:
     say(report.verdict)
-    for name, why in report.diagnosis.items():
+    for name, why in list(report.diagnosis.items())[:most_culprits]:
         say(f"  {name}: {why}")
+
+
+def rows_of(table: pd.DataFrame) -> Any:
+    return json.loads(table.to_json(orient="records"))
+
+
+def print_json(document: object) -> None:
+    """NaN and infinity, which JSON lacks, become null."""
+    strict = json.loads(json.dumps(document), parse_constant=lambda _: None)
+    click.echo(json.dumps(strict, indent=2))

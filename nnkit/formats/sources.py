@@ -21,14 +21,14 @@ class _Stamp(NamedTuple):
     path: Path
     status: tuple[int, ...]
     checksum: int | None
-    """Only of a file so new that it could be written again without getting other times."""
+    """Only for a file so new that another write might leave its times unchanged."""
 
     @classmethod
     def of(cls, path: Path) -> _Stamp:
         is_new = path.is_file() and time.time_ns() - path.stat().st_mtime_ns < _TICK_NS
         return cls(path, _status(path), _checksum(path) if is_new else None)
 
-    def holds(self) -> bool:
+    def is_current(self) -> bool:
         try:
             return _status(self.path) == self.status and (
                 self.checksum is None or self.checksum == _checksum(self.path)
@@ -55,12 +55,12 @@ class Source(NamedTuple):
     def check(self) -> None:
         """Refuse if a runtime would now find other contents than the model was loaded from."""
         for stamp in self.stamps:
-            if not stamp.holds():
+            if not stamp.is_current():
                 raise FileError(f"{stamp.path} has changed since it was loaded; load it again")
 
 
 # A model's graphs are read-only, so one that is still in here is as it was read.
-_SOURCES: WeakKeyDictionary[Graph, Source] = WeakKeyDictionary()
+SOURCES: WeakKeyDictionary[Graph, Source] = WeakKeyDictionary()
 
 
 def remember(module: Module, path: Path, data: bytes) -> None:
@@ -68,15 +68,11 @@ def remember(module: Module, path: Path, data: bytes) -> None:
     files = (path, *module.files) if kept is None else ()
     stamps = tuple(_Stamp.of(file.absolute()) for file in files)
     for signature, graph in module.graphs.items():
-        _SOURCES[graph] = Source(path.absolute(), signature, stamps, kept)
-
-
-def source_of(graph: Graph) -> Source | None:
-    return _SOURCES.get(graph)
+        SOURCES[graph] = Source(path.absolute(), signature, stamps, kept)
 
 
 def _status(path: Path) -> tuple[int, ...]:
-    """A copy can keep the time of modification, but not that of the change of status."""
+    """A copy can keep the modification time, but not the status change time."""
     status = path.stat()
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 

@@ -1,4 +1,9 @@
-"""A graph of ops and values, stored in networkx."""
+"""A graph of ops and values, stored in a networkx MultiDiGraph with ports as edge keys.
+
+It works on networkx's private dicts, since the public methods and views would take most of a
+pass's time; pyproject.toml bounds the version. Copies share the dict of each node and edge, so
+none is ever changed. `put_value`, `put_node` and `remove` check nothing, and are for `rewrite`.
+"""
 
 from __future__ import annotations
 
@@ -34,12 +39,15 @@ class Variable(NamedTuple):
 
 
 class Graph:
-    """Values, keyed by name, and ops, keyed by number, in a MultiDiGraph with ports as edge keys.
+    """The ops of a model and the tensors between them. A model's own graph is read-only.
 
-    The `put` and `remove` methods check nothing: they are there for `nnkit.rewrite`, whose
-    builder and patches are the way to make and change a graph. They work on networkx's own
-    dicts, since its methods and views would take most of a pass's time. They never change the
-    dict of a node or an edge, which copies share.
+    `inputs` and `outputs` are tuples of tensor names, and include state. To change a graph, apply
+    a `Patch` to its `copy()`. Only the members that docs/interface.md lists are public.
+
+    >>> b = nnkit.Builder()
+    >>> graph = b.build(b.op("Relu", b.input("x", (1, 4)), name="y")).graph
+    >>> graph.producer("y").op, graph.value("y").shape
+    ('Relu', (1, 4))
     """
 
     def __init__(self, name: str) -> None:
@@ -53,7 +61,7 @@ class Graph:
         """For named dims, the sizes that its file gives them until a runtime is told others."""
         self.variables: tuple[Variable, ...] = ()
         self.missing_weights = ""
-        """If its weights are only stand-ins of the right shapes: what to tell who would run it."""
+        """If its weights are only placeholders of the right shapes: why it cannot be run."""
         self.inserted: Mapping[str, str] = MappingProxyType({})
         """By input, the result of the last op inserted after it, which cannot take its name."""
         self._log: list[Edit] = []
@@ -99,6 +107,7 @@ class Graph:
         return [self.value(name) for name in self.outputs if name not in state]
 
     def value(self, name: str) -> Value:
+        """The tensor with that name."""
         try:
             value: Value = self._store._node[name]["record"]
         except KeyError:
@@ -110,17 +119,21 @@ class Graph:
         return node
 
     def inputs_of(self, node: Node) -> list[Value | None]:
+        """The node's inputs by port, with None for an absent optional one."""
         return [None if name is None else self.value(name) for name in node.inputs]
 
     def outputs_of(self, node: Node) -> list[Value]:
+        """The node's outputs by port."""
         return [self.value(name) for name in node.outputs]
 
     def producer(self, name: str) -> Node | None:
+        """The node that computes the tensor; None for an input or a constant."""
         for node_id in self._store._pred[name]:
             return self.node(node_id)
         return None
 
     def consumers(self, name: str) -> list[Node]:
+        """The nodes that read the tensor."""
         return [self.node(node_id) for node_id in sorted(self._store._succ[name])]
 
     def only_consumer(self, name: str) -> Node | None:
@@ -173,7 +186,8 @@ class Graph:
     def view(self) -> nx.MultiDiGraph:
         """The store itself, with neither its structure nor its nodes' attributes writable."""
         view = self._store.copy(as_view=True)
-        view._node = _ReadOnlyAttributes(self._store.nodes)
+        # networkx's own views leave attribute dicts writable.
+        view._node = MappingProxyType({k: MappingProxyType(v) for k, v in view._node.items()})
         return view
 
     def copy(self) -> Graph:
@@ -193,7 +207,7 @@ class Graph:
         return twin
 
     def freeze(self) -> Graph:
-        """Make it read-only, with its subgraphs. No list that a pass has held stays part of it."""
+        """Make it read-only, with its subgraphs. Lists that a pass may still hold are copied."""
         if not self._frozen:
             self.inputs, self.outputs = tuple(self.inputs), tuple(self.outputs)
             self.variables, self._log = tuple(self.variables), list(self._log)
@@ -260,19 +274,3 @@ def nested_nodes(graph: Graph) -> Iterator[Node]:
         yield node
         for subgraph in subgraphs_of(node):
             yield from nested_nodes(subgraph)
-
-
-class _ReadOnlyAttributes(Mapping[Any, Mapping[str, Any]]):
-    """networkx's own views leave attribute dicts writable."""
-
-    def __init__(self, attributes: Mapping[Any, dict[str, Any]]) -> None:
-        self._attributes = attributes
-
-    def __getitem__(self, key: Any) -> Mapping[str, Any]:
-        return MappingProxyType(self._attributes[key])
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self._attributes)
-
-    def __len__(self) -> int:
-        return len(self._attributes)

@@ -14,7 +14,10 @@ from nnkit.ir.types import Array, Quantization, Shape, TensorType
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Value:
-    """A tensor: an input of the graph, a constant, or the output of a node."""
+    """A tensor: an input of the graph, a constant, or the output of a node. It is immutable.
+
+    `name` is unique in its graph, `type` is a `TensorType`, and only a constant has `data`.
+    """
 
     name: str
     type: TensorType
@@ -30,18 +33,22 @@ class Value:
 
     @property
     def shape(self) -> Shape:
+        """For each dim, its size, or a name if the size is not fixed."""
         return self.type.shape
 
     @property
     def rank(self) -> int:
+        """The number of dims."""
         return len(self.type.shape)
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The stored dtype, which is an integer type if the tensor is quantized."""
         return self.type.dtype
 
     @property
     def quant(self) -> Quantization | None:
+        """The `scale`, `zero_point` and `axis` of a quantized tensor, or else None."""
         return self.type.quant
 
     @property
@@ -54,7 +61,11 @@ class Value:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Node:
-    """One use of an op. Its ports hold names of values; None is an absent optional input."""
+    """One use of an op in a graph. It is immutable.
+
+    `op` is the op's name, and `attrs` has all its attributes, defaults included. `inputs` and
+    `outputs` are tuples of tensor names, with None for an absent optional input.
+    """
 
     id: int
     op: str

@@ -20,7 +20,7 @@ Shape = tuple[Dim, ...]
 UNKNOWN = "?"
 
 
-# Checks word their complaints ahead of time, and NumPy takes long to name a dtype.
+# Checks format their messages before they fail, and NumPy is slow to name a dtype.
 _dtype_name = functools.cache(str)
 
 
@@ -120,20 +120,20 @@ class Quantization:
         )
 
     def dequantize(self, stored: Array) -> Array:
-        scale, zero_point = self._spread(stored.shape)
+        scale, zero_point = self._broadcastable(stored.shape)
         wide = np.float32 if self.dtype.itemsize <= 2 else np.float64
         with np.errstate(all="ignore"):  # a quantizer gives a mask of -inf an infinite scale
             return np.asarray((stored.astype(wide) - zero_point.astype(wide)) * scale, np.float32)
 
     def quantize(self, real: Array) -> Array:
         """Round to the nearest step, with ties away from zero as in LiteRT, and saturate."""
-        scale, zero_point = self._spread(real.shape)
+        scale, zero_point = self._broadcastable(real.shape)
         with np.errstate(all="ignore"):
             steps = np.nan_to_num(real.astype(np.float32) / scale).astype(np.float64)
         rounded = np.trunc(steps + np.copysign(0.5, steps)) + zero_point
         return np.asarray(np.clip(rounded, *self.limits), self.dtype)
 
-    def _spread(self, shape: Ints) -> tuple[Array, Array]:
+    def _broadcastable(self, shape: Ints) -> tuple[Array, Array]:
         """Scale and zero point in a form that broadcasts against a tensor of `shape`."""
         if self.axis is None:
             return self.scale, self.zero_point
@@ -146,7 +146,13 @@ class Quantization:
 
 @dataclass(frozen=True)
 class TensorType:
-    """A stored dtype and a shape whose dims are sizes or names. Equal names are equal sizes."""
+    """A tensor's stored `dtype`, its `shape`, and its `quant` if it is quantized.
+
+    A dim is a size or a name. Dims of equal names have equal sizes.
+
+    >>> print(nnkit.TensorType(np.dtype("float32"), ("batch", 10)))
+    float32[batch, 10]
+    """
 
     dtype: np.dtype[Any]
     shape: Shape
@@ -158,6 +164,7 @@ class TensorType:
 
     @property
     def size(self) -> int | None:
+        """The number of elements, or None if a dim is a name."""
         return size_of(self.shape)
 
     @property

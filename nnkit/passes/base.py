@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import copy
 import functools
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, overload
@@ -12,15 +10,25 @@ from typing import Any, overload
 from nnkit.errors import GraphError, InputError
 from nnkit.ir import Graph, Module
 from nnkit.passes.descriptions import without_outdated
+from nnkit.passes.options import parameters_of
 from nnkit.passes.validation import validate
 from nnkit.rewrite import Rule, apply_rules, edited_everywhere
-from nnkit.rewrite.rules import HasGraph, explain
+from nnkit.rewrite.rules import HasGraph, explain, global_name
+
+Transform = Callable[[Graph], Graph]
+"""Anything that `Model.apply` takes: a Pass, a rule, an edit or a plain function."""
 
 
 class Pass:
-    """A function from a graph to a new graph, with keyword options.
+    """A function from a graph to a new graph, with keyword options. Use it as a decorator.
 
-    Called with options alone, it gives the pass with those set: `to_nchw(io=True)`.
+    Called with options alone, it returns the pass with those set, as in `to_nchw(io=True)`.
+
+    >>> @nnkit.Pass
+    ... def for_device(graph, *, io=False):
+    ...     return nnkit.passes.to_nhwc(nnkit.passes.simplify(graph), io=io)
+    >>> for_device(io=True).options
+    {'io': True}
     """
 
     def __init__(self, function: Callable[..., Graph]) -> None:
@@ -28,12 +36,17 @@ class Pass:
         self.name: str = function.__name__
         self._function = function
         self._given: dict[str, Any] = {}
+        self._plain = self
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        if self._plain is not self:
+            return functools.partial(self._plain, **self._given), ()
+        return global_name(self) or (type(self), (self._function,))
 
     @property
     def options(self) -> dict[str, Any]:
-        """Each option with the value that it has."""
-        _, *parameters = inspect.signature(self._function).parameters.values()
-        return {parameter.name: parameter.default for parameter in parameters} | self._given
+        """The current value of each option, by name."""
+        return {name: p.default for name, p in parameters_of(self._function).items()} | self._given
 
     def __repr__(self) -> str:
         given = ", ".join(f"{key}={value!r}" for key, value in self._given.items())
@@ -50,8 +63,8 @@ class Pass:
             known = ", ".join(self.options) or "none"
             raise InputError(f"{self.name} has no option {unknown[0]!r}; it has {known}")
         if graph is None:
-            twin = copy.copy(self)
-            twin._given = self._given | options
+            twin = object.__new__(type(self))
+            vars(twin).update(vars(self), _given=self._given | options)
             return twin
         if not isinstance(graph, Graph):
             raise InputError(
@@ -76,6 +89,9 @@ class RulePass(Pass):
         super().__init__(function)
         self.rules = tuple(rules)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RulePass, (self.name, self.rules, self.__doc__)
+
     def why(self, model: HasGraph) -> dict[str, str]:
         """For each node that it looks at, by its output's name: "it matches", or why not."""
         return explain(model.graph, self.rules)
@@ -93,18 +109,19 @@ def name_of(transform: object) -> str:
     )
 
 
-def applied(module: Module, transform: Callable[[Graph], Graph]) -> Module:
+def applied(module: Module, transform: Transform) -> Module:
     """`module` after a pass, which may be any function of a user's."""
     if not callable(transform):
         raise InputError(f"{transform!r} is not a pass; write model.apply(passes.to_nchw, ...)")
 
     function = getattr(transform, "func", transform)
+    is_built_in = isinstance(function, Pass) and str(function.__module__).startswith("nnkit.")
 
     def checked(graph: Graph) -> Graph:
         if not isinstance(result := transform(graph), Graph):
             kind = type(result).__name__
             raise GraphError(f"the pass {name_of(transform)} must return a graph, not {kind}")
-        if not isinstance(function, Pass):
+        if not is_built_in:
             try:
                 validate(result, graph)
             except GraphError as error:
@@ -115,4 +132,4 @@ def applied(module: Module, transform: Callable[[Graph], Graph]) -> Module:
     if isinstance(function, EntryPass):
         changed = replace(module, graphs={**module.graphs, module.entry: checked(module.graph)})
         return without_outdated(module, changed, keeps_results=False)
-    return without_outdated(module, module.transformed(checked), isinstance(function, Pass))
+    return without_outdated(module, module.transformed(checked), is_built_in)

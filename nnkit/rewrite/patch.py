@@ -21,10 +21,15 @@ _MAX_PROVENANCE = 100
 
 
 class Patch(Sketch):
-    """An edit at `anchor`, by the rule named `rule`.
+    """An edit of a graph at the node `anchor`, which is checked and then applied as a whole.
 
-    Add nodes, say with `replace` which values they supersede, then `commit`. Names, origins and
-    source layers carry over, and what is no longer used is removed.
+    A rule gets a patch, adds ops to it and returns the node's new outputs. Elsewhere, make one for
+    an editable graph, add ops, and call `replace` and then `commit`; `rule` names the edit in
+    messages. Names and provenance carry over, and nodes that are no longer used are removed.
+
+    >>> @nnkit.rule("Neg")
+    ... def negate_by_multiplying(patch, node):
+    ...     return patch.op("Mul", *patch.operands(node), -1)
     """
 
     def __init__(self, graph: Graph, anchor: Node, rule: str) -> None:
@@ -116,7 +121,7 @@ class Patch(Sketch):
         for name in self._replacements:
             self._hand_origins_on(name)
 
-        # Each old value steps aside under a spare name, which is how the new nodes see it.
+        # Each old value gets a spare name, under which the new nodes read it.
         users = {name: graph.consumers(name) for name in self._replacements}
         retired: dict[str, str] = {}
         kept_names: dict[str, str] = {}

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from nnkit.errors import GraphError
 from nnkit.ir import Graph, Node, Value, nested_nodes, subgraphs_of
@@ -15,7 +16,7 @@ from nnkit.ops.base import require
 from nnkit.rewrite.nesting import edited_everywhere
 from nnkit.rewrite.patch import Patch
 
-# Rules that end rewrite a node a few times at most.
+# Rules that terminate rewrite a node a few times at most.
 MAX_REWRITES_PER_NODE = 50
 
 _MATCHES = "it matches"
@@ -54,6 +55,9 @@ class Rule:
     def __repr__(self) -> str:
         return f"<rule {self.name} at {', '.join(self.roots) or 'every op'}>"
 
+    def __reduce__(self) -> str | tuple[object, ...]:
+        return global_name(self) or (Rule, (self.rewrite, self.roots, self._quantized))
+
     def __call__(self, graph: Graph) -> Graph:
         require(isinstance(graph, Graph), f"a rule takes a graph: write model.apply({self.name})")
         return edited_everywhere(graph, lambda each: apply_rules(each, [self]))
@@ -88,6 +92,12 @@ class Rule:
         return NoMatch("the rule changed nothing") if patch.is_empty else patch
 
 
+def global_name(decorated: Any) -> str | None:
+    """Its name in its module. pickle cannot find the function that a decorator has replaced."""
+    name: str = decorated.__qualname__
+    return name if getattr(sys.modules.get(decorated.__module__), name, None) is decorated else None
+
+
 def explain(graph: Graph, rules: Sequence[Rule]) -> dict[str, str]:
     """What `rules` make of each node at which one of them is tried, in subgraphs too."""
     graph, verdicts = graph.copy(), {}  # a proposal may use up names of dims
@@ -112,8 +122,8 @@ def _verdict(rule: Rule, graph: Graph, node: Node) -> str:
 def rule(*roots: str, quantized: bool = False) -> Callable[[Rewrite], Rule]:
     """Turn `rewrite(patch, node)`, which returns the node's new outputs, into a rule.
 
-    It is tried at the ops named in `roots`, or at all. It is kept away from quantized nodes
-    unless it says that it is right for them.
+    It is tried at the ops named in `roots`, or at all. It skips quantized nodes unless
+    `quantized` is true. `Patch` has an example.
     """
     return lambda rewrite: Rule(rewrite, roots, quantized)
 

@@ -60,7 +60,7 @@ class Sketch:
         name: str | None = None,
         quant: Quantization | None = None,
     ) -> Value:
-        """A constant. A writable array is copied, so that its owner cannot change the graph."""
+        """Add a constant. A writable array is copied, so that no caller can change the graph."""
         try:
             array = np.asarray(data, dtype)
         except (TypeError, ValueError, OverflowError) as error:

@@ -105,3 +105,22 @@ def test_what_built_in_passes_make_is_valid(seed):
     changed = model.apply(lambda graph: passes.to_nchw(passes.simplify(graph)))
     x = noise(*model.inputs[0].shape)
     assert_all_close(changed.run(x), model.apply(passes.simplify, passes.to_nchw).run(x))
+
+
+def test_a_users_pass_object_takes_options_and_is_validated():
+    @nnkit.Pass
+    def scale_output(graph, *, factor=1, is_sound=True):
+        graph = graph.copy()
+        [y] = graph.outputs_of(last := graph.nodes[-1])
+        patch = nnkit.Patch(graph, last, "scale_output")
+        patch.replace(y, patch.op("Mul", y, factor))
+        patch.commit()
+        if not is_sound:
+            graph.outputs = ("nowhere",)
+        return graph
+
+    b = nnkit.Builder()
+    model = b.build(b.op("Relu", b.input("x", (2,)), name="y"))
+    assert model.apply(scale_output(factor=3)).run([1, -1])["y"].tolist() == [3, 0]
+    with pytest.raises(nnkit.GraphError, match="invalid graph"):
+        model.apply(scale_output(is_sound=False))

@@ -12,7 +12,7 @@ from nnkit import formats
 from nnkit.backends.base import GraphBackend
 from nnkit.errors import InputError, UnsupportedError
 from nnkit.formats.options import ReadOptions, WriteOptions
-from nnkit.formats.sources import Source, source_of
+from nnkit.formats.sources import SOURCES, Source
 from nnkit.ir import Array, Graph, Module, Origin
 from nnkit.ops import Visitor
 
@@ -35,14 +35,14 @@ class ExternalRuntime(GraphBackend):
     def __init__(self, graph: Graph, description: str) -> None:
         self.description = description
         self._graph = self._file_graph = graph
-        source = source_of(graph)
+        source = SOURCES.get(graph)
         if source is None or source.path.suffix.lower() != self.suffix:
             self.description += ", as exported"
             self._folder = tempfile.TemporaryDirectory()  # weights may lie beside the file
             path = Path(self._folder.name, f"export{self.suffix}")
             formats.write(Module.of(graph), path, WriteOptions())
             self._file_graph = formats.read(path, ReadOptions({}, None, None, None)).graph
-            source = source_of(self._file_graph)
+            source = SOURCES.get(self._file_graph)
         assert source
         self.source: Source = source
         self._places = self._find_places()

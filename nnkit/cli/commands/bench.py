@@ -11,8 +11,7 @@ import click
 
 from nnkit.cli import options
 from nnkit.cli.commands import Loader
-from nnkit.cli.printing import print_table, say
-from nnkit.cli.scripting import json_option, print_json, rows_of
+from nnkit.cli.printing import print_json, print_table, rows_of, say
 from nnkit.cli.tensor_files import read_inputs
 from nnkit.data.feeds import seeded_feeds
 
@@ -25,7 +24,7 @@ from nnkit.data.feeds import seeded_feeds
 @click.option("--device", help="A number from nnkit devices, or part of a name.")
 @click.option("--tiling", type=click.Choice(["cpu", "gpu"]), help="[default: the device's]")
 @click.option("--storage", type=click.Choice(["float32", "float16"]), default="float32")
-@json_option
+@options.json_option
 @options.loading
 def bench(
     load: Loader,

@@ -11,7 +11,7 @@ from nnkit.cli import options
 from nnkit.cli.commands import Loader
 from nnkit.cli.printing import say
 from nnkit.codegen import TARGETS, TILINGS, default_tiling
-from nnkit.model import Pass
+from nnkit.passes.base import Transform
 
 
 @click.command(epilog="Example: nnkit codegen mobilenet.tflite --target cpp -o mobilenet")
@@ -31,7 +31,7 @@ def codegen(
     output: Path,
     target: str,
     tiling: str | None,
-    transforms: Sequence[Pass],
+    transforms: Sequence[Transform],
 ) -> None:
     """Write a C++ program that runs a model without Python or a runtime."""
     tiling = tiling or default_tiling(target)

@@ -12,10 +12,12 @@ from nnkit import comparing as api
 from nnkit.backends.external.dumps import is_dump
 from nnkit.cli import options
 from nnkit.cli.commands import Loader
+from nnkit.cli.extensions import backend_named
 from nnkit.cli.printing import print_report, print_table, say
 from nnkit.cli.tensor_files import read_inputs
 from nnkit.comparison.metrics import Tolerance
-from nnkit.model import Model, Pass
+from nnkit.model import Model
+from nnkit.passes.base import Transform
 from nnkit.report import REPORT_SUFFIXES
 
 _RANKED = 10
@@ -42,25 +44,11 @@ def _report_files(_: object, __: object, paths: Sequence[Path]) -> Sequence[Path
     "--backends",
     nargs=2,
     metavar="FIRST SECOND",
-    help="Each is numpy, opencl, float64, onnxruntime, litert[:KERNELS] or a dump.",
+    help=f"Each is a dump, {options.BACKEND_HELP}.",
 )
 @options.pass_option
-@click.option(
-    "-i",
-    "--input",
-    "specs",
-    multiple=True,
-    metavar="[NAME=]FILE",
-    help="A .npy, .npz or image file, or a folder of them. Without any, seeded noise.",
-)
-@click.option(
-    "--range",
-    "pixel_range",
-    type=(float, float),
-    metavar="BLACK WHITE",
-    help="What pixels are scaled to.  "
-    "[default: -1 1, or an int8 input's own range; with --mean or --std, 0 1]",
-)
+@options.input_option
+@options.range_option
 @click.option("--mean", metavar="R,G,B", callback=_numbers, help="Is subtracted from pixels next.")
 @click.option("--std", metavar="R,G,B", callback=_numbers, help="Divides pixels last.")
 @click.option("--bgr", is_flag=True, help="Give images as blue, green, red.")
@@ -88,7 +76,7 @@ def compare(
     first_file: Path,
     second_file: Path | None,
     backends: tuple[str, str] | None,
-    transforms: Sequence[Pass],
+    transforms: Sequence[Transform],
     specs: Sequence[str],
     pixel_range: tuple[float, float] | None,
     rtol: float | None,
@@ -103,6 +91,7 @@ def compare(
     """Compare two models layer by layer; or A on NumPy and on OpenCL.
 
     B can also be a folder or a .npz of the tensors that a device has dumped for A.
+    -i also takes a folder of inputs. With --mean or --std, the default --range is 0 1.
     Passes change the second side, so that A with passes is compared before and after them.
     The exit status is 0 for equal, 1 for different or inconclusive, and 2 for an error.
     """
@@ -126,7 +115,7 @@ def compare(
     report = api.compare(
         first,
         second or dump,
-        backends=backends,
+        backends=backends and [backend_named(spec) for spec in backends],
         inputs=inputs,
         rtol=rtol,
         atol=atol,
@@ -135,7 +124,7 @@ def compare(
         preprocess={"range": pixel_range, **preprocess},
     )
     print_report(report)
-    if specs and report.input_count > 1:
+    if specs and report.input_count > 1 and not report.ranking.empty:
         say(f"The outputs differ most on {report.worst_input}. The layers that move them most:")
         ranking = report.ranking.head(_RANKED)
         sqnr = ranking["mean_sqnr"].map("{:.1f} dB".format)

@@ -14,7 +14,8 @@ from nnkit.cli.printing import say
 from nnkit.cli.tensor_files import read_inputs
 from nnkit.data.feeds import checked_feeds
 from nnkit.ir import nested_nodes
-from nnkit.model import Model, Pass
+from nnkit.model import Model
+from nnkit.passes.base import Transform
 
 
 @click.command(epilog="Example: nnkit convert mobilenet.tflite mobilenet.onnx --opset 17")
@@ -31,7 +32,7 @@ def convert(
     load: Loader,
     source_file: Path,
     target: Path,
-    transforms: Sequence[Pass],
+    transforms: Sequence[Transform],
     opset: int | None,
     expose_state: bool,
     no_check: bool,

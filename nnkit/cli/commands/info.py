@@ -8,8 +8,7 @@ import click
 
 from nnkit.cli import options
 from nnkit.cli.commands import Loader
-from nnkit.cli.printing import print_table, say
-from nnkit.cli.scripting import json_option, print_json, rows_of
+from nnkit.cli.printing import print_json, print_table, rows_of, say, say_lines
 from nnkit.errors import UnsupportedError
 from nnkit.model import Model
 from nnkit.ops import refuse_opaque
@@ -17,7 +16,7 @@ from nnkit.ops import refuse_opaque
 
 @click.command(epilog="Example: nnkit info mobilenet.tflite")
 @click.argument("model_file", metavar="MODEL", type=options.FILE)
-@json_option
+@options.json_option
 @options.loading
 def info(load: Loader, model_file: Path, as_json: bool) -> None:
     """Print a model's layers, inputs and outputs."""
@@ -38,8 +37,7 @@ def info(load: Loader, model_file: Path, as_json: bool) -> None:
     for line in model.description.splitlines():
         say(line)
     if refusal := _refusal(model):
-        for line in f"Note: {refusal}".split("\n"):
-            say(line)
+        say_lines(f"Note: {refusal}")
 
 
 def _facts(model: Model) -> dict[str, object]:

@@ -12,8 +12,8 @@ import numpy as np
 
 from nnkit.cli import options
 from nnkit.cli.commands import Loader
-from nnkit.cli.printing import say
-from nnkit.cli.scripting import json_option, print_json
+from nnkit.cli.extensions import backend_named
+from nnkit.cli.printing import print_json, say
 from nnkit.cli.tensor_files import read_inputs
 from nnkit.data.array_files import write_arrays
 from nnkit.data.feeds import first_that_runs, seeded_choices
@@ -26,14 +26,16 @@ from nnkit.ir import Array, format_shape
 @click.argument("model_file", metavar="MODEL", type=options.FILE)
 @options.input_option
 @options.range_option
-@click.option("-b", "--backend", type=options.BACKEND, default="numpy", show_default=True)
+@click.option(
+    "-b", "--backend", default="numpy", show_default=True, help=f"{options.BACKEND_HELP}."
+)
 @click.option("--keep", multiple=True, metavar="NAME", help="Also give this tensor, or 'all'.")
 @click.option("--dequantize", is_flag=True, help="Give floats in place of stored integers.")
 @click.option(
     "--labels", type=options.FILE, help="A class name on each line.  [default: the model's]"
 )
 @options.output_option(".npz", "Save the results under their names.")
-@json_option
+@options.json_option
 @options.loading
 def run(
     load: Loader,
@@ -50,9 +52,9 @@ def run(
     """Run a model and describe its outputs."""
     model = load(model_file)
     choices = [read_inputs(model, specs, pixel_range)] if specs else seeded_choices(model.graph, 0)
-    kept = "all" if "all" in keep else keep
+    kept, chosen = "all" if "all" in keep else keep, backend_named(backend)
     results = first_that_runs(
-        partial(model.run, inputs, backend, kept, dequantize=dequantize) for inputs in choices
+        partial(model.run, inputs, chosen, kept, dequantize=dequantize) for inputs in choices
     )
     scores = {
         value.name: results[value.name].ravel()

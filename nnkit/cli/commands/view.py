@@ -10,7 +10,7 @@ import click
 from nnkit.cli import options
 from nnkit.cli.commands import Loader
 from nnkit.cli.printing import say
-from nnkit.model import Pass
+from nnkit.passes.base import Transform
 
 
 @click.command(epilog="Example: nnkit view mobilenet.tflite -o page.html")
@@ -36,7 +36,7 @@ def view(
     output: Path,
     color: str | None,
     expand: bool | None,
-    transforms: Sequence[Pass],
+    transforms: Sequence[Transform],
 ) -> None:
     """Draw a model's graph: as an interactive page that needs no network, or as a picture."""
     from nnkit.render.dot import TooLargeError

@@ -10,9 +10,9 @@ from nnkit.errors import InputError
 from nnkit.ir import Graph, Layer, layers_of
 from nnkit.ops import op_of
 from nnkit.ops.base import attributes
+from nnkit.passes.base import Transform
 from nnkit.render.text import shape_text, visible
 from nnkit.widgets.workbench.fields import changed_values, fields_of, parsed_shape
-from nnkit.widgets.workbench.steps import Transform
 
 
 class Editor:
@@ -64,7 +64,7 @@ class Editor:
 
     def _with_attributes(self, node_id: int, typed: Mapping[str, bool | str]) -> Transform:
         node = self._graph.node(node_id)
-        if not (changed := changed_values(typed, attributes(op_of(node)))):
+        if not (changed := changed_values(typed, attributes(op_of(node)), {})):
             raise InputError("change an attribute first")
         # A name reads better than a number, but stands for the first node with these attributes.
         nodes = self._layer.nodes if self._layer and self._layer.name == self._name else ()

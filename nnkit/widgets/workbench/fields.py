@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import ast
 import math
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from nnkit.errors import InputError
 from nnkit.ir import Dim
+from nnkit.passes.options import parsed_value
 from nnkit.render.text import TIMES, visible
 
 
@@ -56,51 +55,17 @@ def _shown(value: object) -> bool | str | None:
     return text[1:-1].rstrip(",") if text and isinstance(value, tuple | list) else text
 
 
-def changed_values(typed: Mapping[str, bool | str], olds: Mapping[str, Any]) -> dict[str, Any]:
+def changed_values(
+    typed: Mapping[str, bool | str], olds: Mapping[str, Any], annotations: Mapping[str, Any]
+) -> dict[str, Any]:
     """The value of each field that no longer shows its old one."""
     return {
-        name: text if isinstance(text, bool) else _parsed(name, text.strip(), olds[name])
+        name: text
+        if isinstance(text, bool)
+        else parsed_value(name, text.strip(), olds[name], annotations.get(name))
         for name, text in typed.items()
         if text != _shown(olds[name])
     }
-
-
-def _parsed(name: str, text: str, old: object) -> object:
-    is_text, is_list = isinstance(old, str | np.dtype), isinstance(old, tuple | list)
-    try:
-        value = ast.literal_eval(text)
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        if is_text:
-            return text
-        if is_list:
-            return _words(text)
-        if not text and not isinstance(old, int | float):
-            return None
-        with suppress(ValueError):
-            if isinstance(old, float):
-                return float(text)  # inf and nan
-        raise InputError(f"{name} must be {_expected(old)}, not {text!r}") from None
-    if is_text:
-        return value if isinstance(value, str) else text
-    if is_list:
-        return tuple(value) if isinstance(value, tuple | list) else (value,)
-    if isinstance(old, int | float) and not isinstance(value, int | float | None):
-        raise InputError(f"{name} must be {_expected(old)}, not {text!r}")
-    return value
-
-
-def _words(text: str) -> tuple[int | str, ...]:
-    """A list without its quotes, or numbers without their commas."""
-    text = text.strip("()[] ")
-    if re.fullmatch(rf"-?\d+([\sx{TIMES},]+-?\d+)*", text):
-        return tuple(map(int, re.findall(r"-?\d+", text)))
-    return tuple(word.strip() for word in text.split(",") if word.strip())
-
-
-def _expected(old: object) -> str:
-    if isinstance(old, int | float):
-        return "a number"
-    return 'a Python value, such as 3, "name" or {"input": (1, 8)}'
 
 
 def parsed_shape(text: str) -> tuple[Dim | None, ...]:

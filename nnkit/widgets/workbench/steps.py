@@ -12,11 +12,9 @@ from nnkit import passes
 from nnkit.edits import EditPass
 from nnkit.errors import InputError
 from nnkit.ir import Graph
-from nnkit.passes.base import Pass
-from nnkit.rewrite import Rule
+from nnkit.passes.base import Pass, Transform
+from nnkit.passes.options import parameters_of
 from nnkit.widgets.workbench.fields import literal
-
-Transform = Callable[[Graph], Graph]
 
 BUILT_IN: dict[str, Pass] = {name: getattr(passes, name) for name in passes.__all__}
 
@@ -35,10 +33,9 @@ class WorkbenchStep:
         if isinstance(transform, functools.partial) and not transform.args:
             inner = cls.of(transform.func)
             return inner.configured({**inner.given, **transform.keywords})
-        for built_in in BUILT_IN.values():
-            if isinstance(transform, Pass) and inspect.unwrap(transform) is inspect.unwrap(
-                built_in
-            ):
+        if isinstance(transform, Pass) and transform.name in BUILT_IN:
+            built_in = BUILT_IN[transform.name]
+            if inspect.unwrap(transform) is inspect.unwrap(built_in):
                 return cls(built_in).configured(transform.options)
         return cls(transform)
 
@@ -65,11 +62,8 @@ class WorkbenchStep:
     def defaults(self) -> dict[str, Any]:
         if isinstance(self.function, Pass):
             return self.function.options
-        if isinstance(self.function, Rule):
-            return {}
-        parameters = list(inspect.signature(self.function).parameters.values())[1:]
-        named = (p for p in parameters if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD))
-        return {p.name: p.default for p in named if p.default is not p.empty}
+        parameters = parameters_of(self.function).values()
+        return {p.name: p.default for p in parameters if p.default is not p.empty}
 
     @property
     def options(self) -> dict[str, Any]:

@@ -16,6 +16,8 @@ from nnkit.data.feeds import Inputs
 from nnkit.errors import InputError
 from nnkit.ir import layers_of
 from nnkit.model import Model
+from nnkit.passes.base import Transform
+from nnkit.passes.options import parameters_of
 from nnkit.render.text import visible
 from nnkit.widgets.common import assets
 from nnkit.widgets.common.requests import Request, answer_requests, typed_path
@@ -26,7 +28,7 @@ from nnkit.widgets.workbench.fields import changed_values, fields_of
 from nnkit.widgets.workbench.marks import Marks, marks_of, summary_of
 from nnkit.widgets.workbench.script import Script, arguments_of
 from nnkit.widgets.workbench.session import Entry, Session
-from nnkit.widgets.workbench.steps import Transform, WorkbenchStep
+from nnkit.widgets.workbench.steps import WorkbenchStep
 
 _SOURCE = -1
 """The number of the stage before any step."""
@@ -262,5 +264,6 @@ def _caption(model: Model, marks: dict[str, str]) -> str:
 
 
 def _configured(step: WorkbenchStep, typed: dict[str, Any]) -> WorkbenchStep:
-    changed = changed_values(typed, step.options)
+    annotations = {name: p.annotation for name, p in parameters_of(step.function).items()}
+    changed = changed_values(typed, step.options, annotations)
     return step.configured({**step.given, **changed}) if changed else step

@@ -207,20 +207,20 @@ def test_an_attribute_is_set_on_the_node_whose_form_it_is_in():
 )
 def test_a_field_takes_what_people_type(old, texts, expected):
     for text in texts:
-        assert changed_values({"a": text}, {"a": old}) == {"a": expected}
+        assert changed_values({"a": text}, {"a": old}, {}) == {"a": expected}
 
 
 @pytest.mark.parametrize("text", ["two", "1,5", "", "print(1)", "[" * 500])
 def test_a_number_field_refuses_anything_else(text):
     with pytest.raises(nnkit.NNKitError, match="alpha must be a number"):
-        changed_values({"alpha": text}, {"alpha": 0.5})
+        changed_values({"alpha": text}, {"alpha": 0.5}, {})
 
 
 def test_fields_that_were_left_alone_set_nothing():
     values = {"a": (), "b": (1,), "c": "x\ny", "d": np.dtype("f4"), "e": float("nan"), "f": True}
     typed = {field["name"]: field["value"] for field in fields_of(values | {"g": object()})}
     assert typed.keys() == values.keys()
-    assert changed_values(typed, values) == {}
+    assert changed_values(typed, values, {}) == {}
 
 
 PLAIN = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()

@@ -1,0 +1,63 @@
+"""Passes and backends as a command line names them: `[FILE.py:]NAME[:OPTIONS]`."""
+
+from __future__ import annotations
+
+import functools
+import re
+import runpy
+import sys
+from pathlib import Path
+from typing import Any
+
+from nnkit import passes
+from nnkit.errors import FileError, InputError
+from nnkit.passes.base import Pass, Transform
+from nnkit.passes.options import parsed_options
+
+_IN_FILE = re.compile(r"(.+?\.py)(?::(.*))?", re.DOTALL)
+
+
+def pass_named(spec: str) -> Transform:
+    name, _, text = spec.partition(":")
+    if name in passes.__all__:
+        transform: Transform = _with_options(name, getattr(passes, name), text)
+    elif callable(found := _from_file(spec)):
+        transform = found
+    else:
+        known = ", ".join(passes.__all__)
+        raise InputError(f"there is no pass {name!r}; write FILE.py:NAME, or choose one of {known}")
+    return transform
+
+
+def backend_named(spec: str) -> Any:
+    """A built-in backend's name and a dump's path stay as they are."""
+    return spec if (found := _from_file(spec)) is None else found
+
+
+def _from_file(spec: str) -> Any:
+    if not (match := _IN_FILE.fullmatch(spec)):
+        return None
+    name, _, text = (match[2] or "").partition(":")
+    if (found := _names_in(Path(match[1]).resolve()).get(name)) is None:
+        raise InputError(f"{match[1]} defines no {name!r}; write it as FILE.py:NAME")
+    if text and not callable(found):
+        raise InputError(f"{name} is no function or class, so it takes no options")
+    return _with_options(name, found, text) if callable(found) else found
+
+
+def _with_options(name: str, function: Any, text: str) -> Any:
+    if not (options := parsed_options(name, function, text)):
+        return function
+    if isinstance(function, Pass):
+        return function(**options)
+    return functools.partial(function, **options)
+
+
+@functools.cache
+def _names_in(path: Path) -> dict[str, Any]:
+    """Run the file once. It can import its neighbours, as it could if Python ran it."""
+    sys.path.append(str(path.parent))
+    try:
+        return runpy.run_path(str(path))
+    except (Exception, SystemExit) as error:
+        raise FileError(f"cannot run {path}: {type(error).__name__}: {error}") from error

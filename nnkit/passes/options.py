@@ -1,0 +1,101 @@
+"""Reading the options of a pass from typed text, which is parsed and never run."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from nnkit.errors import InputError
+from nnkit.rewrite import Rule
+
+_TOKEN = re.compile(r"""(?<!\w)(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|.""", re.DOTALL)
+_OPTION = re.compile(r"([A-Za-z_]\w*)\s*=(.+)", re.DOTALL)
+_NAMES = re.compile(r"(Sequence|list|tuple)\[str\b")
+_INTEGERS = re.compile(r"-?\d+([\sx\N{MULTIPLICATION SIGN},]+-?\d+)*")
+_FLAGS = {"true": True, "false": False}
+
+
+def parameters_of(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """Those that take a keyword, after the first, which is for a graph, a model or inputs."""
+    if isinstance(function, Rule):
+        return {}
+    parameters = list(inspect.signature(function).parameters.values())[1:]
+    return {p.name: p for p in parameters if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)}
+
+
+def parsed_options(name: str, function: Callable[..., Any], text: str) -> dict[str, Any]:
+    """From text such as `inputs=a,outputs=b,c`, where `c` continues the list before it."""
+    parameters, texts, key = parameters_of(function), dict[str, str](), None
+    for item in _items(text):
+        if match := _OPTION.fullmatch(item):
+            if (key := match[1]) not in parameters:
+                known = ", ".join(parameters) or "none"
+                raise InputError(f"{name} has no option {key!r}; it has {known}")
+            if key in texts:
+                raise InputError(f"{key} is given twice; write a list as {key}=first,second")
+            texts[key] = match[2].strip()
+        elif key is None or item.endswith("="):
+            raise InputError(f"write an option as {name}:OPTION=VALUE, not {item!r}")
+        else:
+            texts[key] += f",{item}"
+    if missing := [x for x, p in parameters.items() if p.default is p.empty and x not in texts]:
+        raise InputError(f"{name} needs the option {missing[0]!r}")
+    given = ((parameters[key], text) for key, text in texts.items())
+    return {p.name: parsed_value(p.name, text, p.default, p.annotation) for p, text in given}
+
+
+def parsed_value(name: str, text: str, like: object, annotation: object = None) -> object:
+    """The value of an option, whose kind is that of its annotation, or else that of `like`."""
+    kind = annotation.__name__ if type(annotation) is type else str(annotation)
+    if isinstance(like, str | np.dtype) or re.match(r"str\b", kind):
+        return _unquoted(text)
+    if text.lower() in _FLAGS and (isinstance(like, bool) or kind == "bool"):
+        return _FLAGS[text.lower()]
+    if _NAMES.search(kind):  # a tensor's name may look like a number
+        is_enclosed = text[:1] + text[-1:] in ("[]", "()") and len(list(_items(text))) == 1
+        return tuple(map(_unquoted, _items(text[1:-1] if is_enclosed else text)))
+    if isinstance(like, bool) or kind == "bool":
+        raise InputError(f"{name} must be true or false, not {text!r}")
+    if isinstance(value := _literal(text), tuple | list) and isinstance(like, tuple | list):
+        return tuple(value)
+    if isinstance(like, tuple | list):
+        text = text.strip("()[] ")
+        words = re.findall(r"-?\d+", text) if _INTEGERS.fullmatch(text) else _items(text)
+        return tuple(map(_literal, words))
+    if kind == "int" and type(value) is not int:
+        raise InputError(f"{name} must be a whole number, not {text!r}")
+    is_number = isinstance(like, int | float) or re.match(r"(int|float)( \| None)?$", kind)
+    if is_number and not (isinstance(value, int | float) or text == "None"):
+        raise InputError(f"{name} must be a number, not {text!r}")
+    return value
+
+
+def _items(text: str) -> Iterator[str]:
+    """Split at the commas outside quotes and brackets."""
+    depth, items = 0, [""]
+    for token in _TOKEN.findall(text):
+        depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
+        if token == "," and depth <= 0:
+            items.append("")
+        else:
+            items[-1] += token
+    return filter(None, map(str.strip, items))
+
+
+def _literal(text: str) -> object:
+    """A Python literal, a float such as inf, None for no text, or else the text itself."""
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return ast.literal_eval(text or "None")
+    with suppress(ValueError):
+        return float(text)
+    return text
+
+
+def _unquoted(text: str) -> str:
+    return value if isinstance(value := _literal(text), str) else text
