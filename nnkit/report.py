@@ -11,8 +11,8 @@ from nnkit.comparison.aggregate import Aggregate
 from nnkit.comparison.blame import LayerVerdict
 from nnkit.comparison.closeness import Result
 from nnkit.comparison.comparer import Comparer
+from nnkit.comparison.details import Details
 from nnkit.comparison.diagnose.substitution import Substitution
-from nnkit.comparison.export.verdict_line import verdict_parts
 from nnkit.comparison.layerwise import Unmatched
 from nnkit.comparison.metrics import Tolerance
 from nnkit.comparison.replay import Replay
@@ -45,15 +45,16 @@ class Report:
     """Two sides compared by outputs and layers. `nnkit.compare` makes it; a notebook shows it."""
 
     def __init__(
-        self, comparer: Comparer, aggregate: Aggregate, tolerance: Tolerance, replay: Replay[Report]
+        self, comparer: Comparer, aggregate: Aggregate, tolerance: Tolerance, replay: Replay
     ) -> None:
         first, second = comparer.sides
         self.graph = first.graph
         self.sides = (first.description, second.description)
         self.tolerance = tolerance
-        self._replay, self._aggregate, self._graphs = replay, aggregate, comparer.graphs
+        self.details = Details(aggregate, replay)
+        """For nnkit's widgets. It is not part of the public interface."""
+        self._aggregate, self._graphs = aggregate, comparer.graphs
         self._suffixes = (first.suffix, second.suffix)
-        self._verdicts = {layer.verdict.name: layer.verdict for layer in aggregate.layers}
 
     @property
     def result(self) -> Result:
@@ -70,13 +71,13 @@ class Report:
 
     @property
     def culprits(self) -> list[str]:
-        """For each layer that itself goes wrong, its output's name in the first model."""
+        """The layers that cause a difference, each by its output's name in the first model."""
         return self._aggregate.culprits
 
     @property
     def diagnosis(self) -> dict[str, str]:
         """For each culprit, what differs. "Here" is the first side and "there" the second."""
-        return {name: self._verdicts[name].note for name in self.culprits}
+        return {name: self.details.verdicts[name].note for name in self.culprits}
 
     @property
     def unmatched(self) -> Unmatched:
@@ -100,12 +101,8 @@ class Report:
 
     @property
     def verdict(self) -> str:
-        """The finding in one line."""
-        return ": ".join(self._verdict_parts)
-
-    @functools.cached_property
-    def _verdict_parts(self) -> tuple[str, str]:
-        return verdict_parts(self._aggregate)
+        """The result in one line, with its reasons."""
+        return f"{self.details.headline}: {self.details.reasons}"
 
     @functools.cached_property
     def outputs(self) -> pd.DataFrame:
@@ -114,16 +111,14 @@ class Report:
 
         return outputs_of(self._aggregate)
 
-    @functools.cached_property
+    @property
     def table(self) -> pd.DataFrame:
         """A row for each layer of the first model; docs/comparing.md lists the columns.
 
         `accumulated`, `isolated` and `tolerance` are largest absolute differences, as fractions
         of the largest magnitude in the first side's tensor. For integers they count steps.
         """
-        from nnkit.comparison.export.tables import table_of
-
-        return table_of(self._aggregate)
+        return self.details.table
 
     @functools.cached_property
     def ranking(self) -> pd.DataFrame:
@@ -163,20 +158,13 @@ class Report:
         """Both errors and the tolerance for each layer, with the culprits marked."""
         from nnkit.comparison.export.plotting import plot_errors
 
-        return plot_errors(self._in_fractions(), " against ".join(self.sides), ax)
+        return plot_errors(self.details.in_fractions(), " against ".join(self.sides), ax)
 
     def view(self) -> ReportWidget:
         """The widget that a notebook shows, whose selection Python can read, set and observe."""
         from nnkit import widgets
 
         return widgets.ReportWidget(self)
-
-    def _in_fractions(self) -> pd.DataFrame:
-        """The table with all errors in one unit, so that they can share a scale."""
-        errors = [verdict.isolated for verdict in self._verdicts.values()]
-        factors = [e.scale / e.peak if e and e.peak else 1 for e in errors]  # steps to fractions
-        columns = ("accumulated", "isolated", "tolerance")
-        return self.table.assign(**{name: self.table[name] * factors for name in columns})
 
     def save(self, path: PathLike) -> None:
         """Write a self-contained .html page, the table as .csv, or the whole report as .json."""
@@ -213,7 +201,7 @@ class Report:
         return Path(folder)
 
     def _verdict_on(self, layer: str) -> LayerVerdict:
-        if (verdict := self._verdicts.get(layer)) is None:
+        if (verdict := self.details.verdicts.get(layer)) is None:
             raise InputError(f"the report has no layer {layer!r}; report.table lists them")
         return verdict
 

@@ -1,10 +1,10 @@
-"""What it takes to make a comparison again, with another tolerance or on another input."""
+"""What is needed to repeat a comparison with another tolerance or on another input."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from nnkit.comparison.aggregate import Aggregate
 from nnkit.comparison.metrics import Tolerance
@@ -14,8 +14,6 @@ from nnkit.ir import Array, Graph
 
 _OTHER_SEEDS = 4
 
-Result = TypeVar("Result")
-
 
 class Choice(NamedTuple):
     label: str
@@ -23,14 +21,14 @@ class Choice(NamedTuple):
     """For `compare`. None if these inputs are gone."""
 
 
-class Replay(NamedTuple, Generic[Result]):
+class Replay(NamedTuple):
     """It holds no compiled backend, so a report keeps no memory on a device."""
 
-    compare: Callable[..., Result]
+    compare: Callable[..., Any]
     choices: Sequence[Choice]
     """The first is what was compared."""
 
-    def run(self, choice: int, tolerance: Tolerance) -> Result:
+    def run(self, choice: int, tolerance: Tolerance) -> Any:
         if (arguments := self.choices[choice].arguments) is None:
             raise InputError(
                 "a generator gave the inputs, and only the worst was kept; choose that"

@@ -9,7 +9,7 @@ INPUTS = [np.full((1, 6, 8, 5), value, "f4") for value in (100, 1, 10)]
 
 
 def compared(inputs):
-    return nnkit.compare(network(), network(fault=0.5), inputs=inputs)._replay
+    return nnkit.compare(network(), network(fault=0.5), inputs=inputs).details.replay
 
 
 def errors(replay, numbers):
@@ -38,5 +38,5 @@ def test_one_input_is_kept_as_it_was_and_noise_comes_in_other_seeds():
     x[:] = 1
     assert errors(replay, [0]) == pytest.approx([0.05])
     report = nnkit.compare(network(), network(fault=0.5), seed=3)
-    same, other = errors(report._replay, [0, 1])
+    same, other = errors(report.details.replay, [0, 1])
     assert same == report.table.isolated[1] != other

@@ -23,7 +23,7 @@ _GRAPH_SCRIPTS = (
 )
 
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader(__package__),
+    loader=jinja2.PackageLoader("nnkit.widgets", "."),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
@@ -74,7 +74,9 @@ def html(template: str, **context: Any) -> str:
 def page(title: str, frontend: Frontend, state: Mapping[str, Any]) -> str:
     """A widget's own front end around `state`, which stands in for its synced traits."""
     script = f"{frontend.script}\n{_joined('common', ['page.js'])}"
-    return html("widget_page.html", title=title, style=frontend.style, script=script, state=state)
+    return html(
+        "common/templates/page.html", title=title, style=frontend.style, script=script, state=state
+    )
 
 
 def bundle(widget: anywidget.AnyWidget, static_html: str, text: str) -> Bundle:
@@ -92,6 +94,8 @@ def display_apart(widget: anywidget.AnyWidget) -> None:
 
     data, metadata = widget._repr_mimebundle_() or ({}, {})
     widget.add_class(f"nnkit-live-{widget.model_id}")
-    stand_in = html("stand_in.html", id=widget.model_id, content=data.pop("text/html"))
+    stand_in = html(
+        "common/templates/stand_in.html", id=widget.model_id, content=data.pop("text/html")
+    )
     for output in (data, {"text/html": stand_in}):
         publish(output, metadata)  # type: ignore[no-untyped-call]

@@ -1,4 +1,4 @@
-"""A model's graph as the JSON data that `mountGraph`, in static/graph/mount.js, draws."""
+"""A model's graph as the JSON data that `mountGraph`, in static/mount.js, draws."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def without_collecting() -> Iterator[None]:
 
 
 class GraphContent:
-    """The browser speaks of nodes by number, since a name may be shared, or be invalid Unicode."""
+    """The browser refers to nodes by number, since a name may be shared, or be invalid Unicode."""
 
     @without_collecting()
     def __init__(self, model: Model) -> None:

@@ -15,17 +15,17 @@ from nnkit.render.overlay import VIRIDIS, ramp
 from nnkit.render.statistics import statistics_of, stored_weights
 from nnkit.render.text import shape_text
 
-Mosaic = dict[str, Any]
+Thumbnails = dict[str, Any]
 """JSON data, and under "buffers" the picture's rows of RGBA bytes."""
 
 FILTERS_PER_PAGE, MAPS_PER_PAGE = 64, 16
 _LARGEST_TILE, _LARGEST_ALONE = 72, 144
 _SIGNED = ramp(("#2166ac", "#92c5de", "#f7f7f7", "#f4a582", "#b2182b"), 255)
-_RISING = ramp(VIRIDIS, 255)
+_SEQUENTIAL = ramp(VIRIDIS, 255)
 _NOT_FINITE = (255, 43, 214)
 
 
-def filter_mosaic(graph: Graph, box: Box, page: int) -> Mosaic:
+def filter_thumbnails(graph: Graph, box: Box, page: int) -> Thumbnails:
     """A tile for each kernel; or the whole matrix, for dense layers and pointwise convolutions."""
     assert box.layer
     value = max((value for _, value in box.weights), key=lambda v: (v.rank, v.type.size or 0))
@@ -43,9 +43,9 @@ def filter_mosaic(graph: Graph, box: Box, page: int) -> Mosaic:
             return _kernels(filters.reshape(len(filters), -1, *filters.shape[-2:]), page)
         weights = filters
     matrix = weights.reshape(len(weights) if weights.ndim > 1 else 1, -1)
-    (tile,), thinning = _thinned(matrix[None], _LARGEST_ALONE)
-    caption = f"The {shape_text(matrix.shape)} matrix{thinning}. Blue is negative, red positive."
-    return _mosaic(_signed(tile[None]), caption)
+    (tile,), sampling = _subsampled(matrix[None], _LARGEST_ALONE)
+    caption = f"The {shape_text(matrix.shape)} matrix{sampling}. Blue is negative, red positive."
+    return _tiled(_signed(tile[None]), caption)
 
 
 def _fed(box: Box, constant: str) -> str:
@@ -54,22 +54,22 @@ def _fed(box: Box, constant: str) -> str:
     return next(unpacked, constant)
 
 
-def _kernels(filters: Array, page: int) -> Mosaic:
+def _kernels(filters: Array, page: int) -> Thumbnails:
     depth = filters.shape[-1]
     if depth == 3:
         chosen, which, pages = _page(filters, page, FILTERS_PER_PAGE)
         size = np.abs(np.nan_to_num(chosen)).max(axis=(1, 2, 3), keepdims=True)
         tiles = np.nan_to_num(127.5 + 127.5 * chosen / np.where(size, size, 1)).clip(0, 255)
         caption = f"Filters {which}, with their three channels as red, green and blue."
-        return _mosaic(tiles.astype(np.uint8), caption, pages)
+        return _tiled(tiles.astype(np.uint8), caption, pages)
     chosen, which, pages = _page(filters, page, FILTERS_PER_PAGE if depth == 1 else 8)
     kernels = np.moveaxis(chosen[..., :8], -1, 1).reshape(-1, *filters.shape[1:3])
     rows = "" if depth == 1 else f", a row each, on channels 0 to {min(depth, 8) - 1} of {depth}"
     caption = f"Filters {which}{rows}. Blue is negative, red positive."
-    return _mosaic(_signed(kernels), caption, pages, None if depth == 1 else min(depth, 8))
+    return _tiled(_signed(kernels), caption, pages, None if depth == 1 else min(depth, 8))
 
 
-def feature_mosaic(numbers: Array | None, roles: Roles | None, page: int) -> Mosaic:
+def feature_thumbnails(numbers: Array | None, roles: Roles | None, page: int) -> Thumbnails:
     """A tile for each channel of the first item of the batch, and the whole tensor's statistics."""
     if numbers is None or not numbers.size:
         raise InputError("its output has no real numbers to show")
@@ -78,32 +78,32 @@ def feature_mosaic(numbers: Array | None, roles: Roles | None, page: int) -> Mos
         maps = numbers.transpose(roles.index("batch"), roles.index("channel"), *spatial)[0]
         maps = maps.reshape(len(maps), -1, *maps.shape[-2:])[:, 0]
         chosen, which, pages = _page(maps, page, MAPS_PER_PAGE)
-        tiles, thinning = _thinned(chosen, _LARGEST_TILE)
-        mosaic = _mosaic(
-            _rising(tiles), f"Channels {which}{thinning}, each on its own scale.", pages
+        tiles, sampling = _subsampled(chosen, _LARGEST_TILE)
+        thumbnails = _tiled(
+            _sequential(tiles), f"Channels {which}{sampling}, each on its own scale.", pages
         )
     elif (squeezed := np.squeeze(numbers)).ndim >= 2:
-        planes = squeezed.reshape(-1, *squeezed.shape[-2:])
-        chosen, which, pages = _page(planes, page, 1)
-        tiles, thinning = _thinned(chosen, _LARGEST_ALONE)
-        plane = f", plane {which}" if pages > 1 else ""
-        mosaic = _mosaic(_rising(tiles), f"The last two long axes{plane}{thinning}.", pages)
+        slices = squeezed.reshape(-1, *squeezed.shape[-2:])
+        chosen, which, pages = _page(slices, page, 1)
+        tiles, sampling = _subsampled(chosen, _LARGEST_ALONE)
+        part = f", slice {which}" if pages > 1 else ""
+        thumbnails = _tiled(_sequential(tiles), f"The last two long axes{part}{sampling}.", pages)
     else:
-        mosaic = _vector(np.ravel(numbers))
-    return mosaic | statistics_of(numbers)
+        thumbnails = _vector(np.ravel(numbers))
+    return thumbnails | statistics_of(numbers)
 
 
-def _vector(vector: Array) -> Mosaic:
+def _vector(vector: Array) -> Thumbnails:
     columns = math.ceil(2 * math.sqrt(vector.size))
     shown = vector[: _LARGEST_ALONE**2]
     columns = min(columns, shown.size, 2 * _LARGEST_ALONE)
-    pixels = _rising(shown[None, None])[0, 0]
+    pixels = _sequential(shown[None, None])[0, 0]
     largest = np.argsort(-np.nan_to_num(vector.astype(float), nan=-np.inf), kind="stable")[:5]
     part = "" if shown.size == vector.size else f"The first {shown.size:,} of "
-    mosaic = _mosaic(
+    thumbnails = _tiled(
         pixels[:, None, None], f"{part}{vector.size:,} values, in rows.", 1, columns, 0
     )
-    return mosaic | {"largest": [[int(index), f"{vector[index]:.4g}"] for index in largest]}
+    return thumbnails | {"largest": [[int(index), f"{vector[index]:.4g}"] for index in largest]}
 
 
 def _page(items: Array, page: int, size: int) -> tuple[Array, str, int]:
@@ -114,7 +114,7 @@ def _page(items: Array, page: int, size: int) -> tuple[Array, str, int]:
     return chosen, f"{start}{last} of {len(items)}", pages
 
 
-def _thinned(tiles: Array, largest: int) -> tuple[Array, str]:
+def _subsampled(tiles: Array, largest: int) -> tuple[Array, str]:
     down, across = (math.ceil(size / largest) for size in tiles.shape[1:3])
     note = f" (one element of every {shape_text((down, across))})" if down * across > 1 else ""
     return tiles[:, ::down, ::across], note
@@ -127,10 +127,10 @@ def _signed(tiles: Array) -> Array:
     return _coloured(tiles, 0.5 + tiles / (2 * size or 1), _SIGNED)
 
 
-def _rising(tiles: Array) -> Array:
+def _sequential(tiles: Array) -> Array:
     finite = np.ma.masked_invalid(tiles.astype(float) / 2)
     low, high = finite.min((1, 2), keepdims=True), finite.max((1, 2), keepdims=True)
-    return _coloured(tiles, ((finite - low) / (high - low)).filled(0), _RISING)
+    return _coloured(tiles, ((finite - low) / (high - low)).filled(0), _SEQUENTIAL)
 
 
 def _coloured(tiles: Array, fractions: Array, colours: Array) -> Array:
@@ -139,9 +139,9 @@ def _coloured(tiles: Array, fractions: Array, colours: Array) -> Array:
     return np.asarray(pixels)
 
 
-def _mosaic(
+def _tiled(
     tiles: Array, caption: str, pages: int = 1, columns: int | None = None, gap: int = 1
-) -> Mosaic:
+) -> Thumbnails:
     """RGB tiles in rows, with clear gaps. Small tiles are enlarged, so that the gaps stay thin."""
     if gap:
         zoom = max(1, 24 // max(tiles.shape[1:3]))

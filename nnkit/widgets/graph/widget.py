@@ -39,7 +39,7 @@ from nnkit.widgets.graph.colours import (
 )
 from nnkit.widgets.graph.content import GraphContent, without_collecting
 from nnkit.widgets.graph.details import GraphDetails
-from nnkit.widgets.graph.thumbnails import feature_mosaic, filter_mosaic
+from nnkit.widgets.graph.thumbnails import feature_thumbnails, filter_thumbnails
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -61,7 +61,7 @@ class GraphWidget(anywidget.AnyWidget):
     color = traitlets.Any("family")
     """The name of the column that gives the colours. Set it to anything that `view` takes."""
 
-    # The browser speaks of nodes by number: a name may be shared, or not be valid Unicode.
+    # The browser refers to nodes by number: a name may be shared, or not be valid Unicode.
     _box = traitlets.Int(None, allow_none=True).tag(sync=True)
     _open = traitlets.List[Any]().tag(sync=True)
     _overlay = traitlets.Int(None, allow_none=True).tag(sync=True)
@@ -262,10 +262,10 @@ class GraphWidget(anywidget.AnyWidget):
         number, page = request["node"], request["page"]
         scene = self._atlas.scene_of(number)
         if request["want"] == "filters":
-            return filter_mosaic(scene.graph, self._atlas.boxes[number], page)
+            return filter_thumbnails(scene.graph, self._atlas.boxes[number], page)
         value = self._output_of(number)
         numbers = real_numbers(self._tensors[value.name], value.quant)
-        return feature_mosaic(numbers, axis_roles(scene.graph).get(value.name), page)
+        return feature_thumbnails(numbers, axis_roles(scene.graph).get(value.name), page)
 
 
 def _json(data: object) -> str:
@@ -303,7 +303,7 @@ def _static_html(
         if box.layer and box.cost
     ]
     return assets.html(
-        "model_picture.html",
+        "graph/templates/model_picture.html",
         model=model,
         # An image, since notebook viewers strip inline SVG from output that they do not trust.
         picture=base64.b64encode(picture.encode()).decode(),

@@ -1,4 +1,4 @@
-"""How the differences of two whole tensors are spread: their histogram, a sample, and the worst."""
+"""The differences between two whole tensors: their histogram, a sample, and the largest."""
 
 from __future__ import annotations
 
@@ -14,18 +14,18 @@ _BINS = 32
 _MOST_DECADES = 12
 
 
-class Spread(NamedTuple):
+class ErrorHistogram(NamedTuple):
     header: dict[str, Any]
     points: bytes
     """Pairs of little-endian float64: an element of the first tensor, and that of the second."""
 
 
-def spread_of(first: Array, second: Array, gap: Array, most_points: int) -> Spread:
-    """`gap` is their absolute difference. The sample holds the worst, which chance would miss."""
+def error_histogram_of(first: Array, second: Array, gap: Array, most_points: int) -> ErrorHistogram:
+    """`gap` is their absolute difference. The sample always includes the largest."""
     flat = gap.ravel()
     worst = _largest(flat, max(WORST_ELEMENTS, most_points // 10))
-    chance = np.random.default_rng(0).choice(flat.size, min(flat.size, most_points), replace=False)
-    sample = np.union1d(worst, chance)
+    drawn = np.random.default_rng(0).choice(flat.size, min(flat.size, most_points), replace=False)
+    sample = np.union1d(worst, drawn)
     sides = [np.ravel(x)[sample] for x in (first, second)]
     points = np.stack([np.abs(x) if x.dtype.kind == "c" else x for x in sides], -1).astype("<f8")
     listed = (np.unravel_index(place, gap.shape) for place in worst[:WORST_ELEMENTS])
@@ -42,7 +42,7 @@ def spread_of(first: Array, second: Array, gap: Array, most_points: int) -> Spre
             for index in listed
         ],
     }
-    return Spread(header, points[np.isfinite(points).all(axis=-1)].tobytes())
+    return ErrorHistogram(header, points[np.isfinite(points).all(axis=-1)].tobytes())
 
 
 def _largest(gaps: Array, count: int) -> Array:

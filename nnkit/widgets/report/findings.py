@@ -1,4 +1,4 @@
-"""A report as the data that its view draws. The browser speaks of rows by number."""
+"""A report as the data that its view draws. The browser refers to rows by number."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from nnkit.render.text import visible
 from nnkit.report import Report
 from nnkit.widgets.common.requests import Reply
 from nnkit.widgets.graph.content import GraphContent
-from nnkit.widgets.report.error_histogram import spread_of
-from nnkit.widgets.report.tensor_slice import plane_of
+from nnkit.widgets.report.error_histogram import error_histogram_of
+from nnkit.widgets.report.tensor_slice import slice_of
 
 _ERRORS = ("accumulated", "isolated", "tolerance")
 _FINDINGS = {"equal": "good", "different": "bad", "inconclusive": "unsure"}
@@ -28,8 +28,8 @@ class Findings:
         self.report = report
         self.rows = report.table.to_dict("records")
         self.names: list[str] = [row["layer"] for row in self.rows]
-        self._verdicts = [report._verdict_on(name) for name in self.names]
-        self._fractions = report._in_fractions()
+        self._verdicts = [report.details.verdicts[name] for name in self.names]
+        self._fractions = report.details.in_fractions()
         public = tensor_names(report.graph)
         self._roles = {public[name]: roles for name, roles in axis_roles(report.graph).items()}
 
@@ -51,8 +51,8 @@ class Findings:
         culprits = [v.layer.name for v in self._verdicts if v.status == "culprit"]
         return {
             "finding": _FINDINGS[report.result],
-            "verdict": visible(report._verdict_parts[0]),
-            "details": visible(report._verdict_parts[1]),
+            "verdict": visible(report.details.headline),
+            "details": visible(report.details.reasons),
             "sides": [visible(side) for side in report.sides],
             "tolerance": {
                 k: "" if v is None else f"{v:g}" for k, v in asdict(report.tolerance).items()
@@ -113,7 +113,7 @@ class Findings:
         most_points: int,
         index: Sequence[int] | None = None,
     ) -> Reply:
-        """A cut through a row's tensors and their spread, or a message that says why not."""
+        """A slice of a row's tensors and their error histogram, or a message that says why not."""
         name, row = self.names[number], self.rows[number]
         try:
             first, second = self.report.tensors(name, isolated)
@@ -121,15 +121,15 @@ class Findings:
             reason = "the shapes differ" if row["status"] != "not compared" else row["note"]
             return {"message": visible(f"Nothing to draw: {reason}.")}
         try:
-            plane = plane_of(first, second, self._roles.get(name), most_cells, index)
+            tensor_slice = slice_of(first, second, self._roles.get(name), most_cells, index)
         except InputError as refusal:
             return {"message": visible(f"Nothing to draw: {refusal}.")}
-        spread = spread_of(first, second, gaps(first, second), most_points)
+        errors = error_histogram_of(first, second, gaps(first, second), most_points)
         limit = row["tolerance"] if self._is_in_steps(number) else self._verdicts[number].allowance
         return {
-            "plane": plane.header,
-            "spread": {**spread.header, "tolerance": _for_json(limit) if isolated else None},
-            "buffers": [*plane.buffers, spread.points],
+            "slice": tensor_slice.header,
+            "errors": {**errors.header, "tolerance": _for_json(limit) if isolated else None},
+            "buffers": [*tensor_slice.buffers, errors.points],
         }
 
 

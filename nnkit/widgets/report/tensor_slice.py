@@ -1,4 +1,4 @@
-"""A two-dimensional cut through a pair of tensors, small enough to send and to draw."""
+"""A two-dimensional slice of a pair of tensors, small enough to send and to draw."""
 
 from __future__ import annotations
 
@@ -14,21 +14,21 @@ from nnkit.ir import Array, Ints
 from nnkit.ops.axis_roles import Roles
 
 
-class Plane(NamedTuple):
+class TensorSlice(NamedTuple):
     header: dict[str, Any]
     buffers: list[bytes]
     """Little-endian, an entry for each cell: the first side, the second, their absolute
-    difference, and as uint32 the element's place in the cut, counted row by row."""
+    difference, and as uint32 the element's place in the slice, counted row by row."""
 
 
-def plane_of(
+def slice_of(
     first: Array,
     second: Array,
     roles: Roles | None,
     most_cells: int,
     index: Sequence[int] | None = None,
-) -> Plane:
-    """The cut through the element at `index`; by default, through the one that differs most."""
+) -> TensorSlice:
+    """The slice through the element at `index`; by default, through the one that differs most."""
     if not first.size:
         raise InputError(f"the tensor is empty: its shape is {list(first.shape)}")
     gap = gaps(first, second)
@@ -67,7 +67,7 @@ def plane_of(
         "note": " ".join(notes),
     }
     buffers = [array.astype(dtype).tobytes() for array in cells]
-    return Plane(header, [*buffers, places.astype("<u4").tobytes()])
+    return TensorSlice(header, [*buffers, places.astype("<u4").tobytes()])
 
 
 def _shown_axes(shape: Ints, roles: Roles | None) -> Ints:

@@ -29,7 +29,7 @@ _FRONTEND = assets.frontend(
 
 WIDGET_CELLS, WIDGET_POINTS = 256 * 256, 2000
 
-# A page has no kernel to ask, so it carries one cut for each layer and kind of error. The
+# A page has no kernel to ask, so it carries one slice for each layer and kind of error. The
 # worst few layers get large ones, and the rest share a budget.
 PAGE_LAYERS = 300
 PAGE_FEATURED_LAYERS = 3
@@ -57,7 +57,7 @@ class ReportWidget(anywidget.AnyWidget):
 
     def __init__(self, report: Report) -> None:
         self._findings, self._nodes, self._first = Findings(report), _graph_of(report), report
-        labels = [visible(c.label) for c in report._replay.choices]
+        labels = [visible(c.label) for c in report.details.replay.choices]
         super().__init__(**_state(self._findings, self._nodes), _inputs=labels)
         self.set_trait("report", report)
         answer_requests(self, self._answer)
@@ -92,7 +92,7 @@ class ReportWidget(anywidget.AnyWidget):
     def _compare_again(self, choice: int, tolerance: Tolerance) -> None:
         first = self._first
         is_first = choice == 0 and tolerance == first.tolerance
-        report = first if is_first else first._replay.run(choice, tolerance)
+        report = first if is_first else first.details.replay.run(choice, tolerance)
         self._findings = Findings(report)
         with self.hold_sync():
             self._content = {**self._findings.content(self._nodes), "input": choice}
@@ -106,7 +106,7 @@ class ReportWidget(anywidget.AnyWidget):
         rows, columns = self._content["rows"], ("layer", "op", "accumulated", "isolated", "status")
         kept = sorted(self._findings.worst_first()[: assets.STATIC_ROWS])
         static = assets.html(
-            "report_table.html",
+            "report/templates/report_table.html",
             content=self._content,
             picture=_picture(self.report),
             columns=columns,
@@ -120,7 +120,7 @@ def _picture(report: Report) -> str:
     """Error by depth as a PNG in base64. It has no names, as Matplotlib's font lacks scripts."""
     from nnkit.comparison.export.plotting import plot_errors
 
-    figure = plot_errors(report._in_fractions().assign(layer=""), "", None)
+    figure = plot_errors(report.details.in_fractions().assign(layer=""), "", None)
     figure.savefig(png := io.BytesIO(), format="png", dpi=80)
     return base64.b64encode(png.getvalue()).decode()
 

@@ -49,9 +49,11 @@ def _marks(stage: Stage) -> Marks:
     after = {name: "added" for name in new if name not in old}
     touched = {name for names in stage.changes for name in names}
     for name, layer in old.items():
-        heir = new.get(renamed.get(name, name))
-        if heir and any(node.outputs[0] in touched for node in (*layer.nodes, *heir.nodes)):
-            before[name] = after[heir.name] = "changed"
+        successor = new.get(renamed.get(name, name))
+        if successor and any(
+            node.outputs[0] in touched for node in (*layer.nodes, *successor.nodes)
+        ):
+            before[name] = after[successor.name] = "changed"
     ends = [_ends(graph) for graph in graphs]
     sides = (before, ends[0], ends[1], "removed"), (after, ends[1], ends[0], "added")
     for marks, own, other, lone in sides:

@@ -1,4 +1,4 @@
-"""The workbench without its screen: a list of steps, their stages, and undo."""
+"""The workbench without its view: a list of steps, their stages, and undo."""
 
 from __future__ import annotations
 

@@ -236,7 +236,7 @@ class Workbench(anywidget.AnyWidget):
             for number, step in enumerate(self._state["steps"], 1)
         ]
         static = assets.html(
-            "workbench.html",
+            "workbench/templates/workbench.html",
             picture=static_html(self.model),
             columns=("", "step", "arguments", "changes"),
             rows=rows,

@@ -116,7 +116,7 @@ def test_a_page_inspects_opens_blocks_and_colours_without_a_kernel(page, mobilen
     expect(panel).to_contain_text(f"%{stem.macs:,}")
     expect(panel).to_contain_text("strides[2, 2]")
     expect(panel.locator(".nn-histogram")).to_have_count(2)
-    expect(panel.locator(".nn-mosaic")).to_have_count(0)
+    expect(panel.locator(".nn-thumbnails")).to_have_count(0)
 
     top = place(page, "block_1")["y"]
     box(page, "block_1").dblclick()

@@ -5,14 +5,14 @@ import nnkit
 from nnkit import passes
 from nnkit.ir import tensor_names
 from nnkit.ops.axis_roles import axis_roles
-from nnkit.widgets.report.tensor_slice import plane_of
+from nnkit.widgets.report.tensor_slice import slice_of
 
 NHWC = ("batch", "height", "width", "channel")
 NCHW = ("batch", "channel", "height", "width")
 
 
-def decoded(plane):
-    header, buffers = plane
+def decoded(tensor_slice):
+    header, buffers = tensor_slice
     dtypes = [f"<f{header['bytes_per_value']}"] * 3 + ["<u4"]
     return [np.frombuffer(b, d)[: header["cells"]] for b, d in zip(buffers, dtypes, strict=True)]
 
@@ -33,13 +33,13 @@ def test_the_cut_goes_through_the_worst_element(shape, roles, worst, cut):
     first = np.arange(np.prod(shape), dtype="f4").reshape(shape)
     second = first.copy()
     second[worst] += 2
-    plane = plane_of(first, second, roles, 10_000)
-    a, b, gap, _ = decoded(plane)
-    assert plane.header["index"] == list(worst)
+    tensor_slice = slice_of(first, second, roles, 10_000)
+    a, b, gap, _ = decoded(tensor_slice)
+    assert tensor_slice.header["index"] == list(worst)
     np.testing.assert_array_equal(a, first[cut].ravel())
     np.testing.assert_array_equal(b, second[cut].ravel())
     np.testing.assert_array_equal(gap, b - a)
-    assert ("no layout" in plane.header["note"]) == (roles is None and len(shape) > 2)
+    assert ("no layout" in tensor_slice.header["note"]) == (roles is None and len(shape) > 2)
 
 
 @pytest.mark.parametrize("shape", [(301, 199), (2, 50_000), (100_003,)])
@@ -47,12 +47,12 @@ def test_a_reduced_cut_keeps_a_lone_outlier(shape):
     first = np.random.default_rng(0).random(shape, "f4")
     second = first.copy()
     second.flat[-2] = 9
-    plane = plane_of(first, second, None, 400)
-    a, b, _, places = decoded(plane)
+    tensor_slice = slice_of(first, second, None, 400)
+    a, b, _, places = decoded(tensor_slice)
     assert 200 < len(a) <= 400
     assert b.max() == 9
     np.testing.assert_array_equal(a, first.ravel()[places])
-    assert "worst element of a block" in plane.header["note"]
+    assert "worst element of a block" in tensor_slice.header["note"]
 
 
 @pytest.mark.parametrize(
@@ -65,14 +65,14 @@ def test_a_reduced_cut_keeps_a_lone_outlier(shape):
     ],
 )
 def test_values_arrive_exactly(first, second, gaps):
-    a, b, gap, _ = decoded(plane_of(first, second, None, 100))
+    a, b, gap, _ = decoded(slice_of(first, second, None, 100))
     np.testing.assert_array_equal([a, b, gap], [first, second, gaps])
 
 
 @pytest.mark.parametrize("index", [(0,), (0, 3), (-1, 0)])
 def test_a_bad_index_is_refused(index):
     with pytest.raises(nnkit.NNKitError, match="no index into the shape"):
-        plane_of(np.ones((2, 3)), np.ones((2, 3)), None, 100, index)
+        slice_of(np.ones((2, 3)), np.ones((2, 3)), None, 100, index)
 
 
 def test_layout_spreads_from_spatial_ops_and_never_comes_from_sizes():

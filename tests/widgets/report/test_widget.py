@@ -13,8 +13,9 @@ from ipywidgets.embed import embed_minimal_html
 import nnkit
 from nnkit import widgets
 from nnkit.comparison.metrics import gaps
-from nnkit.widgets.report.error_histogram import spread_of
+from nnkit.widgets.report.error_histogram import error_histogram_of
 from tests.render.names import AWKWARD_NAMES, chain_named
+from tests.support.graphs import one_op
 from tests.widgets.planted import network, planted_report
 
 VIEW = "application/vnd.jupyter.widget-view+json"
@@ -79,12 +80,12 @@ def test_a_page_is_bounded_however_large_the_report():
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8", "i1", "i4", "?"])
-def test_the_spread_accounts_for_every_element(dtype):
+def test_the_histogram_accounts_for_every_element(dtype):
     @given(arrays(dtype, (2, 5, 6)))
     def check(sides):
         first, second = sides
         gap = gaps(first, second)
-        header, points = spread_of(first, second, gap, 10)
+        header, points = error_histogram_of(first, second, gap, 10)
         json.dumps(header, allow_nan=False)
         bins = header["histogram"]
         assert sum(bins["counts"]) + bins["equal"] + bins["infinite"] == first.size
@@ -100,7 +101,7 @@ def test_the_scatter_keeps_a_lone_outlier_and_steps_are_counted_one_by_one():
     first = np.zeros(100_000, "i1")
     second = first.copy()
     second[[5, 6, 77_777]] = [1, -1, 3]
-    header, points = spread_of(first, second, gaps(first, second), 50)
+    header, points = error_histogram_of(first, second, gaps(first, second), 50)
     assert header["histogram"]["counts"] == [2, 0, 1]
     assert [0, 3] in np.frombuffer(points).reshape(-1, 2).tolist()
 
@@ -111,3 +112,12 @@ def test_widgets_can_be_embedded_in_a_page_while_ours_are_alive(tmp_path):
     page = (tmp_path / "page.html").read_text("utf-8")
     assert all(widget.model_id in page for widget in ours)
     assert ours[0].get_state(drop_defaults=True)["_row"] == 1
+
+
+def test_a_users_backend_is_shown_and_compared_again():
+    x = np.linspace(-1, 1, 8, dtype=np.float32)
+    report = nnkit.compare(one_op("Tanh", x), lambda inputs: 1.01 * np.tanh(inputs["x"]))
+    widget = report.view()
+    assert "only the outputs" in widget._repr_mimebundle_()[0]["text/html"]
+    widget._answer({"action": "compare", "input": 1, "tolerance": {"rtol": "0.1"}})
+    assert (report.result, widget.report.result) == ("different", "equal")

@@ -20,7 +20,7 @@ function iconButton(icon, title, onclick) {
 
 /** Reports the nodes whose name or op holds the text; Enter steps through them. */
 function searchBox(tree, onMatches, onStep) {
-  const tally = h("span.nn-tally.nn-faint", { ariaLive: "polite" });
+  const matchCount = h("span.nn-match-count.nn-faint", { ariaLive: "polite" });
   const input = h("input", { type: "search", placeholder: "Find a name or op", ariaLabel: "Find" });
   let [matches, at] = [[], -1];
   input.oninput = () => {
@@ -32,17 +32,17 @@ function searchBox(tree, onMatches, onStep) {
     const around = tree.withBlocks(found.map((n) => tree.parents[n]).filter((n) => n !== null));
     matches = found.filter((number) => !around.has(number));
     at = -1;
-    tally.textContent = query && `${matches.length} found`;
+    matchCount.textContent = query && `${matches.length} found`;
     onMatches(query ? matches : null);
   };
   const step = (event) => {
     if (!matches.length) return;
     at = (event.shiftKey ? Math.max(at, 0) + matches.length - 1 : at + 1) % matches.length;
-    tally.textContent = `${at + 1} of ${matches.length}`;
+    matchCount.textContent = `${at + 1} of ${matches.length}`;
     onStep(matches[at]);
   };
   onKeys(input, { Enter: step });
-  return { input, element: h("div.nn-search", {}, input, tally) };
+  return { input, element: h("div.nn-search", {}, input, matchCount) };
 }
 
 function legendOf({ label, palette, scales, categories, note }) {

@@ -48,10 +48,10 @@ function statisticsOf({ statistics, histogram, zeros = 0, size, not_finite }) {
   const { min, max, mean, std } = statistics ?? {};
   return [
     bars && h("div.nn-histogram", { title: "Histogram; heights are square roots of counts" }, bars),
-    statistics && h("div.nn-spread", {}, figure("min", min), figure("max", max)),
+    statistics && h("div.nn-justified", {}, figure("min", min), figure("max", max)),
     statistics &&
       h(
-        "div.nn-spread",
+        "div.nn-justified",
         {},
         figure("mean", mean),
         figure("std", std),
@@ -65,7 +65,7 @@ function tensorCard(tensor, role) {
   return h(
     "div.nn-card",
     {},
-    h("div.nn-spread", {}, role && h("b", {}, role), `${tensor.dtype} ${tensor.shape}`),
+    h("div.nn-justified", {}, role && h("b", {}, role), `${tensor.dtype} ${tensor.shape}`),
     longText("div.nn-faint", tensor.name ?? ""),
     pairs(tensor.quantization ?? []),
     statisticsOf(tensor),
@@ -74,9 +74,9 @@ function tensorCard(tensor, role) {
 }
 
 /** A picture that the kernel makes when it is asked, a page at a time. */
-function mosaicCard(ask, want, node) {
+function thumbnailCard(ask, want, node) {
   const card = h(
-    `div.nn-card.nn-mosaic.nn-${want}`,
+    `div.nn-card.nn-thumbnails.nn-${want}`,
     {},
     h("span.nn-faint", {}, "Waiting for the kernel…"),
   );
@@ -110,7 +110,7 @@ function mosaicCard(ask, want, node) {
 
 function featureMaps(tree, number, { ask, hasRun }) {
   if (!ask || tree.sceneOf[number] !== 0 || tree.scenes[0].missing_weights) return null;
-  if (hasRun()) return mosaicCard(ask, "maps", number);
+  if (hasRun()) return thumbnailCard(ask, "maps", number);
   const status = h("div.nn-faint", {}, "Or on your own data: model.view(inputs=x).");
   const run = button("Run on seeded noise", "Run on seeded noise", async () => {
     run.disabled = true;
@@ -206,7 +206,7 @@ function detailsOf(tree, number, facts, actions) {
       "Weights",
       weights.map(([role, tensor]) => tensorCard(tensor, role)),
     ),
-    section("Filters", hasFilters && mosaicCard(actions.ask, "filters", number)),
+    section("Filters", hasFilters && thumbnailCard(actions.ask, "filters", number)),
     section("Inputs", cards(inputs)),
     section("Outputs", cards(outputs)),
     section(

@@ -34,7 +34,7 @@ function layOut(tree, level, open) {
   const width = Math.max(most - least + 2 * side, level.size?.[0] ?? 0);
   for (const item of all) item.x += (width - least - most) / 2;
   const edges = nets.flatMap((net) => edgesOf(net, items));
-  spreadPorts(edges);
+  distributePorts(edges);
   const height = placeDown(rows, edges, isFramed ? FRAME.top : 0);
 
   const ports = (end) =>
@@ -129,7 +129,7 @@ function route(tree, net, items, lastRow) {
   return net.trunk;
 }
 
-/** A line for each end of the net. Ports that no inner layout fixes are spread later. */
+/** A line for each end of the net. Ports that no inner layout fixes are placed later. */
 function edgesOf(net, items) {
   const tail = items.get(net.from);
   const portOf = (item, ports, tensor) =>
@@ -147,7 +147,7 @@ function edgesOf(net, items) {
 }
 
 /** Along a closed node's edge, in the order of where the lines go, so that they do not cross. */
-function spreadPorts(edges) {
+function distributePorts(edges) {
   for (const side of ["start", "end"]) {
     const loose = [...new Set(edges.map((edge) => edge[side]))].filter(
       (p) => p.item && !p.item.inner,

@@ -1,4 +1,4 @@
-// The nodes of graph_content.py as a tree of blocks, and the links that each level has to draw.
+// The nodes of content.py as a tree of blocks, and the links that each level has to draw.
 
 class Tree {
   constructor(content) {

@@ -1,4 +1,4 @@
-// The graph as a widget or a page of its own; graph.py has the traits.
+// The graph as a widget or a page of its own; widget.py has the traits.
 
 function render({ model, el }) {
   const kernel = new Kernel(model);

@@ -1,4 +1,4 @@
-// The report's charts, drawn as SVG at their size on screen: error by depth, and a layer's spread.
+// The report's charts, drawn as SVG at their size on screen: error by depth, and a histogram.
 
 function label(x, y, anchor, text) {
   return svgElement("text", { x, y, "text-anchor": anchor }, text);
@@ -108,7 +108,7 @@ function depthChart(content, kind, width, height, onSelect) {
   return element;
 }
 
-/** Counts on a logarithmic scale, so that a lone outlier has a bar. See spread.py. */
+/** Counts on a logarithmic scale, so that a lone outlier has a bar. See error_histogram.py. */
 function histogram({ is_log: isLog, low, high, counts }, tolerance, width, height) {
   const [left, right, top, bottom] = [30, width - 10, 6, height - 16];
   const decades = Math.max(1, Math.ceil(Math.log10(Math.max(1, ...counts))));

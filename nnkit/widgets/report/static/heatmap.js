@@ -1,4 +1,4 @@
-// Heat maps of a cut through two tensors; planes.py describes the header and the buffers.
+// Heat maps of a slice of two tensors; tensor_slice.py describes the header and the buffers.
 
 // Both ramps grow steadily lighter, so they can be read without telling hues apart.
 const VALUE_RAMP = ["#3b1459", "#3b528b", "#21908c", "#5dc863", "#fae72a"];
@@ -42,7 +42,7 @@ function bytesOf(view) {
   return view.buffer.slice(view.byteOffset, view.byteOffset + view.byteLength);
 }
 
-function decodePlane(header, buffers) {
+function decodeSlice(header, buffers) {
   const Values = header.bytes_per_value === 4 ? Float32Array : Float64Array;
   const [first, second, difference, places] = [Values, Values, Values, Uint32Array].map(
     (Type, at) => new Type(bytesOf(buffers[at])).subarray(0, header.cells),
@@ -51,18 +51,18 @@ function decodePlane(header, buffers) {
 }
 
 /** The index, in the whole tensor, of the element that a cell shows. */
-function indexOfCell(plane, cell) {
-  const index = [...plane.index];
-  let place = plane.places[cell];
-  for (const axis of [...plane.shown].reverse()) {
-    index[axis] = place % plane.shape[axis];
-    place = Math.floor(place / plane.shape[axis]);
+function indexOfCell(slice, cell) {
+  const index = [...slice.index];
+  let place = slice.places[cell];
+  for (const axis of [...slice.shown].reverse()) {
+    index[axis] = place % slice.shape[axis];
+    place = Math.floor(place / slice.shape[axis]);
   }
   return index;
 }
 
-function heatMap(plane, title, values, scale, onHover) {
-  const { rows, columns } = plane;
+function heatMap(slice, title, values, scale, onHover) {
+  const { rows, columns } = slice;
   const canvas = h("canvas", { width: columns, height: rows, role: "img", ariaLabel: title });
   const image = new ImageData(columns, rows);
   values.forEach((value, cell) => image.data.set([...scale.colourOf(value), 255], 4 * cell));
@@ -73,7 +73,7 @@ function heatMap(plane, title, values, scale, onHover) {
     const along = (fraction, size) => Math.max(0, Math.min(size - 1, Math.floor(fraction * size)));
     const row = along((event.clientY - top) / height, rows);
     const cell = row * columns + along((event.clientX - left) / width, columns);
-    onHover(cell < plane.cells ? cell : null);
+    onHover(cell < slice.cells ? cell : null);
   };
   canvas.onpointerleave = () => onHover(null);
   return h("figure", {}, h("figcaption", {}, title), canvas);
@@ -85,7 +85,7 @@ function legend({ ramp, low, high }) {
     {},
     h("div.nn-ramp", { style: `background: linear-gradient(to right, ${ramp})` }),
     h(
-      "div.nn-spread",
+      "div.nn-justified",
       {},
       [low, high].map((end) => h("span", {}, numberText(end, 3))),
     ),
@@ -93,8 +93,8 @@ function legend({ ramp, low, high }) {
 }
 
 /** Both sides on one scale, and their difference on its own or on one of the same span. */
-function heatMaps(plane, hasSameSpan, onHover) {
-  const { first, second, difference } = plane;
+function heatMaps(slice, hasSameSpan, onHover) {
+  const { first, second, difference } = slice;
   const shared = colourScale(VALUE_RAMP, ...finiteRange(first, second));
   const span = hasSameSpan ? shared.high - shared.low : finiteRange(difference)[1];
   const own = colourScale(DIFFERENCE_RAMP, 0, span);
@@ -103,9 +103,9 @@ function heatMaps(plane, hasSameSpan, onHover) {
   return h(
     "div.nn-maps",
     {},
-    heatMap(plane, "first", first, shared, onHover),
-    heatMap(plane, "second", second, shared, onHover),
-    heatMap(plane, "|difference|", difference, own, onHover),
+    heatMap(slice, "first", first, shared, onHover),
+    heatMap(slice, "second", second, shared, onHover),
+    heatMap(slice, "|difference|", difference, own, onHover),
     legend(shared),
     legend(own),
     !isFinite && h("div.nn-key", {}, swatch, "NaN or infinite"),

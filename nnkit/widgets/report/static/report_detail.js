@@ -1,13 +1,13 @@
-// The chosen layer of a report: its diagnosis, a cut through its tensors, and their spread.
+// The chosen layer of a report: its diagnosis, a slice of its tensors, and their error histogram.
 
 const CHART_SIDE = 132;
 
 /** A slider and a number field for each axis that the maps do not show, unless it is fixed. */
-function axisPickers(plane, isFixed, onPick) {
-  const index = [...plane.index];
-  return plane.shape.map((size, axis) => {
-    if (size === 1 || plane.shown.includes(axis)) return null;
-    const name = plane.axes[axis];
+function axisPickers(slice, isFixed, onPick) {
+  const index = [...slice.index];
+  return slice.shape.map((size, axis) => {
+    if (size === 1 || slice.shown.includes(axis)) return null;
+    const name = slice.axes[axis];
     if (isFixed) return h("div.nn-picker", {}, `${name} ${index[axis]} of ${size}`);
     const shared = { min: 0, max: size - 1, value: index[axis] };
     const inputs = ["range", "number"].map((type) =>
@@ -25,22 +25,22 @@ function axisPickers(plane, isFixed, onPick) {
   });
 }
 
-function planeView(plane, hasSameSpan) {
-  const cut = plane.index.map((at, axis) => (plane.shown.includes(axis) ? ":" : at));
-  const note = `[${cut.join(", ")}]. ${plane.note}`;
+function sliceView(slice, hasSameSpan) {
+  const subscripts = slice.index.map((at, axis) => (slice.shown.includes(axis) ? ":" : at));
+  const note = `[${subscripts.join(", ")}]. ${slice.note}`;
   const line = h("p.nn-cut.nn-faint", { title: note }, note);
-  const digits = plane.bytes_per_value === 4 ? 7 : 15;
+  const digits = slice.bytes_per_value === 4 ? 7 : 15;
   const onHover = (cell) => {
     if (cell === null) return fill(line, note);
     const texts = {
-      first: numberText(plane.first[cell], digits),
-      second: numberText(plane.second[cell], digits),
-      difference: numberText(plane.difference[cell], 4),
+      first: numberText(slice.first[cell], digits),
+      second: numberText(slice.second[cell], digits),
+      difference: numberText(slice.difference[cell], 4),
     };
     const parts = Object.entries(texts).map(([key, text]) => [` ${key} `, h("b", {}, text)]);
-    fill(line, h("b", {}, `[${indexOfCell(plane, cell).join(", ")}]`), parts);
+    fill(line, h("b", {}, `[${indexOfCell(slice, cell).join(", ")}]`), parts);
   };
-  return [heatMaps(plane, hasSameSpan, onHover), line];
+  return [heatMaps(slice, hasSameSpan, onHover), line];
 }
 
 function worstTable(worst, onPick) {
@@ -61,7 +61,7 @@ function worstTable(worst, onPick) {
   return h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, lines));
 }
 
-function spreadView({ size, histogram: bins, worst, tolerance: limit }, points, onPick) {
+function errorView({ size, histogram: bins, worst, tolerance: limit }, points, onPick) {
   const tolerance = limit && Number(limit);
   const count = (number) => number.toLocaleString("en");
   const panel = (selector, title, body, ...notes) =>
@@ -86,7 +86,7 @@ function spreadView({ size, histogram: bins, worst, tolerance: limit }, points, 
       "second against first",
       scatter(points, tolerance, CHART_SIDE),
       h(
-        "div.nn-spread",
+        "div.nn-justified",
         {},
         ends.map((end) => h("span", {}, end)),
       ),
@@ -115,9 +115,9 @@ function reproducerForm(number, kernel, notice) {
   return form(".nn-row.nn-reproducer", onSubmit, folder, save);
 }
 
-/** `isPage` if there is no kernel, and so only one cut of each tensor. */
+/** `isPage` if there is no kernel, and so only one slice of each tensor. */
 function layerDetail(kernel, isPage) {
-  const [about, pickers, maps, spread] = ["about", "pickers", "plane", "charts"].map((name) =>
+  const [about, pickers, maps, charts] = ["about", "pickers", "slice", "charts"].map((name) =>
     h(`div.nn-${name}`),
   );
   const message = h("p.nn-message.nn-faint");
@@ -132,28 +132,28 @@ function layerDetail(kernel, isPage) {
     "div.nn-tensors",
     {},
     h("div.nn-cuts", {}, maps, pickers, sameSpanLabel),
-    spread,
+    charts,
   );
-  let [request, plane, hasPickers, hasSpread] = [null, null, false, false];
+  let [request, slice, hasPickers, hasCharts] = [null, null, false, false];
 
   const ask = kernel.newestOnly((reply) => {
     if (!request) return;
     message.textContent = reply.message ?? reply.refusal ?? "";
-    tensors.hidden = !reply.plane;
-    if (!reply.plane) return;
+    tensors.hidden = !reply.slice;
+    if (!reply.slice) return;
     tensors.ariaBusy = false;
-    plane = decodePlane(reply.plane, reply.buffers);
+    slice = decodeSlice(reply.slice, reply.buffers);
     drawMaps();
-    if (!hasPickers) fill(pickers, axisPickers(plane, isPage, pick));
-    if (!hasSpread) {
+    if (!hasPickers) fill(pickers, axisPickers(slice, isPage, pick));
+    if (!hasCharts) {
       const points = new Float64Array(bytesOf(reply.buffers.at(-1)));
-      fill(spread, spreadView(reply.spread, points, isPage ? null : jump));
+      fill(charts, errorView(reply.errors, points, isPage ? null : jump));
     }
-    hasPickers = hasSpread = true;
+    hasPickers = hasCharts = true;
   });
 
   function drawMaps() {
-    fill(maps, planeView(plane, sameSpan.checked));
+    fill(maps, sliceView(slice, sameSpan.checked));
   }
 
   function pick(index) {
@@ -165,11 +165,11 @@ function layerDetail(kernel, isPage) {
     pick(index);
   }
 
-  /** The cut that was picked stays while the layer does. */
+  /** The slice that was picked stays while the layer does. */
   function show(number, row, isolated) {
     const index = request?.row === number ? request.index : null;
     request = row ? { action: "tensors", row: number, isolated, index } : null;
-    hasPickers = hasSpread = false;
+    hasPickers = hasCharts = false;
     // The old maps go at once, or a busy kernel would leave them under the new name.
     tensors.ariaBusy = true;
     message.textContent = row ? "Waiting for the kernel…" : "Choose a layer.";
