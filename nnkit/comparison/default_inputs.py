@@ -19,11 +19,11 @@ from nnkit.errors import InputError
 from nnkit.ir import Array, Graph, format_shape
 
 STREAM_STEPS, _MORE_DRAWS = 6, 6
-_POSITIVE, _LOUD = Range(0.05, 1), Range(-4, 4)
+_POSITIVE, _LARGE = Range(0.05, 1), Range(-4, 4)
 
 
 class DefaultInputs:
-    """One input; and more for free dims, flags, state, and a model that makes NaNs of the first."""
+    """Generates one input, and more for free dims, flags, state, or NaNs in the outputs."""
 
     def __init__(self, comparer: Comparer, seed: int) -> None:
         self._comparer, self._rng = comparer, np.random.default_rng(seed)
@@ -31,7 +31,7 @@ class DefaultInputs:
         self._first, self._second = first.graph, second.graph
         self._is_cut = not comparer.is_one and bool(inner_inputs(first, second))
         self.shapes: list[Shapes] = []
-        """Those that were run."""
+        """The shapes that were run."""
         self.findings: list[Finding] = []
 
     def comparisons(self) -> Iterator[Comparison]:
@@ -58,24 +58,24 @@ class DefaultInputs:
             yield from self._stream(shapes, ranges)
         if (larger := with_larger_integers(self._first, ranges)) != ranges:
             yield from self._stream(shapes, larger)
-        yield from self._louder(found[-1], shapes, ranges)
+        yield from self._with_larger_noise(found[-1], shapes, ranges)
         yield from self._until_varied(found[-1], shapes, ranges)
         if named_dims(source):
             listings = dict.fromkeys(map(_listing, self.shapes))
             self._remark(f"noise of shape {' and '.join(listings)}")
 
-    def _louder(
+    def _with_larger_noise(
         self, earlier: Comparison, shapes: Shapes, ranges: Mapping[str, Range]
     ) -> list[Comparison]:
-        """Louder noise crosses more thresholds. It counts only if it shows a difference."""
-        loud = {x: y if y.is_stated or y.is_whole else _LOUD for x, y in ranges.items()}
+        """Larger noise crosses more thresholds. It counts only if it shows a difference."""
+        large = {x: y if y.is_stated or y.is_whole else _LARGE for x, y in ranges.items()}
         is_clean = not (earlier.layers.culprit_count or earlier.has_nans) and all(
             x.measure == "float32" and x.closeness.result == "equal" for x in earlier.outputs
         )
         has_state = any(graph.variables for graph in (self._first, self._second))
-        if loud == ranges or has_state or not is_clean:
+        if large == ranges or has_state or not is_clean:
             return []
-        feeds = self._feeds(shapes, loud)
+        feeds = self._feeds(shapes, large)
         with suppress(SideRefused):
             if self._comparer.may_differ(feeds, earlier):
                 found = self._comparer.compare(feeds)
@@ -94,7 +94,7 @@ class DefaultInputs:
             yield (last := found[-1])
 
     def _stricter(self) -> Graph:
-        """The graph whose inputs leave less open."""
+        """The graph whose inputs have fewer free dims."""
         first, second = self._first, self._second
         if self._is_cut or len(first.own_inputs) != len(second.own_inputs):
             return first
@@ -174,7 +174,7 @@ class DefaultInputs:
         return feeds
 
     def _second_refused(self, refused: SideRefused, shapes: Shapes) -> None:
-        """That is a finding about a model, but an error if a runtime takes nothing at all."""
+        """Record that the second side refused an input, or raise if it could run none at all."""
         if not self.shapes and (
             self._comparer.is_one or not isinstance(refused.refusal, InputError)
         ):

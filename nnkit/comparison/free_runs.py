@@ -45,7 +45,7 @@ class Stream:
         self._side = side
         self._variables: dict[str, Array] = {}
         self.exposed = _exposed_state(side.graph, other)
-        """The other model's variables, if this one leaves them to its caller to hand on."""
+        """The other model's variables, if this one has them as further inputs and outputs."""
 
     def reset(self) -> None:
         self._variables = {}
@@ -57,7 +57,7 @@ class Stream:
 
     @property
     def state(self) -> dict[str, Array]:
-        """The inputs that hold it."""
+        """The feeds that hold the current state."""
         given = {
             x.read: self._variables[x.name]
             for x in self.exposed
@@ -86,7 +86,7 @@ def _exposed_state(graph: Graph, source: Graph) -> tuple[Variable, ...]:
 
 
 class Outputs:
-    """Keeps to the layouts that the first informative input has shown."""
+    """Compares the outputs, always in the layouts that the first informative input showed."""
 
     def __init__(self, interface: Interface, checker: OutputChecker) -> None:
         self._interface, self._checker = interface, checker

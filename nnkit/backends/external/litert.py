@@ -25,9 +25,9 @@ _XNNPACK_OPS = ("Convolution2DTransposeBias", "MaxPoolingWithArgmax2D", "MaxUnpo
 
 
 class _Interpreters(dict[bool, Any]):
-    """The plain one under True, and under False the one that keeps every tensor.
+    """The plain interpreter under True, and the one that keeps every tensor under False.
 
-    LiteRT does not give its state away, so these stand for it between the runs of a stream.
+    LiteRT does not expose its state, so these are passed in its place from run to run.
     """
 
     def __init__(self, owner: object) -> None:

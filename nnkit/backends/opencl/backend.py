@@ -71,7 +71,7 @@ class OpenCLBackend(GraphBackend):
                 return session.run(feeds)
             cuts = wanted - _stored(session.plan)
             if visit:
-                cuts |= self._faithful_cuts(session, feeds)
+                cuts |= self._exact_cuts(session, feeds)
             if cuts:
                 session = self._session(self._shapes(feeds), cuts)
             kept: dict[str, Array] = {}
@@ -93,7 +93,7 @@ class OpenCLBackend(GraphBackend):
             seconds = np.median([session.seconds(feeds) for _ in range(runs)], axis=0)
         return profile_table(session.plan, seconds.tolist())
 
-    def _faithful_cuts(self, fused: DeviceSession, feeds: Mapping[str, Array]) -> set[str]:
+    def _exact_cuts(self, fused: DeviceSession, feeds: Mapping[str, Array]) -> set[str]:
         """The layers inside fused kernels that can be shown without hiding anything.
 
         They can where separate kernels end in the very bits that the fused one stores.

@@ -18,7 +18,7 @@ _OWN_MEMORY = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
 
 
 class Buffer:
-    """Reached by copies. No kernel may be running while it is read or written."""
+    """Device memory that the host copies to and from. No kernel may be running meanwhile."""
 
     def __init__(self, queue: cl.CommandQueue, size: int) -> None:
         self._queue = queue
@@ -48,7 +48,7 @@ class Buffer:
 
 
 class SharedBuffer(Buffer):
-    """An array that a processor's kernels work in. A copy would have to wake the driver."""
+    """Host memory that a CPU's kernels use directly, which saves a driver call for each copy."""
 
     def __init__(self, queue: cl.CommandQueue, size: int) -> None:
         # NumPy asks for huge pages for an array of two or more, and they spare the TLB.

@@ -1,4 +1,4 @@
-"""Getting past damaged caches. PoCL keeps no checksums, and runs whatever it finds in its own."""
+"""Recovering from damaged caches. PoCL keeps no checksums, and runs whatever its cache holds."""
 
 from __future__ import annotations
 
@@ -31,19 +31,19 @@ def guarded(device: cl.Device, source: str) -> Iterator[str]:
         yield source
         return
     root, start = _root(), time.time() - _SLACK
-    receipt = root / "nnkit" / _digest(f"{device.driver_version} {device.name} {source}".encode())
-    sound_tag = _sound_tag(root, receipt)
-    tag = sound_tag or secrets.token_hex(8)
+    record = root / "nnkit" / _digest(f"{device.driver_version} {device.name} {source}".encode())
+    valid_tag = _valid_tag(root, record)
+    tag = valid_tag or secrets.token_hex(8)
     yield f"{source}\nkernel void tag_{tag}(void) {{}}\n"
-    if not sound_tag:
-        with suppress(OSError, FileError):  # without a receipt it is compiled again
-            _write_receipt(root, receipt, tag, start)
+    if not valid_tag:
+        with suppress(OSError, FileError):  # without a record it is compiled again
+            _write_record(root, record, tag, start)
 
 
 def kernel_of(program: cl.Program, name: str) -> cl.Kernel:
     try:
         return cl.Kernel(program, name)
-    except sqlite3.DatabaseError:  # pyopencl's store of call stubs, which it can do without
+    except sqlite3.DatabaseError:  # pyopencl's own cache, whose public switch works only at import
         vars(cl)["_PYOPENCL_NO_CACHE"] = True
         return cl.Kernel(program, name)
 
@@ -53,21 +53,21 @@ def _root() -> Path:
     return Path(os.environ.get("POCL_CACHE_DIR") or caches / "pocl" / "kcache")
 
 
-def _sound_tag(root: Path, receipt: Path) -> str | None:
+def _valid_tag(root: Path, record: Path) -> str | None:
     with suppress(OSError, ValueError):
-        tag, digests = json.loads(receipt.read_bytes())
+        tag, digests = json.loads(record.read_bytes())
         if all(_digest((root / name).read_bytes()) == digests[name] for name in digests):
             return bytes.fromhex(tag).hex()
     return None
 
 
-def _write_receipt(root: Path, receipt: Path, tag: str, start: float) -> None:
+def _write_record(root: Path, record: Path, tag: str, start: float) -> None:
     for program in root.glob("*/*/program.bc"):
         if program.stat().st_mtime >= start and tag.encode() in program.read_bytes():
             files = [program, *program.parent.rglob("*.so")]
             digests = {str(path.relative_to(root)): _digest(path.read_bytes()) for path in files}
-            receipt.parent.mkdir(exist_ok=True)
-            write_file(receipt, json.dumps([tag, digests]).encode())
+            record.parent.mkdir(exist_ok=True)
+            write_file(record, json.dumps([tag, digests]).encode())
 
 
 def _digest(data: bytes) -> str:

@@ -23,11 +23,11 @@ _ITEMS_PER_UNIT = 512
 
 _NO_DEVICE = (
     "there is no OpenCL device. Install your GPU's OpenCL driver, or PoCL to run on the "
-    "processor: on x86-64 Linux, nnkit's 'pocl' extra brings it (pip install '.[pocl]' in the "
+    "CPU: on x86-64 Linux, nnkit's 'pocl' extra brings it (pip install '.[pocl]' in the "
     "checkout); elsewhere, take it from conda-forge or your system's packages"
 )
 _OLD_POCL = (
-    "this PoCL is older than the processor and cannot compile for it. Install a newer one, such "
+    "this PoCL is older than the CPU and cannot compile for it. Install a newer one, such "
     "as conda-forge's, and point OCL_ICD_VENDORS at its etc/OpenCL/vendors folder"
 )
 _FORKED = (
@@ -74,7 +74,7 @@ def is_gpu(device: cl.Device) -> bool:
 
 
 def cores(device: cl.Device) -> int:
-    """How many work-groups run at once. A process may be confined to some of a processor."""
+    """How many work-groups run at once. A process may be confined to some of a CPU's cores."""
     units: int = device.max_compute_units
     is_confinable = not is_gpu(device) and hasattr(os, "sched_getaffinity")
     return min(units, len(os.sched_getaffinity(0))) if is_confinable else units
@@ -164,7 +164,7 @@ def all_devices() -> list[cl.Device]:
 
 
 def _pin_pocl_threads() -> None:
-    """Beside any other work, Linux wakes them on one core. Pinning would undo a confinement."""
+    """Under load, Linux wakes them all on one core. A confined process must not pin them."""
     if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == os.cpu_count():
         os.environ.setdefault("POCL_AFFINITY", "1")
 

@@ -11,14 +11,14 @@ from nnkit.errors import DeviceError
 
 
 def describe_devices() -> Iterator[str]:
-    """A few lines for each. They end in a refusal if there is no device to use by default."""
+    """A few lines for each device. It then raises if none of them can be the default."""
     for number, device in enumerate(all_devices()):
         driver = device.platform
         selector = f"{cl.get_platforms().index(driver)}:{driver.get_devices().index(device)}"
         yield f"{number}: {device.name.strip()}"
         yield f"   {driver.name} {device.driver_version}, PYOPENCL_CTX={selector}"
         yield (
-            f"   {'GPU' if is_gpu(device) else 'processor'} with {cores(device)} compute units, "
+            f"   {'GPU' if is_gpu(device) else 'CPU'} with {cores(device)} compute units, "
             f"{device.global_mem_size >> 20:,} MB, "
             f"buffers of up to {device.max_mem_alloc_size >> 20:,} MB"
         )

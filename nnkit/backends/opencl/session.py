@@ -203,7 +203,7 @@ class DeviceSession:
                 self._call(x.kernel, x.arguments, -(-x.items // x.group) * x.group, x.group)
                 for x in launches[first:last]
             ]
-        # Only a processor's cores see each other's writes within a kernel.
+        # Only a CPU's cores see each other's writes within a kernel.
         can_chain = not is_gpu(self._device)
         starts = [
             i for i in range(first, last) if i == first or not (can_chain and launches[i].chained)

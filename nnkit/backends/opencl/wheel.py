@@ -1,4 +1,4 @@
-"""What the PoCL of the `pocl` extra lacks: a linker, and the names of newer processors."""
+"""What the PoCL of the `pocl` extra lacks: a linker, and the names of newer CPUs."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ import pyopencl as cl
 from nnkit.errors import DeviceError
 
 # The wheel has one build. This is where its record of a device points to LLVM's name for it.
-_VERSION, _PROCESSOR_FIELD, _UNKNOWN = "3.0-rc2", 640, b"generic\0"
+_VERSION, _CPU_NAME_OFFSET, _UNKNOWN = "3.0-rc2", 640, b"generic\0"
 # The best first, each with the features that it implies. None is longer than "generic".
-_STAND_INS = {
+_KNOWN_CPUS = {
     b"skx": {"avx512f", "avx512cd", "avx512bw", "avx512dq", "avx512vl"},
     b"haswell": {"avx2", "fma", "f16c", "bmi2"},
 }
@@ -39,17 +39,17 @@ def complete(device: cl.Device) -> None:
     if device.driver_version == _VERSION and find_spec("pocl_binary_distribution"):
         _provide_linker()
         if device.version.endswith("-generic"):
-            _name_processor(device)
+            _set_cpu_name(device)
 
 
-def _name_processor(device: cl.Device) -> None:
-    """Its LLVM calls a processor such as Zen 5 "generic", and then refuses to compile for that.
+def _set_cpu_name(device: cl.Device) -> None:
+    """Its LLVM calls a CPU such as Zen 5 "generic", and then refuses to compile for that.
 
     This PoCL has no setting for the name, so the one that it keeps is overwritten in place.
     """
     features = set(Path("/proc/cpuinfo").read_text().split())
-    name = next((name for name, needs in _STAND_INS.items() if needs <= features), None)
-    address = ctypes.c_size_t.from_address(device.int_ptr + _PROCESSOR_FIELD).value
+    name = next((name for name, needs in _KNOWN_CPUS.items() if needs <= features), None)
+    address = ctypes.c_size_t.from_address(device.int_ptr + _CPU_NAME_OFFSET).value
     # Unlike a pointer, this file cannot crash the process if the address is not what it should be.
     with suppress(OSError, ValueError), Path("/proc/self/mem").open("rb", buffering=0) as memory:
         memory.seek(address)

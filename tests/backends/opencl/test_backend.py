@@ -191,7 +191,7 @@ def test_a_gpu_is_preferred_then_the_newer_driver():
 
 @pytest.mark.parametrize(
     ("source", "cause"),
-    [("nonsense", "cannot compile"), ("#error unknown target CPU", "older than the processor")],
+    [("nonsense", "cannot compile"), ("#error unknown target CPU", "older than the CPU")],
 )
 def test_a_failed_build_is_explained(source, cause):
     with pytest.raises(nnkit.NNKitError, match=cause):
