@@ -53,6 +53,7 @@ class Permuted:
         return cls((0,), perm, operands={1: entries.known[list(order)]})
 
 
+@dataclass_transform(frozen_default=True, kw_only_default=True)
 @dataclass(frozen=True, kw_only=True)
 class Op:
     """An op defines `infer` and `run`, and states the facts by which passes and comparisons treat
@@ -178,7 +179,6 @@ OPS: dict[str, type[Op]] = {}
 OpClass = TypeVar("OpClass", bound=type[Op])
 
 
-@dataclass_transform(frozen_default=True, kw_only_default=True)
 def op(cls: OpClass) -> OpClass:
     """Add an op to the op set, under its class's name. It replaces a user's op of that name."""
     name = cls.__name__
@@ -186,10 +186,9 @@ def op(cls: OpClass) -> OpClass:
     if not is_built_in(cls):
         is_taken = name in OPS and is_built_in(OPS[name])
         require(not is_taken, f"nnkit has an op named {name}; give yours another name")
-    # Most of ours only inherit their attributes, and making a dataclass slows down every import.
-    inherits_all = is_built_in(cls) and len(cls.__bases__) == 1 and not cls.__annotations__
-    if not inherits_all and "__dataclass_fields__" not in vars(cls):
-        dataclass(frozen=True, kw_only=True)(cls)
+    for base in reversed(cls.__mro__):
+        if issubclass(base, Op) and _needs_dataclass(base):
+            dataclass(frozen=True, kw_only=True)(base)
     for spec in fields(cls):
         require(
             not hasattr(Op, spec.name),
@@ -198,6 +197,12 @@ def op(cls: OpClass) -> OpClass:
     OPS[name] = cls
     ports_of.cache_clear()
     return cls
+
+
+def _needs_dataclass(cls: type[Op]) -> bool:
+    # Most of ours only inherit their attributes, and making a dataclass slows down every import.
+    inherits_all = is_built_in(cls) and len(cls.__bases__) == 1 and not cls.__annotations__
+    return not inherits_all and "__dataclass_fields__" not in vars(cls)
 
 
 def is_built_in(cls: type[Op]) -> bool:

@@ -119,6 +119,14 @@ def test_an_op_without_attributes_of_its_own_is_a_dataclass_too():
         make_op("Checked", {})
 
 
+def test_an_op_inherits_the_attributes_of_a_plain_base_class():
+    class Family(Unary):
+        factor: float = 1.0
+
+    op(type("Member", (Family,), {}))
+    assert make_op("Member", {"factor": 3}).factor == 3
+
+
 def test_an_op_may_be_a_dataclass_already():
     @op
     @dataclass(frozen=True, kw_only=True)

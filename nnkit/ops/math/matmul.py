@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -18,7 +17,6 @@ DYNAMIC_RANGES = ("none", "symmetric", "asymmetric")
 _EINSUM_TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Product(Op):
     """Sums of inputs times weights. ONNX lacks these attributes; float nodes leave them alone."""
 

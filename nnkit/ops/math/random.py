@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from nnkit.ir import Array, TensorType, Value
 from nnkit.ops.base import Op, op, require
 
 
-@dataclass(frozen=True, kw_only=True)
 class Random(Op):
     """Has the shape and dtype of its operand."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,7 +14,6 @@ from nnkit.ops.math.elementwise import divide
 from nnkit.ops.nn.activations import log_sum_of_powers
 
 
-@dataclass(frozen=True, kw_only=True)
 class Reduce(Op):
     family = "reduction"
     kinds = NUMBERS
@@ -160,7 +158,6 @@ class ReduceMin(Reduce):
         return x.min(axes, keepdims=True, initial=_extremes(x.dtype)[1])
 
 
-@dataclass(frozen=True, kw_only=True)
 class ArgExtreme(Op):
     """ONNX does not say how NaN ranks. As in LiteRT, any number is preferred to it."""
 
@@ -201,7 +198,6 @@ class ArgMin(ArgExtreme):
     extreme = np.fmin
 
 
-@dataclass(frozen=True, kw_only=True)
 class Cumulative(Op):
     family = "reduction"
     kinds = NUMBERS

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -121,7 +120,6 @@ class Gelu(Activation):
         return np.asarray(0.5 * x * (1 + tanh(inner)))
 
 
-@dataclass(frozen=True, kw_only=True)
 class AlongAxis(Op):
     """Each output element depends on the input's elements in its line along `axis`."""
 

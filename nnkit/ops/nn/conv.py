@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import string
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,7 +19,6 @@ _PATCH_ELEMENTS = 1 << 19
 _LONG_RUN = 256
 
 
-@dataclass(frozen=True, kw_only=True)
 class Convolution(Product, Strided):
     family = "convolution"
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from nnkit.ir import Array, Ints, TensorType, Value
@@ -21,7 +19,6 @@ def _standardized(x: Array, axes: Ints, epsilon: float) -> Array:
     return np.asarray(centered / np.sqrt(variance + epsilon).astype(x.dtype))
 
 
-@dataclass(frozen=True, kw_only=True)
 class ByChannel(Spatial):
     family = "reduction"
     widens_float16 = True

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,6 @@ from nnkit.ops.base import NUMBERS, op, require
 from nnkit.ops.nn.window import Sweep, Windowed, padded, windows
 
 
-@dataclass(frozen=True, kw_only=True)
 class Pool(Windowed):
     family = "pooling"
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,7 +41,6 @@ class Sweep(NamedTuple):
         return slice(start, start + (self.positions - 1) * self.stride + 1, self.stride)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Spatial(Op):
     """An op that tells channels from spatial axes."""
 
@@ -71,7 +69,6 @@ class Spatial(Op):
         return x if self.channels_last else np.moveaxis(x, -1, 1)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Strided(Spatial):
     """An op with a window, whether that moves over its input or its output."""
 
@@ -99,7 +96,6 @@ class Strided(Spatial):
             )
 
 
-@dataclass(frozen=True, kw_only=True)
 class Windowed(Strided):
     """An op whose window moves over its input."""
 

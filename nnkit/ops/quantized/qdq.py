@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,6 @@ def require_dtype(value: Value | None, *allowed: Any) -> None:
         require(value.dtype in allowed, f"{value.name!r} is {value.dtype}, but must be {names}")
 
 
-@dataclass(frozen=True, kw_only=True)
 class LinearConversion(Op):
     """Its parameters are for the whole tensor, for each index along `axis`, or for each block."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -49,7 +49,6 @@ def _requantized(sums: Array, a: Array, b: Array, y: Array, zero_point: Array) -
     return saturated(sums.astype(FLOAT32) * factor, zero_point.reshape(()))
 
 
-@dataclass(frozen=True, kw_only=True)
 class IntegerConvolution(Windowed):
     family = "convolution"
     kinds = ""

@@ -102,7 +102,6 @@ Sweep = Callable[[Operands], Sequence[Array]]
 Returns the outputs in that order, and then the new states."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class Recurrent(Op):
     """`x` is a sequence of rank 3, or one step as [batch, features]."""
 
@@ -194,7 +193,6 @@ class Recurrent(Op):
         return None if None in counts else sum(filter(None, counts))
 
 
-@dataclass(frozen=True, kw_only=True)
 class Bidirectional(Recurrent):
     """Has an output for each direction, or both side by side if `merge_outputs` is set.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -49,7 +48,6 @@ def gates_of(ports: Container[str]) -> Sequence[str]:
     return GATES if f"W{INPUT}" in ports else GATES[1:]
 
 
-@dataclass(frozen=True, kw_only=True)
 class GatedRecurrent(Recurrent):
     """Each gate sums W x, R hidden and a peephole on the cell, is normalized if it has `norm`
     coefficients, and adds a bias. An `R` of rank 1 is a diagonal. A clip of 0 is none."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
@@ -40,7 +39,6 @@ class Cell(NamedTuple):
     functions: Sequence[Function]
 
 
-@dataclass(frozen=True, kw_only=True)
 class Cells(Op):
     family = "recurrent"
     kinds = ""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from nnkit.ir import Array, Ints, TensorType, Value
@@ -13,7 +11,6 @@ from nnkit.ops.tensor.gather import COMBINERS, Lookup, scattered
 from nnkit.ops.tensor.shape import Movement
 
 
-@dataclass(frozen=True, kw_only=True)
 class ElementLookup(Lookup):
     """Each index names a place along `axis`; on the other axes, its own position does."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,6 @@ from nnkit.ops.tensor.shape import Movement
 FAR = 2**31 - 1
 
 
-@dataclass(frozen=True, kw_only=True)
 class Indexing(Movement):
     strict: bool = False
     """Refuses what ONNX forgives: a negative index or amount, a bound past the end, uneven
