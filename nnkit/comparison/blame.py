@@ -19,7 +19,7 @@ from nnkit.comparison.isolation import Isolation, Run
 from nnkit.comparison.metrics import Difference, difference
 from nnkit.comparison.regions import Region
 from nnkit.comparison.tolerances import FLOAT16_RTOL, Precision, Tolerances, real_range, same_step
-from nnkit.ir import Layer, format_shape
+from nnkit.ir import Layer, Quantization, format_shape
 from nnkit.ops import OPS
 from nnkit.ops.quantized.parameters import dequantizes, only_chooses
 
@@ -88,11 +88,8 @@ class Blame:
         """The second graph's paired values, each with all that it stands for."""
         for pair in pairs:
             self._second_cuts.setdefault(pair.second.name, set()).add(pair.first.name)
-        alike = [
-            self._same_params(pair)
-            for pair in self._pairs.values()
-            if self._are_both_quantized(pair)
-        ]
+        quantized = filter(self._are_both_quantized, self._pairs.values())
+        alike = list(map(self._same_params, quantized))
         self._is_quantized_alike = 2 * sum(alike) > len(alike)
         self._unusable: dict[str, str] = {}
         """Values that the second side cannot be given as the first has them, and why."""
@@ -105,17 +102,11 @@ class Blame:
             for layer in self._first.layers
         ]
         found = self._trace_permutations(found)
-        next_compared = self._next_compared()
+        compared, names = self._next_compared(), self._first.public_names
         for number, verdict in enumerate(found):
             if verdict.status == "not compared" and not verdict.note:
-                following = next(
-                    filter(None, (next_compared.get(v.name) for v in verdict.layer.outputs)), None
-                )
-                note = (
-                    f"fused into {self._first.public_names[following]}"
-                    if following
-                    else "no counterpart"
-                )
+                later = [compared[v.name] for v in verdict.layer.outputs if v.name in compared]
+                note = f"fused into {names[later[0]]}" if later else "no counterpart"
                 found[number] = replace(verdict, note=note)
         return found
 
@@ -151,14 +142,12 @@ class Blame:
 
     def _next_compared(self) -> dict[str, str]:
         """For each value that was not compared, the next that was."""
-        next_compared: dict[str, str] = {}
+        found: dict[str, str] = {}
         for node in reversed(self._first.graph.nodes):
-            later = (x if x in self._readings else next_compared.get(x) for x in node.outputs)
+            later = (x if x in self._readings else found.get(x) for x in node.outputs)
             if following := next(filter(None, later), None):
-                next_compared.update(
-                    (x, following) for x in node.present_inputs if x not in self._pairs
-                )
-        return next_compared
+                found.update((x, following) for x in node.present_inputs if x not in self._pairs)
+        return found
 
     def _on_value(self, layer: Layer, name: str) -> LayerVerdict:
         verdict = LayerVerdict(self._first.public_names[name], layer, "not compared")
@@ -270,9 +259,12 @@ class Blame:
         return Reading(pair, first, second)
 
     def _steps(self, pair: Pair) -> tuple[float, float]:
-        return self._first.quant_params.step(pair.first.name), self._second.quant_params.step(
-            pair.second.name
-        )
+        ours, theirs = self._first.quant_params, self._second.quant_params
+        return ours.step(pair.first.name), theirs.step(pair.second.name)
+
+    def _params(self, pair: Pair) -> tuple[Quantization | None, Quantization | None]:
+        ours, theirs = self._first.quant_params, self._second.quant_params
+        return ours.of(pair.first.name), theirs.of(pair.second.name)
 
     def _are_both_quantized(self, pair: Pair) -> bool:
         return all(self._steps(pair))
@@ -282,10 +274,7 @@ class Blame:
         return not self._are_both_quantized(pair) or same_step(*self._steps(pair))
 
     def _same_params(self, pair: Pair) -> bool:
-        ours, theirs = (
-            self._first.quant_params.of(pair.first.name),
-            self._second.quant_params.of(pair.second.name),
-        )
+        ours, theirs = self._params(pair)
         if stored_alike(ours, theirs):  # also if the scale is infinite
             return True
         step = self._first.quant_params.step(pair.first.name)
@@ -295,10 +284,7 @@ class Blame:
     def _wrong_params(self, reading: Reading, region: Region, obstacle: str | None) -> list[str]:
         """Two models that are otherwise quantized alike must be so here too."""
         pair, name = reading.pair, reading.pair.first.name
-        ours, theirs = (
-            self._first.quant_params.of(name),
-            self._second.quant_params.of(pair.second.name),
-        )
+        ours, theirs = self._params(pair)
         if not (self._is_quantized_alike and ours and theirs and ours.dtype == theirs.dtype):
             return []
         is_flat = reading.first.size and reading.first.min() == reading.first.max()

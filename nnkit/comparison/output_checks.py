@@ -77,12 +77,9 @@ class OutputChecker:
         pair, (first, second) = reading.pair, reading.reals()
         ours, theirs = self._arithmetic(pair.first.name, pair.second.name)
         measure = _measure_of(ours, theirs)
-        params = [
-            side.quant_params.of(v.name) for side, v in zip(self._graphs, pair.ends, strict=True)
-        ]
-        step = max(
-            side.quant_params.step(v.name) for side, v in zip(self._graphs, pair.ends, strict=True)
-        )
+        ends = list(zip(self._graphs, pair.ends, strict=True))
+        params = [side.quant_params.of(value.name) for side, value in ends]
+        step = max(side.quant_params.step(value.name) for side, value in ends)
         if measure in _QUANTIZED:
             ranges = [quant.real_range for quant in params if quant and np.isfinite(step)]
             span = min((high - low for low, high in ranges), default=0)
@@ -167,11 +164,8 @@ class OutputChecker:
 def _measure_of(a: Arithmetic, b: Arithmetic) -> Measure:
     if a.rounds or b.rounds or a.weight_steps != b.weight_steps:
         return "drift" if a.is_quantized_like(b) else "quantized"
-    return (
-        "float16"
-        if a.in_float16 or b.in_float16 or a.float16_weights != b.float16_weights
-        else "float32"
-    )
+    is_float16 = a.in_float16 or b.in_float16 or a.float16_weights != b.float16_weights
+    return "float16" if is_float16 else "float32"
 
 
 def _answers(first: Array, second: Array, step: float, has_tokens: bool) -> tuple[int, int, int]:

@@ -83,10 +83,8 @@ class Hypotheses:
 
     def _is_clamped_alike(self, name: str) -> bool:
         """A quantized tensor has the range of its activation, which a float has yet to meet."""
-        ours, theirs = (
-            self._first.quant_params.step(name),
-            self._second.quant_params.step(self._name),
-        )
+        ours = self._first.quant_params.step(name)
+        theirs = self._second.quant_params.step(self._name)
         if bool(ours) == bool(theirs):
             return True
         return (self._second.position(self._name) if ours else self._first.position(name)) == "end"
@@ -128,10 +126,8 @@ class Hypotheses:
 
     def _taken(self, nearby: Mapping[str, int]) -> dict[str, int]:
         """Tensors that have a counterpart, as they do if the second side has one op too many."""
-        segment = self._result.segment
-        depths = {
-            x: d for x, d in nearby.items() if d == segment.depth and x in self._lockstep.owners
-        }
+        segment, lockstep = self._result.segment, self._lockstep
+        depths = {x: d for x, d in nearby.items() if d == segment.depth and x in lockstep.owners}
         if not segment.depth and len(segment.support) == 1:
             [support] = segment.support
             computed = [x for x in support if not self._first.is_rearranged(x)]
@@ -139,11 +135,8 @@ class Hypotheses:
                 computed = [x for x in support if x in self._first.graph.outputs] or computed
             depths = {max(computed or support, key=self._first.order.__getitem__): 0, **depths}
         # An input is no layer, so an op too many after it must be laid on the next.
-        names = [
-            x for x in depths if x in self._lockstep.index.profiles and x in self._first.layer_of
-        ]
-        names = names[:2]
-        return {name: depths[name] for name in names}
+        names = [x for x in depths if x in lockstep.index.profiles and x in self._first.layer_of]
+        return {name: depths[name] for name in names[:2]}
 
     def _priority(self, candidate: Candidate) -> tuple[object, ...]:
         return (
@@ -189,9 +182,8 @@ class Hypotheses:
             if found is None or found.distance > 2 * earlier + EQUAL:
                 outcomes.add("refuted" if later in before else "open")
             elif any(pair.first.name in same for pair in found.pairs):
-                is_rounding = self._second.quant_params.step(
-                    later
-                ) and not self._second.quant_params.step(name)
+                params = self._second.quant_params
+                is_rounding = params.step(later) and not params.step(name)
                 if is_rounding or self._second.role_behind(later) not in PASSING:
                     outcomes.add("premature")  # the later value is the better counterpart
             elif later not in rearranged and earlier > max(4 * found.distance, _ROUNDING):

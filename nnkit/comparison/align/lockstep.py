@@ -277,9 +277,8 @@ class Lockstep:
         return self._equal(name, array, segment) or self._nearest(name, array, segment)
 
     def _given(self, override: Override, name: str, array: Array) -> Pair:
-        ours = Profile(
-            self.index.tensors[override.first], self.first.quant_params.stored(override.first)
-        )
+        quant = self.first.quant_params.stored(override.first)
+        ours = Profile(self.index.tensors[override.first], quant)
         layout = override.layout(ours.shape, array.shape)
         if override.axes is None and (layouts := self.layouts(override.first, name, array.shape)):
             layout = ours.nearest(self.profile(name, array), layouts)[1]
@@ -332,19 +331,16 @@ class Lockstep:
         # What the first side only rounds or rearranges is the same tensor still.
         lineage = self.first.lineage(best)
         kin = {*(x for x in lineage if found.get(x, (math.inf,))[0] <= 1.001 * found[best][0])}
-        step = self.second.quant_params.step(name)
-        kin.update(
-            x for x in self.first.offspring(best) if step in (0, self.first.quant_params.step(x))
-        )
+        step, params = self.second.quant_params.step(name), self.first.quant_params
+        kin.update(x for x in self.first.offspring(best) if step in (0, params.step(x)))
         names = sorted(kin.intersection(near), key=self.first.order.__getitem__)
         return Match(tuple(self.pair(x, name, found[x][1]) for x in names), found[best][0])
 
     def _repeated(self, name: str, segment: Segment) -> list[str]:
         """The support, if the value may be no more than that again."""
         only_tail = not segment.depth and self.second.role_behind(name) in TAIL
-        return (
-            sorted(next(iter(segment.support))) if only_tail and len(segment.support) == 1 else []
-        )
+        support = segment.support
+        return sorted(next(iter(support))) if only_tail and len(support) == 1 else []
 
 
 def _hand_on_alike(a: ValueState, b: ValueState) -> bool:

@@ -103,30 +103,24 @@ def _are_paired_behind(lockstep: Lockstep, name: str, other: str) -> bool:
 def _are_left(lockstep: Lockstep, name: str, other: str) -> bool:
     """Neither is a tensor that the other model goes on from."""
     goes_on = any(x in lockstep.owners for x in lockstep.first.lineage(name))
-    return not goes_on and not any(
-        lockstep.results[x].match for x in lockstep.second.lineage(other)
-    )
+    is_matched = any(lockstep.results[x].match for x in lockstep.second.lineage(other))
+    return not (goes_on or is_matched)
 
 
 def _distance(lockstep: Lockstep, name: str, other: str) -> float:
     profile, array = lockstep.index.profiles.get(name), lockstep.results[other].computed
     if profile is None or profile.size != array.size or not is_numeric(array):
         return math.inf
-    return profile.nearest(
-        lockstep.profile(other, array), lockstep.layouts(name, other, array.shape)
-    )[0]
+    layouts = lockstep.layouts(name, other, array.shape)
+    return profile.nearest(lockstep.profile(other, array), layouts)[0]
 
 
 def _pair_plainly(lockstep: Lockstep, interface: Interface, name: str, other: str) -> None:
     """Pair two outputs in a layout that the interface allows, whatever has matched so far."""
     result, tensor = lockstep.results[other], lockstep.index.tensors.get(name)
-    if (
-        tensor is None
-        or name not in lockstep.first.layer_of
-        or other in lockstep.second.graph.inputs
-    ):
+    if name not in lockstep.first.layer_of or other in lockstep.second.graph.inputs:
         return
-    if not (is_numeric(tensor) and is_numeric(result.held)):
+    if tensor is None or not (is_numeric(tensor) and is_numeric(result.held)):
         return
     distance, layout = nearest_layout(interface, name, other, tensor, result.held)
     pairs = list(result.match.pairs if result.match else ())

@@ -135,9 +135,7 @@ def _constants(
                 continue
             if turned or x.numbers.size <= 8:
                 continue
-        is_float16 = any(
-            side.quant_params.is_float16(c.name) for side, c in ((first, x), (second, y))
-        )
+        is_float16 = first.quant_params.is_float16(x.name) or second.quant_params.is_float16(y.name)
         rtol = FLOAT16_RTOL if is_float16 else FLOAT_RTOL
         yield from differences(x, y, rtol, 1e-7, reordered=is_weighted or not turned)
     for more, fewer, where in ((ours, theirs, "here"), (theirs, ours, "there")):

@@ -48,9 +48,8 @@ def wrong_constants(
 
 def _at_zero(ours: Region, theirs: Region) -> Iterator[str]:
     """An epsilon is lost beside most inputs, and all that is left beside others."""
-    if any(
-        x.side.quant_params.any_quantized or x.side.quant_params.any_float16 for x in (ours, theirs)
-    ):
+    params = ours.side.quant_params, theirs.side.quant_params
+    if any(x.any_quantized or x.any_float16 for x in params):
         return
     try:
         x, y = (
