@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import nnkit
 from benchmarks.faults import SAMPLES
-from nnkit import edits, passes
-from nnkit.errors import DeviceError
+from nnkit import DeviceError, edits, passes
+from nnkit.ir import Module
 from tests.comparison.test_default_inputs import streaming
 from tests.comparison.test_sides import INPUTS, LAYERS
 from tests.support.graphs import one_op
@@ -284,3 +284,11 @@ def test_a_runner_resets_the_state_and_notices_another_user_of_it(tmp_path):
 def test_a_function_cannot_be_reset_so_a_model_with_state_is_refused(tmp_path):
     with pytest.raises(nnkit.NNKitError, match="needs a Backend with a reset"):
         nnkit.compare(streaming("y"), in_litert(saved(streaming("y"), tmp_path)))
+
+
+def test_only_a_class_can_run_a_second_signature():
+    graphs = {op: one_op(op, X).graph for op in ("Tanh", "Neg")}
+    model = nnkit.Model(Module("two", graphs, "Tanh"))
+    np.testing.assert_array_equal(model.compile(OnnxRuntime).run(X, signature="Neg")["y"], -X)
+    with pytest.raises(nnkit.InputError, match="only a subclass"):
+        model.compile(lambda inputs: np.tanh(inputs["x"])).run(X, signature="Neg")
