@@ -7,7 +7,9 @@ from .errors import DeviceError, FileError, GraphError, InputError, NNKitError, 
 from .exploring import explore
 from .formats.custom import converter
 from .ir import Graph, Node, TensorType, Value
+from .lowering import Target
 from .model import Model, load
+from .ops.base import Op, op
 from .passes.base import Pass
 from .pipeline import run_pipeline
 from .report import Report
@@ -26,10 +28,12 @@ __all__ = [
     "NNKitError",
     "NoMatch",
     "Node",
+    "Op",
     "Pass",
     "Patch",
     "Report",
     "Runner",
+    "Target",
     "TensorType",
     "UnsupportedError",
     "Value",
@@ -40,6 +44,7 @@ __all__ = [
     "explore",
     "limits",
     "load",
+    "op",
     "passes",
     "rule",
     "run_pipeline",

@@ -20,6 +20,7 @@ from nnkit.files import PathLike
 from nnkit.formats.options import ReadOptions, WriteOptions
 from nnkit.formats.pickling import Packed
 from nnkit.ir import UNKNOWN, Array, Graph, Module, Shape, Value, layers_of
+from nnkit.lowering.target import Target, checked_target
 from nnkit.passes.base import Transform, applied
 
 if TYPE_CHECKING:
@@ -146,13 +147,29 @@ class Model:
             module = applied(module, transform)
         return Model(module)
 
-    def save(self, path: PathLike, *, opset: int | None = None, expose_state: bool = False) -> None:
+    def check(self, target: Target) -> pd.DataFrame:
+        """A row for each layer that `target` cannot take as it is, with the reason."""
+        from nnkit.lowering.table import refusal_table
+
+        return refusal_table(self.graph, checked_target(target))
+
+    def save(
+        self,
+        path: PathLike,
+        *,
+        target: Target | None = None,
+        opset: int | None = None,
+        expose_state: bool = False,
+    ) -> None:
         """Write the format that the extension names. If that fails, what was at `path` stays.
 
-        The options are for ONNX. `opset` is 13 or later; by default 20, or the nearest that can
-        express the model. `expose_state` turns variables into further inputs and outputs.
+        With `target`, the model is rewritten until both the format and the target take it.
+
+        The other options are for ONNX. `opset` is 13 or later; by default 20, or the nearest that
+        can express the model. `expose_state` turns variables into further inputs and outputs.
         """
-        formats.write(self.module, Path(path), WriteOptions(opset, expose_state))
+        targets = () if target is None else (checked_target(target),)
+        formats.write(self.module, Path(path), WriteOptions(opset, expose_state, targets))
 
     def codegen(self, folder: PathLike, target: str = "cpp", *, tiling: str | None = None) -> None:
         """Write a standalone C++ program into `folder`, for the `target` "cpp" or "opencl".

@@ -6,13 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from nnkit.errors import InputError
 from nnkit.ir import Graph, Shape, TensorType, format_shape
-
-if TYPE_CHECKING:
-    from nnkit.lowering import Target
+from nnkit.lowering import Target
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
 """Rewriting a graph until a target takes every node. The writers and the OpenCL plan use it."""
 
+from nnkit.lowering.base import BaseTarget
 from nnkit.lowering.legalizer import legalize, refusals
 from nnkit.lowering.patch import LoweringPatch, need
 from nnkit.lowering.registry import Lowering, Lowerings
-from nnkit.lowering.target import BuiltinTarget, Target
+from nnkit.lowering.target import Target
 
 __all__ = [
-    "BuiltinTarget",
+    "BaseTarget",
     "Lowering",
     "LoweringPatch",
     "Lowerings",

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import importlib
 import itertools
 from collections import deque
 from collections.abc import Iterator, Sequence
 
-import nnkit.lowering.decompositions  # noqa: F401
 from nnkit.errors import GraphError, InputError
 from nnkit.ir import Graph, Node, Value, subgraphs_of
+from nnkit.lowering.base import BaseTarget
 from nnkit.lowering.dtypes import in_floats, widenings
 from nnkit.lowering.patch import LoweringPatch
 from nnkit.lowering.registry import DECOMPOSITIONS, Lowering
-from nnkit.lowering.target import BuiltinTarget, Target
 from nnkit.ops import OPS, Op
 from nnkit.passes import to_nchw, to_nhwc
 from nnkit.rewrite import Patch, Rule, with_subgraphs
@@ -22,7 +22,7 @@ _MAX_REPEATS = 5
 _MAX_SWEEPS = 4
 
 
-def legalize(graph: Graph, *targets: Target) -> Graph:
+def legalize(graph: Graph, *targets: BaseTarget) -> Graph:
     """`graph` with nodes that all `targets` take, in its subgraphs too.
 
     A node that no rewrite helps stays, so that the caller can refuse all of them together.
@@ -30,7 +30,7 @@ def legalize(graph: Graph, *targets: Target) -> Graph:
     return _Legalizer(targets).legalized(graph)
 
 
-def refusals(graph: Graph, *targets: Target) -> Iterator[tuple[Node, str]]:
+def refusals(graph: Graph, *targets: BaseTarget) -> Iterator[tuple[Node, str]]:
     """The nodes that a target does not take, with its reasons, in subgraphs too."""
     for target, node in itertools.product(targets, graph.nodes):
         if _has_wrong_layout(node, target.channels_last):
@@ -42,11 +42,10 @@ def refusals(graph: Graph, *targets: Target) -> Iterator[tuple[Node, str]]:
                 yield from refusals(inner, target)
 
 
-def _reason(target: Target, graph: Graph, node: Node) -> str | None:
+def _reason(target: BaseTarget, graph: Graph, node: Node) -> str | None:
     reason = target.why_not(graph, node)
     if reason is not None and not (isinstance(reason, str) and reason):
-        name = type(target).__name__
-        raise InputError(f"{name}.why_not must return a reason or None, not {reason!r}")
+        raise InputError(f"{target!r}.why_not must return a reason or None, not {reason!r}")
     return reason
 
 
@@ -63,9 +62,10 @@ _IN_FLOATS = Lowering(in_floats)
 
 
 class _Legalizer:
-    def __init__(self, targets: Sequence[Target]) -> None:
+    def __init__(self, targets: Sequence[BaseTarget]) -> None:
+        # Importing them registers them, which loading and running a model need not wait for.
+        importlib.import_module("nnkit.lowering.decompositions")
         self._targets = targets
-        self._builtins = [target for target in targets if isinstance(target, BuiltinTarget)]
         layouts = {target.channels_last for target in targets} - {None}
         if len(layouts) > 1:
             raise InputError("the target needs another layout than the file format has")
@@ -75,13 +75,13 @@ class _Legalizer:
     def legalized(self, graph: Graph) -> Graph:
         if not any(self._checkers(graph).values()):
             return graph
-        for target in self._builtins:
+        for target in self._targets:
             graph = target.prepare(graph)
         graph = graph.copy()
         self._sweep(graph, before_layout=True)
         graph = self._lowered(graph)
         edits = len(graph.log)
-        for target in self._builtins:
+        for target in self._targets:
             target.finish(graph)
         if len(graph.log) > edits:
             graph = self._lowered(graph)
@@ -114,15 +114,15 @@ class _Legalizer:
     def _is_layout_wrong(self, graph: Graph) -> bool:
         return any(_has_wrong_layout(node, self._channels_last) for node in graph.nodes)
 
-    def _checkers(self, graph: Graph) -> dict[int, list[Target]]:
+    def _checkers(self, graph: Graph) -> dict[int, list[BaseTarget]]:
         """For each node, the targets that must take it: all but a format that copies it."""
         checkers = {node.id: list(self._targets) for node in graph.nodes}
-        for target in self._builtins:
+        for target in self._targets:
             for key in target.copied(graph):
                 checkers[key].remove(target)
         return checkers
 
-    def _sweep(self, graph: Graph, before_layout: bool) -> dict[int, list[Target]]:
+    def _sweep(self, graph: Graph, before_layout: bool) -> dict[int, list[BaseTarget]]:
         """Lower each node in place, and return the targets that were asked about it."""
         checkers = self._checkers(graph)
         pending: deque[tuple[int, tuple[Rule, ...]]] = deque((key, ()) for key in checkers)
@@ -139,7 +139,7 @@ class _Legalizer:
         return checkers
 
     def _rules(
-        self, targets: Sequence[Target], graph: Graph, node: Node, before_layout: bool
+        self, targets: Sequence[BaseTarget], graph: Graph, node: Node, before_layout: bool
     ) -> Iterator[Rule]:
         """What to try at `node`, in order. The targets are asked only if that matters."""
         if _has_wrong_layout(node, self._channels_last):
@@ -157,16 +157,16 @@ class _Legalizer:
         has_own = OPS[node.op].decompose is not Op.decompose
         if_taken, in_any_case = self._widenings
         return [
-            *(lowering for target in self._builtins for lowering in target.lowerings[node.op]),
+            *(lowering for target in self._targets for lowering in target.lowerings[node.op]),
             *([_OWN_DECOMPOSITION] if has_own else []),
             if_taken,
             *DECOMPOSITIONS[node.op],
-            *(lowering for target in self._builtins for lowering in target.fallbacks),
+            *(lowering for target in self._targets for lowering in target.fallbacks),
             _IN_FLOATS,
             in_any_case,
         ]
 
-    def _refuses(self, targets: Sequence[Target], graph: Graph, node: Node) -> bool:
+    def _refuses(self, targets: Sequence[BaseTarget], graph: Graph, node: Node) -> bool:
         return any(_reason(target, graph, node) for target in targets)
 
 

@@ -1,15 +1,18 @@
-"""What a file format, a runtime or a device accepts."""
+"""A user's own runtime or device, as the nodes that it takes."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
-from nnkit.ir import Graph, Node
-from nnkit.lowering.registry import Lowering, Lowerings
+from nnkit.errors import InputError
+from nnkit.ir import Graph
+from nnkit.lowering.base import BaseTarget
+from nnkit.lowering.legalizer import legalize, refusals
+from nnkit.ops.opaque import refuse_nodes
 from nnkit.rewrite import Rule
 
 
-class Target:
+class Target(BaseTarget):
     """The nodes that a runtime or a device can compute. A subclass defines `why_not`.
 
         class Board(nnkit.Target):
@@ -18,37 +21,25 @@ class Target:
             def why_not(self, graph, node):
                 return "it has no kernel" if node.op == "Einsum" else None
 
-    `Model.check` lists what it does not take. `Model.lower` and `Model.save` rewrite that.
+    `model.check(Board())` lists what it does not take. `model.apply(Board())` and
+    `model.save(path, target=Board())` rewrite that, or refuse.
+
+    `channels_last` is the layout that it needs, if any. `rules` are its own, and are tried at every
+    node before any decomposition.
     """
 
-    channels_last: bool | None = None
-    """The layout that it needs for convolutions and pools, or None if it takes both."""
-    rules: Sequence[Rule] = ()
-    """Its own rules. They are tried at every node, before any decomposition."""
-
-    def why_not(self, graph: Graph, node: Node) -> str | None:
-        """The reason why the target cannot compute `node` as it is, or None if it can."""
-        raise NotImplementedError
+    def __call__(self, graph: Graph) -> Graph:
+        """As a pass, it gives a graph of which it takes every node."""
+        result = legalize(graph, checked_target(self))
+        refuse_nodes(graph, f"make {self!r} take", list(refusals(result, self)))
+        return result
 
 
-class BuiltinTarget(Target):
-    """One of nnkit's own, which also has lowerings, and steps before and after the legalizer's."""
-
-    lowerings = Lowerings()
-    """Tried at a refused node before the shared decompositions."""
-    fallbacks: Sequence[Lowering] = ()
-    """Tried at a refused node after them."""
-
-    def copied(self, graph: Graph) -> Collection[int]:
-        """The nodes that it uses as they are, unasked, as a writer copies a source file's layers.
-
-        Other targets still check them.
-        """
-        return ()
-
-    def prepare(self, graph: Graph) -> Graph:
-        """The first step, such as bringing quantization into the target's form."""
-        return graph
-
-    def finish(self, graph: Graph) -> None:
-        """Tidy `graph` in place, once its nodes are lowered."""
+def checked_target(target: object) -> Target:
+    if isinstance(target, type) and issubclass(target, Target):
+        raise InputError(f"a target must be an instance: write {target.__name__}()")
+    if not isinstance(target, Target):
+        raise InputError(f"a target must be an instance of nnkit.Target, not {target!r}")
+    if not (isinstance(target.rules, Sequence) and all(isinstance(x, Rule) for x in target.rules)):
+        raise InputError(f"the rules of {target!r} must be a list of functions under @nnkit.rule")
+    return target

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.ir import Graph, Node, Value
-from nnkit.lowering import BuiltinTarget, legalize, refusals
+from nnkit.lowering import BaseTarget, legalize, refusals
 from nnkit.passes.folding import fold
 from nnkit.plan.data import Tiling
 from nnkit.plan.fusion import only_renames
@@ -42,7 +42,7 @@ def decomposed(graph: Graph, nodes: Iterable[Node], tiling: Tiling) -> Graph:
     return graph
 
 
-class _KernelTarget(BuiltinTarget):
+class _KernelTarget(BaseTarget):
     channels_last = True
     rules = (fold_for_device,)
 

@@ -2,14 +2,17 @@
 
 import os
 
+import numpy as np
 import pytest
+
+import nnkit
 
 from nnkit.data.feeds import seeded_feeds
 from tests.backends.float_cases import FLOAT_CASES, wide_convolutions
 from tests.backends.integer_cases import INTEGER_CASES
 from tests.codegen.programs import Program
 from tests.support.oracles import LiteRT, assert_all_close, exported, run_onnxruntime
-from tests.support.tflite_files import load_bytes
+from tests.support.tflite_files import load_bytes, noise
 
 BUILDS = [("clang++", "avx2"), ("g++", "simd128"), ("g++", "avx512"), ("clang++", "arm64")]
 IS_WIDE = "NNKIT_EXAMPLES" in os.environ
@@ -46,3 +49,13 @@ def test_integers_bit_for_bit(tmp_path, case, dtype, compiler, tiling):
     model = load_bytes(data := case(0, dtype))
     inputs = seeded_feeds(model.graph, 0)
     check(model, inputs, LiteRT(data, inputs).outputs, tmp_path, compiler, tiling)
+
+
+def test_gcc_keeps_a_kernel_that_copies_one_vector_from_each_line(tmp_path):
+    """GCC 12 addresses its store from a null base, and then takes the function to do nothing."""
+    b = nnkit.Builder()
+    inputs = {name: noise(9, 1, 8) + shift for shift, name in enumerate("ab")}
+    parts = [b.input(name, array.shape) for name, array in inputs.items()]
+    model = b.build(b.op("Concat", *parts, axis=1, name="y"))
+    program = Program(model, tmp_path, "cpp", "g++", tiling="avx2")
+    assert_all_close(program.run(inputs), {"y": np.concatenate([*inputs.values()], axis=1)})

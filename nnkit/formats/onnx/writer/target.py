@@ -9,9 +9,8 @@ from nnkit.formats.onnx.writer.dtypes import index_widening, missing_kernel
 from nnkit.formats.onnx.writer.nodes import onnx_node, schema_mismatch
 from nnkit.formats.onnx.writer.opsets import Obstacle
 from nnkit.ir import Graph, Node
-from nnkit.lowering import Lowering
+from nnkit.lowering import BaseTarget, Lowering
 from nnkit.lowering.decompositions.fused_recurrent import FUSED_RECURRENT, fused_recurrent_as_loop
-from nnkit.lowering.target import BuiltinTarget
 from nnkit.ops import OPS
 from nnkit.ops.control.subgraphs import Control
 from nnkit.passes import quantized_to_qdq, to_nchw
@@ -43,7 +42,7 @@ _QUANTIZED = (
 )
 
 
-class OnnxTarget(BuiltinTarget):
+class OnnxTarget(BaseTarget):
     channels_last = False
 
     def __init__(self, opset: int) -> None:

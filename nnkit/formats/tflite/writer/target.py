@@ -12,8 +12,8 @@ from nnkit.formats.tflite.writer.infinities import keep_infinities
 from nnkit.formats.tflite.writer.tidying import fold_foreign_scale, tidy
 from nnkit.formats.tflite.writer.verbatim import unchanged_layers
 from nnkit.ir import Graph, Node, Value
+from nnkit.lowering import BaseTarget
 from nnkit.lowering.legalizer import rewrite_node
-from nnkit.lowering.target import BuiltinTarget
 from nnkit.passes import qdq_to_quantized
 from nnkit.passes.folding import fold
 from nnkit.rewrite import NoMatch, Patch, apply_rules, rule
@@ -34,7 +34,7 @@ def fold_or_bypass(patch: Patch, node: Node) -> Value | Sequence[Value] | NoMatc
     return folded
 
 
-class TfliteTarget(BuiltinTarget):
+class TfliteTarget(BaseTarget):
     channels_last = True
     rules = (fold_or_bypass,)
     lowerings = LOWERINGS
