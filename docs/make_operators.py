@@ -132,7 +132,8 @@ These are the ops that a model's graph consists of, and that `nnkit.Builder` can
 - **Integers**: how the op handles quantized tensors. "kernel" means that it has an integer kernel,
   and "moved" that it only rearranges the stored integers. Other ops dequantize their inputs,
   compute in float and quantize the result.
-- **OpenCL**: the op has a float32 kernel. Reshapes need none; see [backends](backends.md).
+- **OpenCL**: the op has a float32 kernel of its own. Reshapes need none, and many others are
+  decomposed; see [backends](backends.md).
 
 {table(["op", "family", "ONNX", "integers", "OpenCL"], op_rows())}
 """

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import nnkit
-
 from nnkit.data.feeds import seeded_feeds
 from tests.backends.float_cases import FLOAT_CASES, wide_convolutions
 from tests.backends.integer_cases import INTEGER_CASES

@@ -27,10 +27,17 @@ PUBLIC_MEMBERS = {
     "Pass": "name options",
 }
 
+# Likewise for the base classes of docs/extending.md.
+OVERRIDABLE = {
+    "Op": "infer run decompose kinds control_ports elementwise moves_data quantizable weight_ports "
+    "channel_axis macs",
+    "Target": "why_not channels_last rules",
+}
+
 
 def members_of(cls):
-    if cls.__name__ in PUBLIC_MEMBERS:
-        return PUBLIC_MEMBERS[cls.__name__].split()
+    if members := (PUBLIC_MEMBERS | OVERRIDABLE).get(cls.__name__):
+        return members.split()
     return [key for key in vars(cls) if not key.startswith("_")]
 
 
@@ -81,6 +88,14 @@ def test_the_public_members_exist_and_are_in_the_manual(name):
     members = set(PUBLIC_MEMBERS[name].split()) - {"__init__"}
     assert members == set(re.findall(r"`(\w+)[`(]", row.split("|")[-2]))
     assert all(hasattr(example, member) for member in members)
+
+
+@pytest.mark.parametrize("name", OVERRIDABLE)
+def test_the_members_to_override_exist_and_are_in_the_manual(name):
+    manual = (PINNED.parents[2] / "docs/extending.md").read_text("utf-8")
+    for member in OVERRIDABLE[name].split():
+        assert hasattr(getattr(nnkit, name), member)
+        assert re.search(rf"`{member}[`(]", manual), member
 
 
 @pytest.mark.parametrize("name", ["Backend", "Builder", "Graph", "Pass", "Patch", "TensorType"])
