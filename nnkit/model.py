@@ -20,7 +20,7 @@ from nnkit.files import PathLike
 from nnkit.formats.options import ReadOptions, WriteOptions
 from nnkit.formats.pickling import Packed
 from nnkit.ir import UNKNOWN, Array, Graph, Module, Shape, Value, layers_of
-from nnkit.lowering.target import Target, checked_target
+from nnkit.lowering.target import Target, checked_target, refusal_table
 from nnkit.passes.base import Transform, applied
 
 if TYPE_CHECKING:
@@ -149,8 +149,6 @@ class Model:
 
     def check(self, target: Target) -> pd.DataFrame:
         """A row for each layer that `target` cannot take as it is, with the reason."""
-        from nnkit.lowering.table import refusal_table
-
         return refusal_table(self.graph, checked_target(target))
 
     def save(

@@ -3,7 +3,7 @@
 from nnkit.lowering.base import BaseTarget
 from nnkit.lowering.legalizer import legalize, refusals
 from nnkit.lowering.patch import LoweringPatch, need
-from nnkit.lowering.registry import Lowering, Lowerings
+from nnkit.lowering.registry import Lowering, Lowerings, lowering
 from nnkit.lowering.target import Target
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "Lowerings",
     "Target",
     "legalize",
+    "lowering",
     "need",
     "refusals",
 ]

@@ -46,6 +46,11 @@ class Lowering(Rule):
         self.before_layout = before_layout
 
 
+def lowering(*ops: str) -> Callable[[Function], Lowering]:
+    """Make a function one of a target's `rules`, which decide by themselves where they apply."""
+    return lambda function: Lowering(function, *ops)
+
+
 class Lowerings:
     """Each op's lowerings, in the order in which they are tried."""
 
@@ -59,9 +64,9 @@ class Lowerings:
         self, *ops: str, on: Types = "any", before_layout: bool = False
     ) -> Callable[[_Function], _Function]:
         def add(function: _Function) -> _Function:
-            lowering = Lowering(function, *ops, on=on, before_layout=before_layout)
+            entry = Lowering(function, *ops, on=on, before_layout=before_layout)
             for op in ops:
-                self._by_op[op].append(lowering)
+                self._by_op[op].append(entry)
             return function
 
         return add

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from nnkit.errors import InputError
 from nnkit.ir import Graph
@@ -10,6 +11,9 @@ from nnkit.lowering.base import BaseTarget
 from nnkit.lowering.legalizer import legalize, refusals
 from nnkit.ops.opaque import refuse_nodes
 from nnkit.rewrite import Rule
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Target(BaseTarget):
@@ -43,3 +47,15 @@ def checked_target(target: object) -> Target:
     if not (isinstance(target.rules, Sequence) and all(isinstance(x, Rule) for x in target.rules)):
         raise InputError(f"the rules of {target!r} must be a list of functions under @nnkit.rule")
     return target
+
+
+def refusal_table(graph: Graph, target: Target) -> pd.DataFrame:
+    """A row for each layer and reason. `can_lower` says whether rewriting overcomes it."""
+    import pandas as pd  # slow to load
+
+    stuck = {node.layer_name for node, _ in refusals(legalize(graph, target), target)}
+    rows = dict.fromkeys(
+        (node.layer_name, node.op, reason, node.layer_name not in stuck)
+        for node, reason in refusals(graph, target)
+    )
+    return pd.DataFrame(list(rows), columns=["layer", "op", "reason", "can_lower"])

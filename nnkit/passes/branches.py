@@ -9,6 +9,7 @@ from nnkit.errors import GraphError
 from nnkit.ir import Graph, Node, Value
 from nnkit.passes.base import RulePass
 from nnkit.rewrite import NoMatch, Patch, rule
+from nnkit.rewrite.nesting import inlined
 
 
 @rule("If", quantized=True)
@@ -22,24 +23,9 @@ def inline_if(patch: Patch, node: Node) -> list[Value] | NoMatch:
     if any(a.quant != b.quant for a, b in zip(inside, outside, strict=True)):
         return NoMatch("its branch reads the integers under other parameters")
     try:
-        return _inlined(patch, branch, arguments)
+        return inlined(patch, branch, arguments, as_layers=True)
     except GraphError as error:
         return NoMatch(f"its branch does not fit: {error}")
-
-
-def _inlined(patch: Patch, branch: Graph, arguments: list[Value]) -> list[Value]:
-    values = dict(zip(branch.inputs, arguments, strict=True))
-    for value in branch.values:
-        if value.data is not None:
-            values[value.name] = patch.constant(value.data, name=value.name, quant=value.quant)
-    for inner in branch.nodes:
-        if inner.outputs:
-            operands = [None if name is None else values[name] for name in inner.inputs]
-            quants = [value.quant for value in branch.outputs_of(inner)]
-            values.update(zip(inner.outputs, patch.redo(inner, operands, quants), strict=True))
-        else:
-            raise GraphError(f"{inner.describe()} has no output")
-    return [values[name] for name in branch.outputs]
 
 
 inline_ifs = RulePass(

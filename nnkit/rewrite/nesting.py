@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 
-from nnkit.ir import Graph, subgraphs_of
+from nnkit.ir import Graph, Value, subgraphs_of
+from nnkit.ops.base import require
+from nnkit.rewrite.patch import Patch
 
 
 def with_subgraphs(graph: Graph, transform: Callable[[Graph], Graph]) -> Graph:
@@ -31,3 +33,24 @@ def edited_everywhere(graph: Graph, edit: Callable[[Graph], None]) -> Graph:
     graph = with_subgraphs(graph, lambda inner: edited_everywhere(inner, edit))
     edit(graph)
     return graph
+
+
+def inlined(patch: Patch, body: Graph, arguments: Sequence[Value], as_layers: bool) -> list[Value]:
+    """Add the nodes of `body` to `patch`, and return its outputs.
+
+    They stay in their own source layers with `as_layers`, and otherwise join the patch's.
+    """
+    values = dict(zip(body.inputs, arguments, strict=True))
+    for value in body.values:
+        if value.data is not None:
+            values[value.name] = patch.constant(value.data, name=value.name, quant=value.quant)
+    for node in body.nodes:
+        require(node.outputs, f"{node.describe()} has no output")
+        operands = [None if name is None else values[name] for name in node.inputs]
+        quants = [value.quant for value in body.outputs_of(node)]
+        if as_layers:
+            results = patch.redo(node, operands, quants)
+        else:
+            results = patch.ops(node.op, operands, node.attrs, quants)
+        values.update(zip(node.outputs, results, strict=True))
+    return [values[name] for name in body.outputs]

@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from nnkit.ir import Graph, TensorType, Value
+from nnkit.ir import TensorType, Value
 from nnkit.lowering.patch import LoweringPatch
 from nnkit.lowering.registry import decomposes
 from nnkit.ops.control.loop import Loop
 from nnkit.ops.control.subgraphs import Composite
 from nnkit.rewrite import GraphBuilder, Operand, Sketch
 from nnkit.rewrite.indices import Index
+from nnkit.rewrite.nesting import inlined
 from nnkit.settings import limits
 
 # Each round may get a copy of the weights while it is lowered.
@@ -44,25 +45,12 @@ def scan(
     return [y, *news]
 
 
-def _inlined(at: LoweringPatch, body: Graph, arguments: Sequence[Value]) -> list[Value]:
-    values = dict(zip(body.inputs, arguments, strict=True))
-    for value in body.values:
-        if value.data is not None:
-            values[value.name] = at.constant(value.data, quant=value.quant)
-    for node in body.nodes:
-        operands = [None if name is None else values[name] for name in node.inputs]
-        quants = [value.quant for value in body.outputs_of(node)]
-        results = at.ops(node.op, operands, node.attrs, quants)
-        values.update(zip(node.outputs, results, strict=True))
-    return [values[name] for name in body.outputs]
-
-
 @decomposes("Composite", before_layout=True)
 def inline_composite(at: LoweringPatch, op: Composite, *operands: Value) -> list[Value] | None:
     ends = zip((*op.body.inputs, *op.body.outputs), (*operands, *at.outputs), strict=True)
     if any(op.body.value(inner).quant != outer.quant for inner, outer in ends):
         return None
-    return _inlined(at, op.body, operands)
+    return inlined(at, op.body, operands, as_layers=False)
 
 
 @decomposes("Loop", on="plain")
@@ -78,7 +66,7 @@ def unroll_loop(
     states, stacks = list(arguments[: op.carried]), []
     for number in range(rounds):
         given = [at.constant(number, np.int64), *states, *arguments[op.carried :]]
-        _, *results = _inlined(at, op.body, given)
+        _, *results = inlined(at, op.body, given, as_layers=False)
         states = results[: op.carried]
         stacks.append([at.op("Unsqueeze", y, [0]) for y in results[op.carried :]])
     return states + [at.op("Concat", *parts, axis=0) for parts in zip(*stacks, strict=True)]

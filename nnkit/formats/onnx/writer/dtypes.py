@@ -1,13 +1,16 @@
-"""What ONNX allows but onnxruntime has no kernel for, and the dtypes of indices."""
+"""Casts, the dtypes of indices, and what ONNX allows but onnxruntime has no kernel for."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from nnkit.formats.onnx.writer.opsets import has_op, takes, type_variable
+from nnkit.formats.onnx.writer.scope import lowers
 from nnkit.formats.onnx.writer.shaping import as_int64
 from nnkit.ir import Graph, Node, Value
-from nnkit.ops import OPS, op_of
+from nnkit.lowering import LoweringPatch, lowering
+from nnkit.ops import OPS, Op, op_of
+from nnkit.ops.math.elementwise import Cast
 from nnkit.rewrite import NoMatch, Patch, Rule, rule
 
 # What ONNX allows, but onnxruntime 1.32 has no kernel for.
@@ -66,3 +69,25 @@ def index_widening(opset: int) -> Rule:
         return patch.redo(node, operands)
 
     return widen_indices
+
+
+@lowering("Cast")
+def saturate_explicitly(at: LoweringPatch, op: Cast, x: Value) -> Value | None:
+    if not (op.saturates and x.dtype.kind == "f" and op.to.kind in "iu"):
+        return None
+    add, limits = at.op, np.iinfo(op.to)
+    wide = at.cast(x, np.float32) if x.dtype == np.float16 else x
+    fitting = at.cast(add("Max", wide, float(limits.min)), op.to)
+    return add("Where", add("Less", wide, float(limits.max)), fitting, np.array(limits.max, op.to))
+
+
+@lowers("ByteView", "BitCast")
+def cast_the_same_bits(at: LoweringPatch, op: Op, x: Value) -> Value | None:
+    dtype = at.y.dtype
+    if at.is_quantized or x.dtype.itemsize != dtype.itemsize:
+        return None
+    if x.dtype == dtype or {x.dtype.kind, dtype.kind} == set("iu"):
+        return at.op("Cast", x, to=dtype)
+    if at.node.op == "ByteView" and {x.dtype.kind, dtype.kind} <= set("fiu"):
+        return at.op("BitCast", x, to=dtype)
+    return None

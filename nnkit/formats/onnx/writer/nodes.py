@@ -19,8 +19,8 @@ from nnkit.formats.onnx.writer.opsets import (
     type_variable,
 )
 from nnkit.ir import Graph, Node, Value
-from nnkit.ops import OPS, given_attributes, op_of
-from nnkit.ops.base import is_built_in
+from nnkit.ops import given_attributes, op_of
+from nnkit.ops.base import is_built_in, names_of
 from nnkit.ops.dims import known_ints
 from nnkit.ops.math.reduction import Reduce
 
@@ -135,7 +135,7 @@ def _max_pool_indices(draft: OnnxNode, node: Node, opset: int) -> None:
     draft.outputs.insert(0, None)
 
 
-@_writes_attributes(*(name for name, op in OPS.items() if issubclass(op, Reduce)))
+@_writes_attributes(*names_of(Reduce))
 def _reduction(draft: OnnxNode, node: Node, opset: int) -> None:
     x, axes = [*draft.inputs, None][:2]
     listed = known_ints(axes) if axes and axes.type.size != 0 else ()

@@ -51,7 +51,7 @@ def multiply_by_rows(patch: Patch, node: Node) -> Value | list[Value] | NoMatch:
     return patch.op("Reshape", y, patch.shape_of(x, -1, [units]), allowzero=True)
 
 
-@rule("Conv", "ConvTranspose", "Gemm", "MatMul", quantized=True)
+@rule(*PRODUCTS, quantized=True)
 def quantize_at_run_time(patch: Patch, node: Node) -> list[Value] | NoMatch:
     attrs, (x, weights, *bias) = node.attrs, patch.operands(node)
     if attrs["dynamic_range"] == "none":

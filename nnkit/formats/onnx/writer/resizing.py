@@ -10,11 +10,9 @@ from nnkit.formats.onnx.writer.opsets import Obstacle
 from nnkit.formats.onnx.writer.scope import Scope, add_plain, writes
 from nnkit.formats.onnx.writer.shaping import as_int64, scattered
 from nnkit.ir import Dim, Node, Value, inverse
-from nnkit.lowering import LoweringPatch
+from nnkit.lowering import LoweringPatch, lowering
 from nnkit.lowering.decompositions.resize import gathered, resized_sizes, spans
-from nnkit.ops import op_of
 from nnkit.ops.nn.resize import GRIDS, Grid, Resize
-from nnkit.rewrite import NoMatch, Patch, rule
 
 # Above this, a size that a file claims is not worth checking sample by sample.
 _MAX_CHECKED_SIZE = 1 << 16
@@ -28,14 +26,14 @@ def resize(scope: Scope, node: Node) -> None:
     add_plain(scope, node)
 
 
-@rule("Resize")
-def interpolate_along_the_last_axes(patch: Patch, node: Node) -> Value | NoMatch:
+@lowering("Resize")
+def interpolate_along_the_last_axes(
+    at: LoweringPatch, op: Resize, x: Value, *others: Value | None
+) -> Value | None:
     """From rank 4 on, onnxruntime interpolates along the first two only for bilinear NHWC."""
-    op, [x, *others] = op_of(node), patch.graph.inputs_of(node)
-    assert isinstance(op, Resize) and x
     if op.mode == "nearest" or op.arithmetic != "onnx" or x.rank < 4:
-        return NoMatch("onnxruntime takes any axes")
-    listed, y = op.resized_axes(x.rank), patch.value(node.outputs[0])
+        return None
+    listed, y = op.resized_axes(x.rank), at.y
     scales = others[1].known if others[1] else None
     changing = [
         axis
@@ -46,31 +44,29 @@ def interpolate_along_the_last_axes(patch: Patch, node: Node) -> Value | NoMatch
     perm = (*(axis for axis in range(x.rank) if axis not in changing), *changing)
     is_channels_last = x.rank == 4 and op.mode == "linear" and set(changing) <= {1, 2}
     if is_channels_last or min(changing, default=2) >= 2 or perm == tuple(range(x.rank)):
-        return NoMatch("no other order of its axes is better")
+        return None
     axes = tuple(map(perm.index, listed))
-    [moved] = patch.redo(node, [patch.transpose(x, perm), *others], axes=axes)
-    return patch.transpose(moved, inverse(perm))
+    return at.transpose(at.again(at.transpose(x, perm), *others, axes=axes), inverse(perm))
 
 
-@rule("Resize")
-def list_every_axis(patch: Patch, node: Node) -> list[Value] | NoMatch:
+@lowering("Resize")
+def list_every_axis(at: LoweringPatch, op: Resize, x: Value, *others: Value | None) -> Value | None:
     """`axes` came with opset 18, and onnxruntime overlooks it when it moves a Transpose."""
-    op, x = op_of(node), patch.value(node.present_inputs[0])
-    assert isinstance(op, Resize)
     if not op.axes or op.arithmetic != "onnx" or op.keep_aspect_ratio_policy != "stretch":
-        return NoMatch("it lists every axis, or treats those that it lists in its own way")
-    roi, scales, sizes = [*patch.graph.inputs_of(node), None, None][1:4]
+        return None
+    roi, scales, sizes = (*others, None, None)[:3]
     axes = op.resized_axes(x.rank)
     if roi:
-        whole = patch.constant([0] * x.rank + [1] * x.rank, roi.dtype)
-        roi = scattered(patch, whole, [*axes, *(x.rank + axis for axis in axes)], roi)
+        whole = at.constant([0] * x.rank + [1] * x.rank, roi.dtype)
+        roi = scattered(at, whole, [*axes, *(x.rank + axis for axis in axes)], roi)
     if scales:
-        scales = scattered(patch, patch.constant([1] * x.rank, scales.dtype), axes, scales)
+        scales = scattered(at, at.constant([1] * x.rank, scales.dtype), axes, scales)
     if sizes:
-        sizes = scattered(patch, patch.shape_of(x, x.rank), axes, as_int64(patch, sizes))
-    return patch.redo(node, [x, roi, scales, sizes], axes=())
+        sizes = scattered(at, at.shape_of(x, x.rank), axes, as_int64(at, sizes))
+    return at.again(x, roi, scales, sizes, axes=())
 
 
+@lowering("Resize")
 def resize_with_fixed_point_weights(
     at: LoweringPatch, op: Resize, x: Value, *others: Value | None
 ) -> Value | None:
@@ -98,19 +94,17 @@ def _drift(grid: Grid, old: Dim, new: Dim) -> float:
     return float(np.abs(rounded - exact).max())
 
 
-@rule("Resize")
-def resize_in_onnx_arithmetic(patch: Patch, node: Node) -> list[Value] | NoMatch:
-    op, x, y = op_of(node), patch.value(node.present_inputs[0]), patch.value(node.outputs[0])
-    assert isinstance(op, Resize)
+@lowering("Resize")
+def resize_in_onnx_arithmetic(
+    at: LoweringPatch, op: Resize, x: Value, *others: Value | None
+) -> Value | None:
     if op.arithmetic == "onnx":
-        return NoMatch("it computes as ONNX does")
+        return None
     if op.mode == "linear":
         is_same = x.dtype.kind == "f"
     else:
-        is_same = all(_picks_alike(op, x.shape[a], y.shape[a]) for a in op.resized_axes(x.rank))
-    if not is_same:
-        return NoMatch("ONNX rounds otherwise")
-    return patch.redo(node, patch.graph.inputs_of(node), arithmetic="onnx")
+        is_same = all(_picks_alike(op, x.shape[a], at.y.shape[a]) for a in op.resized_axes(x.rank))
+    return at.again(x, *others, arithmetic="onnx") if is_same else None
 
 
 def _picks_alike(op: Resize, old: Dim, new: Dim) -> bool:

@@ -14,6 +14,7 @@ from nnkit.formats.onnx.tensors import type_proto
 from nnkit.formats.onnx.writer.nodes import checked_node
 from nnkit.formats.onnx.writer.opsets import Obstacle
 from nnkit.ir import Array, Graph, Node, TensorType, Value
+from nnkit.lowering import Lowerings
 from nnkit.passes.quantization.to_qdq import why_not_qdq
 
 # A larger constant is no shape or list of axes, so ONNX's inference does not read it.
@@ -23,6 +24,11 @@ Writer = Callable[["Scope", Node], None]
 """Adds a node that `add_plain` alone cannot, or raises an Obstacle."""
 
 WRITERS: dict[str, Writer] = {}
+
+
+LOWERINGS = Lowerings()
+lowers = LOWERINGS.register
+"""Register a step toward a form that an opset has."""
 
 
 def writes(*ops: str) -> Callable[[Writer], Writer]:

@@ -6,12 +6,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnkit.formats.onnx.writer.scope import Scope, add_plain, writes
+from nnkit.formats.onnx.writer.scope import Scope, add_plain, lowers, writes
 from nnkit.ir import UNKNOWN, Node, Value
-from nnkit.ops import OPS, given_attributes, op_of
+from nnkit.lowering import LoweringPatch, lowering, need
+from nnkit.ops import Op, given_attributes
+from nnkit.ops.base import names_of
 from nnkit.ops.dims import axes_of, known_ints, listed_dims
 from nnkit.ops.math.reduction import Reduce
-from nnkit.rewrite import NoMatch, Operand, Patch, rule
+from nnkit.ops.tensor.shape import Reshape, Shape
+from nnkit.ops.tensor.slice import Split
+from nnkit.rewrite import Patch
 
 
 def as_int64(patch: Patch, value: Value) -> Value:
@@ -31,64 +35,59 @@ def scattered(patch: Patch, vector: Value, places: Sequence[int], entries: Value
     return patch.op("Gather", patch.op("Concat", vector, entries, axis=0), order)
 
 
-@rule("Reshape")
-def reshape_without_allowzero(patch: Patch, node: Node) -> list[Value] | NoMatch:
+@lowers("Reshape")
+def reshape_without_allowzero(at: LoweringPatch, op: Reshape, x: Value, shape: Value) -> Value:
     """A 0 then copies the input's dim, so an empty input first gets its own zeros there."""
-    if not node.attrs["allowzero"]:
-        return NoMatch("a 0 copies a dim")
-    add, (x, shape) = patch.op, patch.operands(node)
+    need(op.allowzero, "a 0 copies a dim")
     dims = listed_dims(shape)
     is_safe = x.type.size or all(
         (isinstance(dim, int) and dim) or (dim != UNKNOWN and x.shape[axis : axis + 1] == (dim,))
         for axis, dim in enumerate(dims)
     )
     if not is_safe:
-        column = add("Reshape", x, [-1] + [1] * (len(dims) - 1))
-        x = add("Tile", column, add("Cast", add("Cast", shape, to=bool), to=np.int64))
-    return patch.redo(node, [x, shape], allowzero=False)
+        column = at.op("Reshape", x, [-1] + [1] * (len(dims) - 1))
+        x = at.op("Tile", column, at.cast(at.cast(shape, bool), np.int64))
+    return at.again(x, shape, allowzero=False)
 
 
-@rule("Shape")
-def slice_the_whole_shape(patch: Patch, node: Node) -> Value | NoMatch:
-    if not given_attributes(op_of(node)):
-        return NoMatch("it gives every dim")
-    whole = patch.op("Shape", patch.value(node.present_inputs[0]))
-    return patch.op("Slice", whole, [node.attrs["start"]], [node.attrs["end"]])
+@lowers("Shape")
+def slice_the_whole_shape(at: LoweringPatch, op: Shape, x: Value) -> Value:
+    need(given_attributes(op), "it gives every dim")
+    return at.op("Slice", at.op("Shape", x), [op.start], [op.end])
 
 
-@rule("Pad")
-def pad_every_axis(patch: Patch, node: Node) -> list[Value] | NoMatch:
-    x, pads, fill, axes = [*patch.graph.inputs_of(node), None, None][:4]
-    if not (x and pads and axes) or (listed := known_ints(axes)) is None:
-        return NoMatch("it lists no axes that are known")
-    padded, zeros = axes_of(listed, x.rank), patch.constant([0] * 2 * x.rank, np.int64)
+@lowers("Pad")
+def pad_every_axis(
+    at: LoweringPatch, op: Op, x: Value, pads: Value, *others: Value
+) -> Value | None:
+    fill, axes = (*others, None, None)[:2]
+    if not axes or (listed := known_ints(axes)) is None:
+        return None
+    padded, zeros = axes_of(listed, x.rank), at.constant([0] * 2 * x.rank, np.int64)
     places = [*padded, *(x.rank + axis for axis in padded)]
-    return patch.redo(node, [x, scattered(patch, zeros, places, as_int64(patch, pads)), fill])
+    return at.again(x, scattered(at, zeros, places, as_int64(at, pads)), fill)
 
 
-@rule("Split")
-def list_unequal_parts(patch: Patch, node: Node) -> list[Value] | NoMatch:
-    add, x = patch.op, patch.value(node.present_inputs[0])
-    count, axis = node.attrs["num_outputs"], node.attrs["axis"]
-    sizes = [part.shape[axis] for part in patch.graph.outputs_of(node)]
-    if not count or node.attrs["strict"] or len(set(sizes)) == 1:
-        return NoMatch("its parts are listed or equal")
-    if isinstance(x.shape[axis], int):
-        return patch.redo(node, [x, np.array(sizes, np.int64)], num_outputs=0)
-    total = add("Gather", add("Shape", x), [axis])
+@lowering("Split")
+def list_unequal_parts(at: LoweringPatch, op: Split, x: Value, *_: Value) -> list[Value] | None:
+    add, count, sizes = at.op, op.num_outputs, [part.shape[op.axis] for part in at.outputs]
+    if not count or op.strict or len(set(sizes)) == 1:
+        return None
+    if isinstance(x.shape[op.axis], int):
+        return at.redo(at.node, [x, np.array(sizes, np.int64)], num_outputs=0)
+    total = at.indices.dim(x, op.axis % x.rank)
     size = add("Div", add("Add", total, count - 1), count)
     listed = add("Min", size, add("Sub", total, add("Mul", size, list(range(count)))))
-    return patch.redo(node, [x, listed], num_outputs=0)
+    return at.redo(at.node, [x, listed], num_outputs=0)
 
 
-@rule(*(name for name, op in OPS.items() if issubclass(op, Reduce)))
-def reduce_a_new_axis(patch: Patch, node: Node) -> list[Value] | NoMatch:
+@lowering(*names_of(Reduce))
+def reduce_a_new_axis(at: LoweringPatch, op: Reduce, x: Value, *axes: Value) -> Value | None:
     """Over no axes, some reductions still square or take a logarithm, and runtimes disagree."""
-    x, *axes = patch.operands(node)
-    if not node.attrs["noop_with_empty_axes"] or (axes and axes[0].type.size != 0):
-        return NoMatch("it reduces an axis")
-    operands: list[Operand] = [patch.op("Unsqueeze", x, [0]), np.zeros(1, np.int64)]
-    return patch.redo(node, operands, keepdims=False, noop_with_empty_axes=False)
+    if not op.noop_with_empty_axes or (axes and axes[0].type.size != 0):
+        return None
+    raised = at.op("Unsqueeze", x, [0])
+    return at.again(raised, np.zeros(1, np.int64), keepdims=False, noop_with_empty_axes=False)
 
 
 @writes("Range")

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 
-from nnkit.formats.onnx.writer import casts, products, resizing, shaping, windows
-from nnkit.formats.onnx.writer.dtypes import index_widening, missing_kernel
+from nnkit.formats.onnx.writer import dtypes, products, resizing, shaping, windows
 from nnkit.formats.onnx.writer.nodes import onnx_node, schema_mismatch
 from nnkit.formats.onnx.writer.opsets import Obstacle
+from nnkit.formats.onnx.writer.scope import LOWERINGS
 from nnkit.ir import Graph, Node
 from nnkit.lowering import BaseTarget, Lowering
 from nnkit.lowering.decompositions.fused_recurrent import FUSED_RECURRENT, fused_recurrent_as_loop
@@ -17,8 +17,7 @@ from nnkit.passes import quantized_to_qdq, to_nchw
 from nnkit.rewrite import apply_rules, edited_everywhere
 
 _ALWAYS = (
-    casts.cast_the_same_bits,
-    casts.saturate_explicitly,
+    dtypes.saturate_explicitly,
     resizing.resize_in_onnx_arithmetic,
     resizing.interpolate_along_the_last_axes,
     resizing.list_every_axis,
@@ -27,28 +26,23 @@ _ALWAYS = (
     windows.explicit_padding,
 )
 # Each with the first opset that has no need of it.
-_UNTIL = {
-    shaping.reshape_without_allowzero: 14,
-    shaping.slice_the_whole_shape: 15,
-    shaping.list_unequal_parts: 18,
-    shaping.pad_every_axis: 18,
-    windows.avoid_dropped_ceil_window: 22,
-}
+_UNTIL = {shaping.list_unequal_parts: 18, windows.avoid_dropped_ceil_window: 22}
 # Steps toward quantized nodes that Q/DQ ops can express, each applied to the whole graph in turn.
 _QUANTIZED = (
     [Lowering(fused_recurrent_as_loop, *FUSED_RECURRENT)],
-    [products.quantize_at_run_time, Lowering(resizing.resize_with_fixed_point_weights, "Resize")],
+    [products.quantize_at_run_time, resizing.resize_with_fixed_point_weights],
     [products.multiply_by_rows, products.store_weights_unsigned],
 )
 
 
 class OnnxTarget(BaseTarget):
     channels_last = False
+    lowerings = LOWERINGS
 
     def __init__(self, opset: int) -> None:
         self._opset = opset
         older = (rule for rule, first in _UNTIL.items() if opset < first)
-        self.rules = (*_ALWAYS, *older, index_widening(opset))
+        self.rules = (*_ALWAYS, *older, dtypes.index_widening(opset))
 
     def why_not(self, graph: Graph, node: Node) -> str | None:
         if issubclass(OPS[node.op], Control) or node.op in ("Opaque", "Refuse"):
@@ -57,7 +51,7 @@ class OnnxTarget(BaseTarget):
             draft = onnx_node(graph, node, self._opset)
         except Obstacle as obstacle:
             return str(obstacle)
-        return schema_mismatch(draft, self._opset) or missing_kernel(graph, node)
+        return schema_mismatch(draft, self._opset) or dtypes.missing_kernel(graph, node)
 
     def prepare(self, graph: Graph) -> Graph:
         graph = to_nchw(graph)

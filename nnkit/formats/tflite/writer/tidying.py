@@ -6,11 +6,11 @@ from collections.abc import Container, Sequence
 
 from nnkit.formats.tflite.originals import OriginalLayer
 from nnkit.ir import Graph, Node, Value
+from nnkit.ops import OPS
 from nnkit.passes.cancelling import tidy_transposes
 from nnkit.passes.scales.after import fold_scale
 from nnkit.rewrite import NoMatch, Patch, apply_rules, rule
 
-_MOVES = ("Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice")
 _UNBOUNDED = ("Exp", "Log", "Pow", "Div", "Rsqrt", "ReduceProd")
 _HOSTS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "MaxPool", "AveragePool", "Add", "Mul", "Div")
 
@@ -59,7 +59,8 @@ def _moves_after_a_host(graph: Graph, x: Value) -> list[Node]:
         if node.op in _HOSTS:
             return moves[::-1]
         before = graph.value(node.present_inputs[0]) if node.inputs else x
-        if node.op not in _MOVES or not node.made_by or before.quant != x.quant:
+        is_move = OPS[node.op].rearranges or node.op == "Slice"
+        if not is_move or not node.made_by or before.quant != x.quant:
             break
         moves.append(node)
         x = before

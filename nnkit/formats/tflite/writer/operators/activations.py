@@ -1,4 +1,4 @@
-"""Activation functions."""
+"""Activation functions, and the normalizations along channels."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from nnkit.lowering import LoweringPatch, need
 from nnkit.lowering.decompositions.activations import clip_as_min_max, relu_as_max
 from nnkit.ops import Op
 from nnkit.ops.nn.activations import AlongAxis, Elu, Gelu, LeakyRelu
+from nnkit.ops.nn.norm import LRN, LpNormalization
 from nnkit.ops.quantized.kernels.softmax import probabilities
 
 _PLAIN = {"Relu": "RELU", "Sigmoid": "LOGISTIC", "Tanh": "TANH", "HardSwish": "HARD_SWISH"}
@@ -150,3 +151,20 @@ def requantize_after_activation(at: LoweringPatch, op: Op, x: Value) -> Value | 
 # MAXIMUM and MINIMUM take narrow integers, so that these need no CAST.
 lowers("Relu", on="plain")(relu_as_max)
 lowers("Clip", on="plain")(clip_as_min_max)
+
+
+@writes("LpNormalization", quantized="rescaled")
+def l2_normalization(out: NodeWriter, op: LpNormalization, x: Value) -> None:
+    """On floats the builtin takes a norm to be at least 1e-6."""
+    need(x.quant and op.p == 2 and op.axis in (-1, x.rank - 1), "no builtin has this norm")
+    check_output(out)
+    out.add("L2_NORMALIZATION", x, fused_activation_function=0)
+
+
+@writes("LRN")
+def local_response_normalization(out: NodeWriter, op: LRN, x: Value) -> None:
+    need(op.channels_last and x.rank == 4 and op.size % 2, "an even window, or a rank other than 4")
+    radius, alpha = op.size // 2, op.alpha / op.size
+    out.add(
+        "LOCAL_RESPONSE_NORMALIZATION", x, radius=radius, alpha=alpha, beta=op.beta, bias=op.bias
+    )

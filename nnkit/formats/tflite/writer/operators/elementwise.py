@@ -14,7 +14,7 @@ from nnkit.ir import Value
 from nnkit.lowering import LoweringPatch, need
 from nnkit.ops import OPS, Op
 from nnkit.ops.dims import raised
-from nnkit.ops.math.elementwise import Broadcasting, Mod, Unary
+from nnkit.ops.math.elementwise import Mod
 
 _ON_FLOATS = {
     **{op: op.upper() for op in ("Neg", "Sign", "Floor", "Ceil", "Round", "Sin", "Cos", "Pow")},
@@ -164,7 +164,7 @@ def bitcast_as_byte_view(at: LoweringPatch, op: Op, x: Value) -> Value | None:
     return None if at.y.dtype == bool else at.op("ByteView", x, to=at.y.dtype)
 
 
-@lowers(*(name for name, op in OPS.items() if issubclass(op, Broadcasting | Unary)))
+@lowers(*(name for name, op in OPS.items() if op.elementwise))
 def elementwise_at_lower_rank(at: LoweringPatch, op: Op, *given: Value | None) -> Value | None:
     """Neighbouring axes that broadcast alike become one. If that is not enough, none broadcasts."""
     y, operands = at.y, [x for x in given if x and x.rank]
