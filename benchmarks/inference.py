@@ -1,6 +1,6 @@
 """Time a backend beside its peers, in one process and on equal threads.
 
-The peers on a processor are LiteRT with XNNPACK, and onnxruntime if there is a MODEL.onnx beside
+The peers on a CPU are LiteRT with XNNPACK, and onnxruntime if there is a MODEL.onnx beside
 MODEL.tflite. On a GPU, PyTorch with cuDNN joins them if it is installed. Each figure is the median
 of interleaved, warm runs, with the copies of input and output. All must give the same answer.
 """

@@ -3,7 +3,7 @@
     python benchmarks/passes.py [PASS ...]
 
 The model is a chain of residual blocks that gives every pass work in each block. Times are
-processor time. "growth" is the time for an op at 10,000 over that at 1,000, so 1 is linear.
+CPU time. "growth" is the time for an op at 10,000 over that at 1,000, so 1 is linear.
 "onnxruntime" is simplify's peer: its basic graph optimizations, with loading the same file.
 """
 

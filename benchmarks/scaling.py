@@ -2,7 +2,7 @@
 
 usage: python benchmarks/scaling.py [depth|weights]
 
-Each step runs in a new process. Time is processor time, and memory is the growth of the process's
+Each step runs in a new process. Time is CPU time, and memory is the growth of the process's
 peak during the step. "growth" is the larger model's figure over the smaller's; 10 is linear.
 """
 

@@ -172,3 +172,11 @@ def test_of_several_updates_for_one_place_the_last_holds(seed, is_constant):
     given = [b.input(name, array.shape, array.dtype) for name, array in feeds.items()]
     model = b.build(b.op("ScatterND", given[0], [*given, indices][1], updates, name="y"))
     assert_crosses(model, feeds, {"y": expected})
+
+
+def test_a_resize_that_changes_nothing_needs_no_operator():
+    source = parsed(
+        '(float[2,3,4,4] x) => (y) { r = Resize <mode = "linear"> (x, "", "", sizes)  y = Neg(r) }',
+        sizes=np.array(X.shape),
+    )
+    assert operators(assert_crosses(load(source), {"x": X}, {"y": -X})) == ["NEG"]

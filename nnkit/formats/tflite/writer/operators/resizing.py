@@ -86,8 +86,10 @@ def resize_to_fixed_sizes(
         or (weights := resize_weights(op, x, at.y, others)) is None
     ):
         return None
+    if not weights:
+        return x
     plane = _plane(x, list(weights))
-    if plane and weights and all(isinstance(x.shape[axis], int) for axis in plane):
+    if plane and all(isinstance(x.shape[axis], int) for axis in plane):
         olds, news = ([int(v.shape[axis]) for axis in plane] for v in (x, at.y))
         wanted = [weights.get(axis, np.eye(old)) for axis, old in zip(plane, olds, strict=True)]
         for builtin in _candidates(op):
