@@ -23,6 +23,7 @@ class LoweringPatch(Patch):
         self.outputs = graph.outputs_of(node)
         self.y = self.outputs[0]
         self.indices = Indices(self)
+        self.dims = self.indices.dims
 
     @property
     def is_quantized(self) -> bool:
@@ -61,12 +62,6 @@ class LoweringPatch(Patch):
             return x
         return self.op("Quantize", x, quant=quant) if quant else self.op("Dequantize", x)
 
-    def cast(self, x: Value, dtype: Any) -> Value:
-        return x if x.dtype == dtype else self.op("Cast", x, to=dtype)
-
-    def dims(self, x: Value) -> list[Index]:
-        return [self.indices.dim(x, axis) for axis in range(x.rank)]
-
     def product(self, dims: Sequence[Index]) -> Index:
         return reduce(self.indices.multiply, [1, *dims])
 
@@ -75,7 +70,7 @@ class LoweringPatch(Patch):
         listed = [dim if isinstance(dim, int) else -1 for dim in dims]
         if listed.count(-1) + (0 in listed) <= 1:
             return self.reshape(x, listed)
-        return self.op("Reshape", x, self.indices.vector(dims), allowzero=True)
+        return self.indices.reshaped(x, dims)
 
     def lines(self, x: Value, axis: int) -> Value:
         """`x` at rank 3, with `axis` in the middle."""

@@ -35,7 +35,7 @@ class Indices:
             raise UnsupportedError("a list whose length is computed at run time")
         if vector.rank == 1 and vector.known is not None:
             return list(vector.known.tolist())
-        wide = vector if vector.dtype == np.int64 else self._op("Cast", vector, to=np.int64)
+        wide = self._sketch.cast(vector, np.int64)
         return [
             known if isinstance(known, int) else self._op("Gather", wide, [position])
             for position, known in enumerate(listed_dims(vector))
@@ -56,6 +56,9 @@ class Indices:
     def dim(self, x: Value, axis: int) -> Index:
         size = x.shape[axis]
         return size if isinstance(size, int) else self._op("Shape", x, start=axis, end=axis + 1)
+
+    def dims(self, x: Value) -> list[Index]:
+        return [self.dim(x, axis) for axis in range(x.rank)]
 
     def add(self, a: Index, b: Index) -> Index:
         if isinstance(a, int) and isinstance(b, int):
@@ -104,6 +107,9 @@ class Indices:
         if all(x.shape[axis] == size for axis, size in sizes.items()):
             return x
         dims = [sizes[axis] if axis in sizes else self.dim(x, axis) for axis in range(x.rank)]
+        return self.reshaped(x, dims)
+
+    def reshaped(self, x: Value, dims: Sequence[Index]) -> Value:
         return self._op("Reshape", x, self.vector(dims), allowzero=True)
 
     def _value(self, item: Index) -> Value:

@@ -123,6 +123,13 @@ class Sketch:
             return x
         return self._moved(x, self.op("Reshape", x, shape, allowzero=0 in shape))
 
+    def reshape_like(self, y: Value, x: Value) -> Value:
+        return self.op("Reshape", y, self.shape_of(x, x.rank), allowzero=True)
+
+    def cast(self, x: Value, dtype: DTypeLike) -> Value:
+        """`x` as `dtype`. It takes a node only if `x` has another."""
+        return x if x.dtype == dtype else self.op("Cast", x, to=dtype)
+
     def transpose(self, x: Value, perm: Sequence[int]) -> Value:
         """`x` transposed. It takes a node only if `x` is computed."""
         return self._moved(x, self.op("Transpose", x, perm=perm))

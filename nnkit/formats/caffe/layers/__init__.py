@@ -1,13 +1,7 @@
 """The readers of Caffe's layers, one file per family. Importing them registers them."""
 
-from nnkit.formats.caffe.layers import (  # noqa: F401
-    activations,
-    arithmetic,
-    detection,
-    normalization,
-    pooling,
-    products,
-    recurrent,
-    resizing,
-    shaping,
-)
+import importlib
+import pkgutil
+
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")

@@ -56,6 +56,8 @@ class OnnxCall:
             key: dtype_of(value) if "dtype" in types[key] and isinstance(value, int) else value
             for key, value in self.only(types, attrs).items()
         }
+        if taken.get("auto_pad") == "":  # as some exporters write it
+            taken["auto_pad"] = "NOTSET"
         return self.sketch.ops(name, operands, taken)
 
     def only(self, understood: Container[str], attrs: Mapping[str, Any]) -> dict[str, Any]:

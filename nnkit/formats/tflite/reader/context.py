@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Sequence
@@ -22,6 +23,7 @@ from nnkit.formats.tflite.tables import OUT_OF_BOUNDS, default_options, enum_nam
 from nnkit.ir import Quantization, TensorType, Value
 from nnkit.ops.base import require
 from nnkit.rewrite import Operand, Sketch
+from nnkit.rewrite.indices import Indices
 
 _ACTIVATIONS = enum_names(tflite.ActivationFunctionType)
 
@@ -40,6 +42,7 @@ class TfliteCall:
         self.declared = [scope.tensors.type(index) for index in operator.outputs]
         self.intermediates = [scope.tensors.type(index) for index in operator.intermediates]
         self.op = sketch.op
+        self.indices = Indices(sketch)
         self.assigned: dict[int, Value] = {}
         self.changed_variables: dict[str, Value] = {}
 
@@ -54,6 +57,38 @@ class TfliteCall:
         if x.data is not None:
             return self.sketch.constant(x.data, name=f"{x.name}/relabelled", quant=quant)
         return self.op("Reinterpret", x, stored=x.dtype, quant=quant)
+
+    @property
+    def copied_quantization(self) -> Quantization | None:
+        """The output's parameters, unless they are tied to an axis: the reader restores those."""
+        quant = self.declared[0].quant
+        return quant if quant and quant.axis is None else None
+
+    def copied(self, x: Value) -> Value:
+        """`x` as the output will read it, for kernels that copy integers without rescaling."""
+        is_copy = x.dtype == self.declared[0].dtype
+        return self.relabelled(x, self.copied_quantization) if is_copy else x
+
+    def stored(self, x: Value) -> Value:
+        """`x` as plain integers, for kernels that add or compare those."""
+        return self.relabelled(x, None)
+
+    def on_reals(self, *operands: Value) -> tuple[TfliteCall, list[Value]]:
+        """The call and its operands as a kernel that rescales sees them: either all are quantized
+        or none is, and the parameters of integers wider than 16 bits mean nothing."""
+        output = self.declared[0]
+        if output.dtype.itemsize > 2 and all(x.dtype == output.dtype for x in operands):
+            call = copy.copy(self)
+            call.declared = [TensorType(output.dtype, output.shape)]
+            return call, [call.stored(x) for x in operands]
+        if any(bool(x.quant) != bool(output.quant) for x in operands):
+            raise UnsupportedError("on quantized and plain tensors together")
+        return self, list(operands)
+
+    def computed(self, op: str, *operands: Value, **attrs: object) -> Value:
+        """The operator as one op on the real numbers that its tensors stand for."""
+        call, reals = self.on_reals(*operands)
+        return call.result(op, *reals, **attrs)
 
     def assign(self, port: int, value: Value) -> None:
         """Have the variable tensor at input `port` hold `value` from now on."""

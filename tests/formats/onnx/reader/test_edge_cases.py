@@ -38,6 +38,8 @@ BODIES = [
     f"y = MaxPool <{WINDOW}, ceil_mode = 1> (x)",
     f"y = MaxPool <{WINDOW}, {PADS}> (x)",
     f"y = LpPool <{WINDOW}, {PADS}> (x)",
+    f'y = LpPool <{WINDOW}, {PADS}, auto_pad = ""> (x)',
+    f'y = Conv <{PADS}, auto_pad = ""> (x, filters)',
     f"t = Pad (x, border) y = AveragePool <{WINDOW}> (t)",
     f"t = Pad (x, border) y = MaxPool <{WINDOW}> (t)",
     "y = GlobalAveragePool (x)",

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.formats.onnx.reader.context import OnnxCall, reads
-from nnkit.formats.onnx.reader.operators.shaping import flatten, reshaped_like, scalar, vector
+from nnkit.formats.onnx.reader.operators.shaping import flatten, scalar, vector
 from nnkit.ir import Ints, Value
 from nnkit.ops import OPS
 from nnkit.ops.base import require
@@ -100,7 +100,7 @@ def over_trailing_axes(call: OnnxCall, x: Value, *, axis: int) -> Value:
     longer = [index for index in range(axis, x.rank) if x.shape[index] != 1] or [axis]
     if len(longer) == 1:
         return call.op(call.operator.op, x, axis=longer[0])
-    return reshaped_like(call, call.op(call.operator.op, flatten(call, x, axis=axis)), x)
+    return call.sketch.reshape_like(call.op(call.operator.op, flatten(call, x, axis=axis)), x)
 
 
 @reads(*(name for name, op in OPS.items() if issubclass(op, Reduce)))

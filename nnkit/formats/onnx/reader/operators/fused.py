@@ -6,7 +6,7 @@ from typing import Any
 
 from nnkit.errors import UnsupportedError
 from nnkit.formats.onnx.reader.context import OnnxCall
-from nnkit.formats.onnx.reader.operators.layers import conv
+from nnkit.formats.onnx.reader.operators.layers import check_kernel
 from nnkit.formats.onnx.reader.operators.microsoft import reads_contrib
 from nnkit.ir import Ints, Value
 from nnkit.ops.base import require
@@ -52,8 +52,9 @@ def fused_conv(
     auto_pad: str = "NOTSET", kernel_shape: Ints = (), group: int = 1,
     pads: Ints = (), strides: Ints = (), dilations: Ints = (),
 ) -> Value:  # fmt: skip
-    [y] = conv(
-        call, x, weights, bias, auto_pad=auto_pad, kernel_shape=kernel_shape, group=group,
+    check_kernel(weights, kernel_shape)
+    [y] = call.as_op(
+        "Conv", x, weights, bias, auto_pad=auto_pad, group=group,
         pads=pads, strides=strides, dilations=dilations,
     )  # fmt: skip
     y = _plus(call, y, term)

@@ -10,40 +10,20 @@ import numpy as np
 from nnkit.errors import UnsupportedError
 from nnkit.formats.onnx.reader.context import OnnxCall, reads
 from nnkit.formats.onnx.reader.dispatch import expanded
-from nnkit.formats.onnx.reader.operators.shaping import reshaped_like
 from nnkit.ir import Ints, Value
 from nnkit.ops.base import require
 from nnkit.rewrite.moments import moments
 
 
-def window(attrs: dict[str, Any]) -> dict[str, Any]:
-    """Some exporters write an empty auto_pad."""
-    return attrs | {"auto_pad": attrs["auto_pad"] or "NOTSET"}
-
-
-def _check_kernel(weights: Value, kernel_shape: Ints) -> None:
+def check_kernel(weights: Value, kernel_shape: Ints) -> None:
     if weights.type.size is None:
         raise UnsupportedError("weights whose shape is not fixed")
     fits = kernel_shape in ((), weights.shape[2:])
     require(fits, f"the kernel_shape {list(kernel_shape)} is not that of {weights.type}")
 
 
-@reads("Conv")
+@reads("Conv", "DeformConv")
 def conv(
-    call: OnnxCall,
-    x: Value,
-    weights: Value,
-    bias: Value | None,
-    *,
-    kernel_shape: Ints = (),
-    **attrs: Any,
-) -> list[Value]:
-    _check_kernel(weights, kernel_shape)
-    return call.as_op("Conv", x, weights, bias, **window(attrs))
-
-
-@reads("DeformConv")
-def deform_conv(
     call: OnnxCall,
     x: Value,
     weights: Value,
@@ -51,8 +31,8 @@ def deform_conv(
     kernel_shape: Ints = (),
     **attrs: Any,
 ) -> list[Value]:
-    _check_kernel(weights, kernel_shape)
-    return call.as_op("DeformConv", x, weights, *others, **attrs)
+    check_kernel(weights, kernel_shape)
+    return call.as_op(call.operator.op, x, weights, *others, **attrs)
 
 
 @reads("ConvTranspose")
@@ -67,8 +47,7 @@ def conv_transpose(
     **attrs: Any,
 ) -> list[Value]:
     """If output_shape is larger than the windows reach, the excess acts as output_padding."""
-    _check_kernel(weights, kernel_shape)
-    attrs = window(attrs)
+    check_kernel(weights, kernel_shape)
     if len(output_shape) == x.rank:
         output_shape = output_shape[2:]
     if output_shape:
@@ -99,25 +78,20 @@ def gemm(
 @reads("AveragePool")
 def average_pool(call: OnnxCall, x: Value, **attrs: Any) -> list[Value]:
     """Not supported where onnxruntime and ONNX's test case use different divisors."""
-    [y] = call.as_op("AveragePool", x, **window(attrs))
+    [y] = call.as_op("AveragePool", x, **attrs)
     is_dilated = max(attrs.get("dilations", ()), default=1) > 1
     if is_dilated and attrs.get("ceil_mode") and attrs.get("count_include_pad"):
-        [whole] = call.as_op("AveragePool", x, **window(attrs) | {"ceil_mode": 0})
+        [whole] = call.as_op("AveragePool", x, **attrs | {"ceil_mode": 0})
         if whole.shape != y.shape:
             raise UnsupportedError("counting the padding of a dilated window that overhangs")
     return [y]
 
 
-@reads("LpPool", since=2)
-def lp_pool(call: OnnxCall, x: Value, **attrs: Any) -> list[Value]:
-    return call.as_op("LpPool", x, **window(attrs))
-
-
 @reads("MaxPool")
 def max_pool(call: OnnxCall, x: Value, *, storage_order: int = 0, **attrs: Any) -> list[Value]:
-    outputs = call.as_op("MaxPool", x, **window(attrs))
+    outputs = call.as_op("MaxPool", x, **attrs)
     if call.wants(1):
-        outputs += call.as_op("MaxPoolIndices", x, storage_order=storage_order, **window(attrs))
+        outputs += call.as_op("MaxPoolIndices", x, storage_order=storage_order, **attrs)
     return outputs
 
 
@@ -143,7 +117,7 @@ def max_unpool(
         shape = call.op("Add", stretched, [0, 0, *growth])
     zeros = call.op("Expand", np.zeros((), x.dtype), shape)
     flat = [call.op("Reshape", value, [-1]) for value in (zeros, indices, x)]
-    return reshaped_like(call, call.op("ScatterElements", *flat), zeros)
+    return call.sketch.reshape_like(call.op("ScatterElements", *flat), zeros)
 
 
 def _spatial_axes(x: Value) -> list[int]:
@@ -189,7 +163,8 @@ def batch_normalization(
     if x.rank == 1 or (not spatial and vectors[0].rank > 1):
         rows = call.op("Reshape", x, [0, -1])
         flat = [call.sketch.reshape(vector, [-1]) for vector in vectors]
-        return [reshaped_like(call, call.op("BatchNormalization", rows, *flat, epsilon=epsilon), x)]
+        y = call.op("BatchNormalization", rows, *flat, epsilon=epsilon)
+        return [call.sketch.reshape_like(y, x)]
     return [call.op("BatchNormalization", x, *vectors, epsilon=epsilon)]
 
 
@@ -247,10 +222,9 @@ def group_normalization(
     add = call.op
     groups = add("Reshape", x, [0, num_groups, -1])
     if call.opset < 21:
-        return reshaped_like(
-            call, add("InstanceNormalization", groups, scale, bias, epsilon=epsilon), x
-        )
+        y = add("InstanceNormalization", groups, scale, bias, epsilon=epsilon)
+        return call.sketch.reshape_like(y, x)
     neutral = [add("Expand", np.array(number, x.dtype), [num_groups]) for number in (1, 0)]
-    y = reshaped_like(call, add("InstanceNormalization", groups, *neutral, epsilon=epsilon), x)
+    y = call.sketch.reshape_like(add("InstanceNormalization", groups, *neutral, epsilon=epsilon), x)
     scale, bias = (call.sketch.reshape(v, (-1,) + (1,) * (x.rank - 2)) for v in (scale, bias))
     return add("Add", add("Mul", y, scale), bias)

@@ -7,14 +7,9 @@ from typing import Any
 import numpy as np
 
 from nnkit.formats.onnx.reader.context import OnnxCall, reads
-from nnkit.formats.onnx.reader.operators.layers import window
 from nnkit.formats.onnx.tensors import dtype_of
 from nnkit.ir import Ints, Value
 from nnkit.ops.base import require
-
-
-def _as(call: OnnxCall, x: Value, dtype: np.dtype[Any]) -> Value:
-    return x if x.dtype == dtype else call.op("Cast", x, to=dtype)
 
 
 @reads("QuantizeLinear")
@@ -30,7 +25,7 @@ def quantize_linear(
         zero = np.zeros((), dtype_of(output_dtype))
         zero_point = call.op("Expand", zero, call.sketch.shape_of(scale, scale.rank))
     if x.dtype != scale.dtype:
-        x, scale = (_as(call, value, np.dtype(np.float32)) for value in (x, scale))
+        x, scale = (call.sketch.cast(value, np.float32) for value in (x, scale))
     return call.op("QuantizeLinear", x, scale, zero_point, axis=axis, block_size=block_size)
 
 
@@ -42,16 +37,16 @@ def dequantize_linear(
 ) -> Value:  # fmt: skip
     """Initializers of 2 and 4 bits that only this op uses are widened to 8."""
     dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
-    scale = scale if scale.dtype == dtype else _as(call, scale, np.dtype(np.float32))
+    scale = scale if scale.dtype == dtype else call.sketch.cast(scale, np.float32)
     y = call.op("DequantizeLinear", x, scale, zero_point, axis=axis, block_size=block_size)
-    return _as(call, y, dtype)
+    return call.sketch.cast(y, dtype)
 
 
 @reads("ConvInteger", "QLinearConv")
 def integer_conv(
     call: OnnxCall, *operands: Value | None, kernel_shape: Ints = (), **attrs: Any
 ) -> list[Value]:
-    outputs = call.as_op(call.operator.op, *operands, **window(attrs))
+    outputs = call.as_op(call.operator.op, *operands, **attrs)
     weights = operands[1 if call.operator.op == "ConvInteger" else 3]
     fits = weights and kernel_shape in ((), weights.shape[2:])
     require(fits, f"its kernel_shape {list(kernel_shape)} is not that of its weights")

@@ -22,8 +22,8 @@ def draw(
         raise UnsupportedError("random numbers within a loop")
     if like is None:
         like = call.op("Expand", np.zeros((), dtype_of(dtype)), shape)
-    elif dtype and like.dtype != dtype_of(dtype):
-        like = call.op("Cast", like, to=dtype_of(dtype))
+    elif dtype:
+        like = call.sketch.cast(like, dtype_of(dtype))
     if (seeds := call.scope.file.seeds) is None:
         reason = "it is random; load the model with seed="
         inferred = dict.fromkeys(call.operator.outputs, type_proto(like.type))

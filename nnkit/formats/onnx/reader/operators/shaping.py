@@ -24,10 +24,6 @@ def vector(call: OnnxCall, x: Value) -> Value:
     return x if x.rank else call.sketch.reshape(x, (1,))
 
 
-def reshaped_like(call: OnnxCall, y: Value, x: Value) -> Value:
-    return call.op("Reshape", y, call.sketch.shape_of(x, x.rank), allowzero=True)
-
-
 def positions(call: OnnxCall, x: Value, axis: int) -> Value:
     """0, 1, 2... along one axis of `x`, in a shape that broadcasts against it."""
     size = scalar(call, call.op("Shape", x, start=axis, end=axis + 1))
@@ -41,8 +37,8 @@ def flatten(call: OnnxCall, x: Value, *, axis: int) -> Value:
     if rows or columns or None not in (rows, columns):
         shape = [-1 if size is None else size for size in (rows, columns)]
         return call.op("Reshape", x, shape, allowzero=0 in shape)
-    halves = call.op("Shape", x, end=axis), call.op("Shape", x, start=axis)
-    sizes = [dims if dims.shape == (1,) else call.op("ReduceProd", dims) for dims in halves]
+    sides = call.op("Shape", x, end=axis), call.op("Shape", x, start=axis)
+    sizes = [dims if dims.shape == (1,) else call.op("ReduceProd", dims) for dims in sides]
     return call.op("Reshape", x, call.op("Concat", *sizes, axis=0), allowzero=True)
 
 

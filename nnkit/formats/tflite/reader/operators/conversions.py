@@ -6,7 +6,6 @@ import numpy as np
 
 from nnkit.errors import UnsupportedError
 from nnkit.formats.tflite.reader.context import TfliteCall, reads
-from nnkit.formats.tflite.reader.copying import stored
 from nnkit.ir import Value
 from nnkit.ops.base import require
 from nnkit.ops.quantized.kernels.fixed_point import round_half_away
@@ -31,14 +30,12 @@ def dequantize(call: TfliteCall, x: Value) -> Value:
 def cast(call: TfliteCall, x: Value) -> Value:
     """Casts the stored integers of a quantized tensor. Floats that do not fit saturate."""
     to = call.declared[0].dtype
-    return call.op(
-        "Cast", stored(call, x), to=to, saturates=x.dtype.kind == "f" and to.kind in "iu"
-    )
+    return call.op("Cast", call.stored(x), to=to, saturates=x.dtype.kind == "f" and to.kind in "iu")
 
 
 @reads("BITCAST")
 def bitcast(call: TfliteCall, x: Value) -> Value:
-    return call.op("ByteView", stored(call, x), to=call.declared[0].dtype)
+    return call.op("ByteView", call.stored(x), to=call.declared[0].dtype)
 
 
 @reads("FAKE_QUANT")

@@ -2,36 +2,14 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 
 import numpy as np
 
 from nnkit.errors import UnsupportedError
 from nnkit.formats.tflite.reader.context import TfliteCall, reads
-from nnkit.formats.tflite.reader.copying import all_copied, copied_quantization, stored
-from nnkit.ir import Quantization, TensorType, Value
+from nnkit.ir import Quantization, Value
 from nnkit.ops.quantized.kernels.activations import power_of_two
-
-
-def on_reals(call: TfliteCall, *operands: Value) -> tuple[TfliteCall, list[Value]]:
-    """The call and its operands as a kernel that rescales sees them: either all are quantized or
-    none is, and the parameters of integers wider than 16 bits mean nothing."""
-    output = call.declared[0]
-    if output.dtype.itemsize > 2 and all(x.dtype == output.dtype for x in operands):
-        call = copy.copy(call)
-        call.declared = [TensorType(output.dtype, output.shape)]
-        return call, [stored(call, x) for x in operands]
-    if any(bool(x.quant) != bool(output.quant) for x in operands):
-        raise UnsupportedError("on quantized and plain tensors together")
-    return call, list(operands)
-
-
-def computed(call: TfliteCall, op: str, *operands: Value, **attrs: object) -> Value:
-    """The operator as one op on the real numbers that its tensors stand for."""
-    call, reals = on_reals(call, *operands)
-    return call.result(op, *reals, **attrs)
-
 
 _SAME_OPS = {
     name.upper(): name
@@ -41,30 +19,30 @@ _SAME_OPS = {
 
 @reads(*_SAME_OPS)
 def unary(call: TfliteCall, x: Value) -> Value:
-    return computed(call, _SAME_OPS[call.operator.name], x)
+    return call.computed(_SAME_OPS[call.operator.name], x)
 
 
 @reads("NEG")
 def negate(call: TfliteCall, x: Value) -> Value:
     """Negates the stored integers of a quantized tensor, ignoring its zero point."""
-    return call.op("Neg", stored(call, x))
+    return call.op("Neg", call.stored(x))
 
 
 @reads("SQUARE")
 def square(call: TfliteCall, x: Value) -> Value:
-    return computed(call, "Mul", x, x)
+    return call.computed("Mul", x, x)
 
 
 @reads("SQRT")
 def sqrt(call: TfliteCall, x: Value) -> Value:
     """A quantized result is rounded down, and a negative quantized input is an error."""
-    return computed(call, "Sqrt", x)
+    return call.computed("Sqrt", x)
 
 
 @reads("RSQRT")
 def rsqrt(call: TfliteCall, x: Value) -> Value:
     """A negative quantized input is an error."""
-    return computed(call, "Rsqrt", x) if x.quant else call.op("Reciprocal", call.op("Sqrt", x))
+    return call.computed("Rsqrt", x) if x.quant else call.op("Reciprocal", call.op("Sqrt", x))
 
 
 @reads("ADD", "SUB", "MUL", "DIV")
@@ -72,7 +50,7 @@ def arithmetic(call: TfliteCall, a: Value, b: Value) -> Value:
     """An integer division by zero is an error."""
     op = call.operator.name.title()
     options = call.options(f"{op}Options")
-    call, operands = on_reals(call, a, b)
+    call, operands = call.on_reals(a, b)
     if call.operator.options_table == f"{op}Options" and getattr(options, "pot_scale_int16", False):
         operands = _shifted_to_output(call, operands)
     y = call.result(op, *operands)
@@ -107,7 +85,7 @@ def _shifted_to_output(call: TfliteCall, operands: list[Value]) -> list[Value]:
 
 @reads("ADD_N")
 def add_n(call: TfliteCall, *operands: Value) -> Value:
-    call, terms = on_reals(call, *operands)
+    call, terms = call.on_reals(*operands)
     if terms[0].type.real.dtype.kind == "f":
         return call.result("Sum", *terms)
     return functools.reduce(functools.partial(call.op, "Add"), terms)
@@ -116,14 +94,14 @@ def add_n(call: TfliteCall, *operands: Value) -> Value:
 @reads("MAXIMUM", "MINIMUM")
 def extreme(call: TfliteCall, a: Value, b: Value) -> Value:
     """Compares the stored integers of quantized tensors, ignoring scale and zero point."""
-    call, operands = on_reals(call, a, b)
+    call, operands = call.on_reals(a, b)
     op = "Max" if call.operator.name == "MAXIMUM" else "Min"
-    return call.op(op, *all_copied(call, operands), quant=copied_quantization(call))
+    return call.op(op, *map(call.copied, operands), quant=call.copied_quantization)
 
 
 @reads("SQUARED_DIFFERENCE")
 def squared_difference(call: TfliteCall, a: Value, b: Value) -> Value:
-    call, (a, b) = on_reals(call, a, b)
+    call, (a, b) = call.on_reals(a, b)
     if a.quant:
         return call.result("SquaredDifference", a, b)
     difference = call.op("Sub", a, b)
@@ -132,7 +110,7 @@ def squared_difference(call: TfliteCall, a: Value, b: Value) -> Value:
 
 @reads("POW", "ATAN2")
 def binary(call: TfliteCall, a: Value, b: Value) -> Value:
-    return computed(call, call.operator.name.title(), a, b)
+    return call.computed(call.operator.name.title(), a, b)
 
 
 @reads("FLOOR_DIV")
@@ -141,7 +119,7 @@ def floor_div(call: TfliteCall, a: Value, b: Value) -> Value:
     # In float32, a quotient just below a whole number would be rounded up to it.
     is_float = a.dtype.kind == "f"
     wide = np.float64 if is_float else np.int64
-    x, y = (call.op("Cast", stored(call, operand), to=wide) for operand in (a, b))
+    x, y = (call.op("Cast", call.stored(operand), to=wide) for operand in (a, b))
     if is_float:
         quotient = call.op("Floor", call.op("Div", x, y))
     else:
@@ -153,7 +131,7 @@ def floor_div(call: TfliteCall, a: Value, b: Value) -> Value:
 def floor_mod(call: TfliteCall, a: Value, b: Value) -> Value:
     """Divides the stored integers of quantized tensors."""
     if a.dtype.kind != "f":
-        return call.op("Mod", stored(call, a), stored(call, b))
+        return call.op("Mod", call.stored(a), call.stored(b))
     rest = call.op("Mod", a, b, fmod=True)
     signs_differ = call.op("Less", call.op("Mul", call.op("Sign", rest), b), 0)
     return call.op("Where", signs_differ, call.op("Add", rest, b), rest)

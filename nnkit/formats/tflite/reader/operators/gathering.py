@@ -8,7 +8,6 @@ import numpy as np
 
 from nnkit.errors import UnsupportedError
 from nnkit.formats.tflite.reader.context import TfliteCall, reads
-from nnkit.formats.tflite.reader.copying import copied
 from nnkit.ir import Value, inverse
 from nnkit.ops.base import require
 from nnkit.ops.dims import axes_of, axis_of
@@ -17,7 +16,7 @@ from nnkit.ops.dims import axes_of, axis_of
 @reads("GATHER")
 def gather(call: TfliteCall, x: Value, indices: Value) -> Value:
     """A negative index is an error, as in LiteRT."""
-    x, options = copied(call, x), call.options("GatherOptions")
+    x, options = call.copied(x), call.options("GatherOptions")
     axis = axis_of(options.axis, x.rank)
     shared = options.batch_dims + indices.rank * (options.batch_dims < 0)
     require(0 <= shared <= min(axis, indices.rank), f"it cannot have {shared} batch axes")
@@ -39,7 +38,7 @@ def _with_axes_moved(call: TfliteCall, x: Value, axes: range, to: int) -> Value:
 @reads("GATHER_ND")
 def gather_nd(call: TfliteCall, x: Value, indices: Value) -> Value:
     """A negative index is an error, as in LiteRT."""
-    return call.op("GatherND", copied(call, x), indices, strict=True)
+    return call.op("GatherND", call.copied(x), indices, strict=True)
 
 
 @reads("EMBEDDING_LOOKUP")
@@ -48,7 +47,7 @@ def embedding_lookup(call: TfliteCall, rows: Value, table: Value) -> Value:
     require(rows.rank == 1 and table.rank >= 2, "it needs a vector of rows and a table")
     dtype, quant = call.declared[0].dtype, table.quant
     if quant is None or dtype.kind != "f":
-        return call.op("Gather", copied(call, table), rows, strict=True)
+        return call.op("Gather", call.copied(table), rows, strict=True)
     if quant.zero_point.any():
         raise UnsupportedError("a table with zero points")
     if table.dtype == np.uint8:  # how old files declare signed weights
@@ -57,12 +56,12 @@ def embedding_lookup(call: TfliteCall, rows: Value, table: Value) -> Value:
         signed = replace(quant, zero_point=quant.zero_point.astype(np.int8))
         table = call.sketch.constant(table.data.view(np.int8), name=table.name, quant=signed)
     [y] = call.sketch.ops("Gather", [table, rows], {"strict": True}, [None])
-    return y if y.dtype == dtype else call.op("Cast", y, to=dtype)
+    return call.sketch.cast(y, dtype)
 
 
 @reads("REVERSE_SEQUENCE")
 def reverse_sequence(call: TfliteCall, x: Value, lengths: Value) -> Value:
-    x, options = copied(call, x), call.options("ReverseSequenceOptions")
+    x, options = call.copied(x), call.options("ReverseSequenceOptions")
     batch, time = axes_of((options.batch_dim, options.seq_dim), x.rank)
     if {batch, time} == {0, 1}:
         return call.op("ReverseSequence", x, lengths, batch_axis=batch, time_axis=time)

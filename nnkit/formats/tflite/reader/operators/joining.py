@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import tflite
 
 from nnkit.formats.tflite.reader.context import TfliteCall, for_each_axis, reads
-from nnkit.formats.tflite.reader.copying import all_copied, copied
 from nnkit.ir import Value
 from nnkit.ops.base import require
 from nnkit.ops.tensor.slice import FAR
-from nnkit.rewrite.indices import Cut, Indices
+from nnkit.rewrite.indices import Cut
 
 
 @reads("CONCATENATION")
@@ -18,46 +19,47 @@ def concatenation(call: TfliteCall, *operands: Value) -> Value:
     """Only uint8 is rescaled to the output's scale and zero point. Other integers are copied."""
     options, quant = call.options("ConcatenationOptions"), call.declared[0].quant
     if all(x.rank == 0 for x in operands):
-        y = _stacked(call, all_copied(call, operands), options.axis)
+        y = _stacked(call, operands, options.axis)
     elif quant and all(x.dtype == np.uint8 and x.quant for x in operands):
         y = call.result("Concat", *operands, axis=options.axis)
     else:
-        y = call.op("Concat", *all_copied(call, operands), axis=options.axis)
+        y = call.op("Concat", *map(call.copied, operands), axis=options.axis)
     return call.activated(y, options.fused_activation_function)
 
 
 @reads("PACK")
 def pack(call: TfliteCall, *operands: Value) -> Value:
-    return _stacked(call, all_copied(call, operands), call.options("PackOptions").axis)
+    return _stacked(call, operands, call.options("PackOptions").axis)
 
 
-def _stacked(call: TfliteCall, operands: list[Value], axis: int) -> Value:
-    return call.op("Concat", *(call.op("Unsqueeze", x, [axis]) for x in operands), axis=axis)
+def _stacked(call: TfliteCall, operands: Sequence[Value], axis: int) -> Value:
+    parts = [call.op("Unsqueeze", x, [axis]) for x in map(call.copied, operands)]
+    return call.op("Concat", *parts, axis=axis)
 
 
 @reads("TILE")
 def tile(call: TfliteCall, x: Value, repeats: Value) -> Value:
-    return call.op("Tile", copied(call, x), for_each_axis(call, repeats, x.rank))
+    return call.op("Tile", call.copied(x), for_each_axis(call, repeats, x.rank))
 
 
 @reads("PAD", "PADV2")
 def pad(call: TfliteCall, x: Value, amounts: Value, fill: Value | None = None) -> Value:
     """If no pad value is given, a quantized tensor is padded with its zero point."""
-    scalar = fill and call.sketch.reshape(copied(call, fill), ())
+    scalar = fill and call.sketch.reshape(call.copied(fill), ())
     pads = _pads(call, x, amounts)
-    return call.op("Pad", copied(call, x), pads, scalar, strict=pads.known is None)
+    return call.op("Pad", call.copied(x), pads, scalar, strict=pads.known is None)
 
 
 @reads("MIRROR_PAD")
 def mirror_pad(call: TfliteCall, x: Value, amounts: Value) -> Value:
-    x, pads, mode = copied(call, x), _pads(call, x, amounts), call.options("MirrorPadOptions").mode
+    x, pads, mode = call.copied(x), _pads(call, x, amounts), call.options("MirrorPadOptions").mode
     if mode == tflite.MirrorPadMode.REFLECT:
         return call.op("Pad", x, pads, mode="reflect", strict=True)
     require(mode == tflite.MirrorPadMode.SYMMETRIC, f"there is no mode {mode}")
     if pads.known is not None and pads.known.max(initial=0) <= 1:
         return call.op("Pad", x, pads, mode="edge")
     # ONNX has no mode that repeats the edge and goes on mirroring.
-    indices = Indices(call.sketch)
+    indices = call.indices
     listed = indices.elements(pads)
     for axis, (before, after) in enumerate(zip(listed, listed[x.rank :], strict=False)):
         if before != 0 or after != 0:

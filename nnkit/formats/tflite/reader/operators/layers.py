@@ -157,7 +157,7 @@ def batch_matmul(call: TfliteCall, a: Value, b: Value) -> Value:
     attrs: dict[str, Any] = {}
     if a.dtype == b.dtype == np.int8 and call.declared[0].dtype == np.int32:
         # The product of the stored integers, without their zero points.
-        a, b = (call.op("Cast", call.relabelled(v, None), to=np.int32) for v in (a, b))
+        a, b = (call.op("Cast", call.stored(v), to=np.int32) for v in (a, b))
         return call.op("MatMul", _adjoint(call, a, options.adj_x), _adjoint(call, b, options.adj_y))
     b, _ = layer_operands(call, a, b, None, b.rank - 1 - options.adj_y, uses_zero_point=True)
     if a.quant:

@@ -7,8 +7,6 @@ import numpy as np
 from nnkit.errors import UnsupportedError
 from nnkit.formats.operands import fixed
 from nnkit.formats.tflite.reader.context import TfliteCall, reads
-from nnkit.formats.tflite.reader.copying import stored
-from nnkit.formats.tflite.reader.operators.elementwise import computed, on_reals
 from nnkit.ir import Value
 from nnkit.ops.base import require
 from nnkit.ops.dims import axis_of, known_ints
@@ -37,7 +35,7 @@ def reduce(call: TfliteCall, x: Value, axes: Value) -> Value:
         chosen = call.sketch.reshape(axes, [count])
     else:
         raise UnsupportedError("an unknown number of distinct axes")
-    call, [x] = on_reals(call, x)
+    call, [x] = call.on_reals(x)
     return call.result(
         _ON_BOOL.get(op, op) if x.dtype == bool else op,
         x,
@@ -52,7 +50,7 @@ def arg_extreme(call: TfliteCall, x: Value, axis: Value) -> Value:
     """The axis must be known on loading."""
     require(axis.type.size in (1, None), f"the axis must be one number, not {axis.type}")
     op = "ArgMax" if call.operator.name == "ARG_MAX" else "ArgMin"
-    ranked = call.op("Cast", x, to=np.uint8) if x.dtype == bool else stored(call, x)
+    ranked = call.op("Cast", x, to=np.uint8) if x.dtype == bool else call.stored(x)
     y = call.op(op, ranked, axis=fixed(axis, "an axis")[0], keepdims=False)
     wanted = call.declared[0].dtype
     return y if wanted == np.int64 else call.op("Cast", y, to=np.int32)
@@ -61,7 +59,7 @@ def arg_extreme(call: TfliteCall, x: Value, axis: Value) -> Value:
 @reads("CUMSUM")
 def cumsum(call: TfliteCall, x: Value, axis: Value) -> Value:
     options = call.options("CumsumOptions")
-    call, [x] = on_reals(call, x)
+    call, [x] = call.on_reals(x)
     scalar = call.sketch.reshape(axis, ())
     return call.result("CumSum", x, scalar, exclusive=options.exclusive, reverse=options.reverse)
 
@@ -70,7 +68,7 @@ def cumsum(call: TfliteCall, x: Value, axis: Value) -> Value:
 def l2_normalization(call: TfliteCall, x: Value) -> Value:
     """For floats, a norm below 1e-6 is raised to 1e-6."""
     if x.quant:
-        y = computed(call, "LpNormalization", x)
+        y = call.computed("LpNormalization", x)
     else:
         y = call.op("Div", x, call.op("Max", call.op("ReduceL2", x, [-1]), 1e-6))
     return call.activated(y, call.options("L2NormOptions").fused_activation_function)
@@ -82,4 +80,4 @@ def local_response_normalization(call: TfliteCall, x: Value) -> Value:
     options = call.options("LocalResponseNormalizationOptions")
     size = 2 * options.radius + 1
     attrs = {"alpha": options.alpha * size, "beta": options.beta, "bias": options.bias}
-    return computed(call, "LRN", x, size=size, channels_last=True, **attrs)
+    return call.computed("LRN", x, size=size, channels_last=True, **attrs)

@@ -6,12 +6,11 @@ import functools
 from types import SimpleNamespace
 
 from nnkit.formats.tflite.reader.context import TfliteCall, for_each_axis, reads
-from nnkit.formats.tflite.reader.copying import copied, copied_quantization
 from nnkit.ir import Value, inverse
 from nnkit.ops.base import require
 from nnkit.ops.nn.resize import GRIDS, Grid
 from nnkit.ops.tensor.slice import FAR
-from nnkit.rewrite.indices import Cut, Index, Indices
+from nnkit.rewrite.indices import Cut
 
 _GRID_NAMES = {grid: name for name, grid in GRIDS.items()}
 
@@ -37,8 +36,8 @@ def _resized(call: TfliteCall, x: Value, sizes: Value, grid: Grid, **attrs: str)
     require(x.rank == 4, f"it needs a rank of 4, not {x.type}")
     return call.op(
         "Resize",
-        *(copied(call, x), None, None, for_each_axis(call, sizes, 2)),
-        quant=copied_quantization(call),
+        *(call.copied(x), None, None, for_each_axis(call, sizes, 2)),
+        quant=call.copied_quantization,
         axes=(1, 2),
         coordinate_transformation_mode=_GRID_NAMES[grid],
         arithmetic="litert",
@@ -49,63 +48,56 @@ def _resized(call: TfliteCall, x: Value, sizes: Value, grid: Grid, **attrs: str)
 @reads("SPACE_TO_DEPTH")
 def space_to_depth(call: TfliteCall, x: Value) -> Value:
     size = call.options("SpaceToDepthOptions").block_size
-    return call.op("SpaceToDepth", copied(call, x), blocksize=size, channels_last=True)
+    return call.op("SpaceToDepth", call.copied(x), blocksize=size, channels_last=True)
 
 
 @reads("DEPTH_TO_SPACE")
 def depth_to_space(call: TfliteCall, x: Value) -> Value:
     size = call.options("DepthToSpaceOptions").block_size
-    return call.op("DepthToSpace", copied(call, x), blocksize=size, channels_last=True)
+    return call.op("DepthToSpace", call.copied(x), blocksize=size, channels_last=True)
 
 
 class _Blocks:
     """The blocks into which the axes between batch and channels are cut, and their margins."""
 
     def __init__(self, call: TfliteCall, x: Value, sizes: Value, margins: Value) -> None:
-        self._call, self.indices = call, Indices(call.sketch)
-        self.sizes = self.indices.elements(sizes)
+        self.sizes = call.indices.elements(sizes)
         count = len(self.sizes)
         require(0 < count == x.rank - 2, f"{x.type} cannot have blocks on {count} axes")
         require(margins.type.admits([count, 2]), f"{margins.type} is no pair for each axis")
-        listed = self.indices.elements(call.sketch.reshape(margins, (2 * count,)))
+        listed = call.indices.elements(call.sketch.reshape(margins, (2 * count,)))
         require(all(n > 0 for n in self.sizes if isinstance(n, int)), "a block is empty")
         require(all(n >= 0 for n in listed if isinstance(n, int)), "a margin is negative")
         self.before, self.after = listed[::2], listed[1::2]
-        self.area = functools.reduce(self.indices.multiply, self.sizes)
+        self.area = functools.reduce(call.indices.multiply, self.sizes)
         # From (batch, row, row in block, column, column in block, channel).
         self.to_batch = (*range(2, x.rank + count - 1, 2), 0, *range(1, x.rank + count, 2))
-
-    def dims(self, x: Value) -> list[Index]:
-        return [self.indices.dim(x, axis) for axis in range(x.rank)]
-
-    def reshaped(self, x: Value, dims: list[Index]) -> Value:
-        return self._call.op("Reshape", x, self.indices.vector(dims), allowzero=True)
 
 
 @reads("SPACE_TO_BATCH_ND")
 def space_to_batch(call: TfliteCall, x: Value, sizes: Value, pads: Value) -> Value:
-    x, blocks = copied(call, x), _Blocks(call, x, sizes, pads)
-    indices = blocks.indices
+    x, blocks = call.copied(x), _Blocks(call, x, sizes, pads)
+    indices = call.indices
     if any(amount != 0 for amount in blocks.before + blocks.after):
         amounts = indices.vector([0, *blocks.before, 0, 0, *blocks.after, 0])
         x = call.op("Pad", x, amounts, strict=amounts.known is None)
-    batch, *spatial, channels = blocks.dims(x)
+    batch, *spatial, channels = indices.dims(x)
     counts = list(map(indices.divide, spatial, blocks.sizes))
     pairs = [dim for pair in zip(counts, blocks.sizes, strict=True) for dim in pair]
-    y = call.op("Transpose", blocks.reshaped(x, [batch, *pairs, channels]), perm=blocks.to_batch)
-    return blocks.reshaped(y, [indices.multiply(batch, blocks.area), *counts, channels])
+    y = call.op("Transpose", indices.reshaped(x, [batch, *pairs, channels]), perm=blocks.to_batch)
+    return indices.reshaped(y, [indices.multiply(batch, blocks.area), *counts, channels])
 
 
 @reads("BATCH_TO_SPACE_ND")
 def batch_to_space(call: TfliteCall, x: Value, sizes: Value, crops: Value) -> Value:
-    x, blocks = copied(call, x), _Blocks(call, x, sizes, crops)
-    indices = blocks.indices
-    images, *counts, channels = blocks.dims(x)
+    x, blocks = call.copied(x), _Blocks(call, x, sizes, crops)
+    indices = call.indices
+    images, *counts, channels = indices.dims(x)
     batch = indices.divide(images, blocks.area)
     spatial = list(map(indices.multiply, counts, blocks.sizes))
-    y = blocks.reshaped(x, [*blocks.sizes, batch, *counts, channels])
+    y = indices.reshaped(x, [*blocks.sizes, batch, *counts, channels])
     y = call.op("Transpose", y, perm=inverse(blocks.to_batch))
-    y = blocks.reshaped(y, [batch, *spatial, channels])
+    y = indices.reshaped(y, [batch, *spatial, channels])
     ends = [
         FAR if crop == 0 else indices.subtract(size, crop)
         for size, crop in zip(spatial, blocks.after, strict=True)

@@ -12,7 +12,6 @@ from flatbuffers import flexbuffers
 
 from nnkit.errors import GraphError
 from nnkit.formats.tflite.reader.context import TfliteCall, reads
-from nnkit.formats.tflite.reader.copying import copied, copied_quantization, stored
 from nnkit.ir import Value
 from nnkit.ops.base import require
 from nnkit.ops.detection.postprocess import DetectionPostProcess
@@ -20,20 +19,20 @@ from nnkit.ops.detection.postprocess import DetectionPostProcess
 
 @reads("WHERE")
 def where(call: TfliteCall, x: Value) -> Value:
-    return call.op("Transpose", call.op("NonZero", stored(call, x)))
+    return call.op("Transpose", call.op("NonZero", call.stored(x)))
 
 
 @reads("TOPK_V2")
 def top_k(call: TfliteCall, x: Value, k: Value) -> list[Value]:
-    operands = [copied(call, x), call.sketch.reshape(k, (1,))]
-    values, indices = call.sketch.ops("TopK", operands, {}, [copied_quantization(call), None])
+    operands = [call.copied(x), call.sketch.reshape(k, (1,))]
+    values, indices = call.sketch.ops("TopK", operands, {}, [call.copied_quantization, None])
     return [values, call.op("Cast", indices, to=call.declared[-1].dtype)]
 
 
 @reads("UNIQUE")
 def unique(call: TfliteCall, x: Value) -> list[Value]:
     require(x.rank == 1, f"it needs a vector, not {x.type}")
-    values, _, which, _ = call.sketch.ops("Unique", [stored(call, x)], {"sorted": False})
+    values, _, which, _ = call.sketch.ops("Unique", [call.stored(x)], {"sorted": False})
     return [values, call.op("Cast", which, to=call.declared[-1].dtype)]
 
 

@@ -7,7 +7,6 @@ import numpy as np
 from nnkit.errors import UnsupportedError
 from nnkit.formats.operands import fixed
 from nnkit.formats.tflite.reader.context import TfliteCall, for_each_axis, reads
-from nnkit.formats.tflite.reader.copying import copied
 from nnkit.ir import Value
 from nnkit.ops.dims import axis_of
 
@@ -17,10 +16,10 @@ def reshape(call: TfliteCall, x: Value, shape: Value | None = None) -> Value:
     if shape and shape.rank == 1 and shape.dtype == np.int32:
         shape = for_each_axis(call, shape)
         is_plain = shape.known is not None and shape.known.all()
-        return call.op("Reshape", copied(call, x), shape, allowzero=not is_plain)
+        return call.op("Reshape", call.copied(x), shape, allowzero=not is_plain)
     listed = call.options("ReshapeOptions").new_shape
     listed = () if listed == (0,) else listed  # how old files spell a scalar
-    return call.op("Reshape", copied(call, x), listed, allowzero=0 in listed)
+    return call.op("Reshape", call.copied(x), listed, allowzero=0 in listed)
 
 
 @reads("SQUEEZE")
@@ -31,13 +30,13 @@ def squeeze(call: TfliteCall, x: Value) -> Value:
         axes = [axis for axis, dim in enumerate(x.shape) if dim == 1]
         if x.type.size is None and x.rank - len(axes) != len(call.declared[0].shape):
             raise UnsupportedError("axes that depend on sizes at run time")
-    x = copied(call, x)
+    x = call.copied(x)
     return call.op("Squeeze", x, axes) if axes else call.op("Identity", x)
 
 
 @reads("EXPAND_DIMS")
 def expand_dims(call: TfliteCall, x: Value, axis: Value) -> Value:
-    return call.op("Unsqueeze", copied(call, x), call.sketch.reshape(axis, (1,)))
+    return call.op("Unsqueeze", call.copied(x), call.sketch.reshape(axis, (1,)))
 
 
 @reads("TRANSPOSE")

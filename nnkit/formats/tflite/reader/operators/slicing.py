@@ -10,7 +10,6 @@ from typing import NamedTuple
 from nnkit.errors import UnsupportedError
 from nnkit.formats.operands import fixed
 from nnkit.formats.tflite.reader.context import TfliteCall, for_each_axis, reads
-from nnkit.formats.tflite.reader.copying import copied
 from nnkit.ir import Value
 from nnkit.ops.base import require
 from nnkit.ops.dims import axis_of, length_of
@@ -25,7 +24,7 @@ def _as_layer(call: TfliteCall, y: Value, x: Value) -> Value:
 
 @reads("SLICE")
 def slice_(call: TfliteCall, x: Value, begin: Value, size: Value) -> Value:
-    x, indices = copied(call, x), Indices(call.sketch)
+    x, indices = call.copied(x), call.indices
     starts, sizes = (indices.elements(for_each_axis(call, v, x.rank)) for v in (begin, size))
     require(len(starts) == len(sizes) == x.rank, f"it needs bounds for each axis of {x.type}")
     require(all(n >= -1 for n in sizes if isinstance(n, int)), "a size is below -1")
@@ -71,7 +70,7 @@ def _entries(options: SimpleNamespace, count: int, rank: int) -> Iterator[_Entry
 @reads("STRIDED_SLICE")
 def strided_slice(call: TfliteCall, x: Value, begin: Value, end: Value, strides: Value) -> Value:
     """Not supported: a shrink that is backward or out of range; a non-final empty ellipsis."""
-    x, indices, options = copied(call, x), Indices(call.sketch), call.options("StridedSliceOptions")
+    x, indices, options = call.copied(x), call.indices, call.options("StridedSliceOptions")
     starts, ends, steps = map(indices.elements, (begin, end, strides))
     require(len(starts) == len(ends) == len(steps), "its bounds and strides differ in number")
     cuts: dict[int, Cut] = {}
@@ -122,10 +121,10 @@ def _bounds(
 
 @reads("REVERSE_V2")
 def reverse(call: TfliteCall, x: Value, axes: Value) -> Value:
-    x, count = copied(call, x), length_of(axes)
+    x, count = call.copied(x), length_of(axes)
     y = call.op("Slice", x, [-1] * count, [-FAR] * count, axes, [-1] * count) if count else x
     if y.shape != x.shape:
-        y = call.op("Reshape", y, call.sketch.shape_of(x, x.rank), allowzero=True)
+        y = call.sketch.reshape_like(y, x)
     return _as_layer(call, y, x)
 
 
@@ -138,7 +137,7 @@ def _axis(axis: Value, x: Value) -> int:
 def _equal_parts(call: TfliteCall, x: Value, axis: int, count: int) -> list[Value]:
     require(count == len(call.declared), f"it must have {count} outputs")
     attrs = {"axis": axis, "num_outputs": count, "strict": True}
-    return call.sketch.ops("Split", [copied(call, x)], attrs)
+    return call.sketch.ops("Split", [call.copied(x)], attrs)
 
 
 @reads("SPLIT")
@@ -157,7 +156,7 @@ def unpack(call: TfliteCall, x: Value) -> list[Value]:
 @reads("SPLIT_V")
 def split_v(call: TfliteCall, x: Value, sizes: Value, axis: Value) -> list[Value]:
     """The axis must be known on loading."""
-    along, indices = _axis(axis, x), Indices(call.sketch)
+    along, indices = _axis(axis, x), call.indices
     listed = indices.elements(sizes)
     require(len(listed) == len(call.declared), f"it must have {len(listed)} outputs")
     require(all(n >= -1 for n in listed if isinstance(n, int)), "a size is below -1")
@@ -165,4 +164,4 @@ def split_v(call: TfliteCall, x: Value, sizes: Value, axis: Value) -> list[Value
     # The sum counts the -1 that stands for the rest.
     rest = indices.subtract(indices.dim(x, along), functools.reduce(indices.add, [*listed, 1]))
     resolved = [indices.if_negative(size, rest, size) for size in listed]
-    return call.sketch.ops("Split", [copied(call, x), indices.vector(resolved)], {"axis": along})
+    return call.sketch.ops("Split", [call.copied(x), indices.vector(resolved)], {"axis": along})

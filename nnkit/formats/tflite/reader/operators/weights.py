@@ -94,7 +94,7 @@ def _integer_bias(call: TfliteCall, bias: Value, x: Quantization, weights: Quant
     zero_point = np.zeros(weights.scale.shape, bias.dtype)
     quant = Quantization(x.scale * weights.scale, zero_point, None if weights.axis is None else 0)
     if bias.rank != 1:
-        bias = _vector(call, call.relabelled(bias, None))
+        bias = _vector(call, call.stored(bias))
     return call.relabelled(bias, quant)
 
 
