@@ -27,9 +27,7 @@ class Float64Backend(Interpreter, GraphBackend):
             for node in graph.nodes
             if OPS[node.op].family in _NARROW_FAMILIES
             or node.op == "BitCast"
-            or any(
-                value and value.quant for value in (*graph.inputs_of(node), *graph.outputs_of(node))
-            )
+            or graph.is_quantized(node)
             for name in node.present_inputs
         }
         super().__init__(graph)

@@ -11,7 +11,7 @@ from typing import Any
 
 from nnkit import passes
 from nnkit.errors import FileError, InputError
-from nnkit.passes.base import Pass, Transform
+from nnkit.passes.base import Transform, with_options
 from nnkit.passes.options import parsed_options
 
 _IN_FILE = re.compile(r"(.+?\.py)(?::(.*))?", re.DOTALL)
@@ -20,7 +20,8 @@ _IN_FILE = re.compile(r"(.+?\.py)(?::(.*))?", re.DOTALL)
 def pass_named(spec: str) -> Transform:
     name, _, text = spec.partition(":")
     if name in passes.__all__:
-        transform: Transform = _with_options(name, getattr(passes, name), text)
+        built_in = getattr(passes, name)
+        transform: Transform = with_options(built_in, parsed_options(name, built_in, text))
     elif callable(found := _from_file(spec)):
         transform = found
     else:
@@ -42,15 +43,7 @@ def _from_file(spec: str) -> Any:
         raise InputError(f"{match[1]} defines no {name!r}; write it as FILE.py:NAME")
     if text and not callable(found):
         raise InputError(f"{name} is no function or class, so it takes no options")
-    return _with_options(name, found, text) if callable(found) else found
-
-
-def _with_options(name: str, function: Any, text: str) -> Any:
-    if not (options := parsed_options(name, function, text)):
-        return function
-    if isinstance(function, Pass):
-        return function(**options)
-    return functools.partial(function, **options)
+    return with_options(found, parsed_options(name, found, text)) if callable(found) else found
 
 
 @functools.cache

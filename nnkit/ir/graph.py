@@ -126,6 +126,10 @@ class Graph:
         """The node's outputs by port."""
         return [self.value(name) for name in node.outputs]
 
+    def is_quantized(self, node: Node) -> bool:
+        """Whether any of the node's inputs and outputs is."""
+        return any(self.value(name).quant for name in node.present_inputs + node.outputs)
+
     def producer(self, name: str) -> Node | None:
         """The node that computes the tensor; None for an input or a constant."""
         for node_id in self._store._pred[name]:

@@ -61,13 +61,16 @@ class Origin:
             array = step.apply(array)
         return array
 
-    def from_source(self, array: Array, shape: Ints) -> Array:
-        """Undo `to_source` for a value of `shape`."""
+    def steps_back(self, shape: Ints) -> list[Step]:
+        """The steps that undo `to_source` for a value of `shape`."""
         stand_in: Array = np.empty(shape, "V0")  # has a shape but takes no memory
-        before = []
+        back: list[Step] = []
         for step in self.steps:
-            before.append(stand_in.shape)
+            back.insert(0, step.undone(stand_in.shape))
             stand_in = step.apply(stand_in)
-        for step, earlier in zip(reversed(self.steps), reversed(before), strict=True):
-            array = step.undone(earlier).apply(array)
+        return back
+
+    def from_source(self, array: Array, shape: Ints) -> Array:
+        for step in self.steps_back(shape):
+            array = step.apply(array)
         return array

@@ -21,13 +21,17 @@ UNKNOWN = "?"
 
 
 # Checks format their messages before they fail, and NumPy is slow to name a dtype.
-_dtype_name = functools.cache(str)
+dtype_name = functools.cache(str)
+
+
+def frozen(array: Array) -> Array:
+    """`array` itself, made read-only. If it is ours alone, a constant then needs no copy."""
+    array.flags.writeable = False
+    return array
 
 
 def read_only(array: Array) -> Array:
-    view = array.view()
-    view.flags.writeable = False
-    return view
+    return frozen(array.view())
 
 
 def size_of(shape: Sequence[Dim]) -> int | None:
@@ -159,7 +163,7 @@ class TensorType:
     quant: Quantization | None = None
 
     def __str__(self) -> str:
-        plain = f"{_dtype_name(self.dtype)}{format_shape(self.shape)}"
+        plain = f"{dtype_name(self.dtype)}{format_shape(self.shape)}"
         return f"{plain} ({self.quant})" if self.quant else plain
 
     @property

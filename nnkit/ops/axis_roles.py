@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from nnkit.ir import Graph, Ints, Node, Shape, inverse
 from nnkit.ops import op_of
-from nnkit.ops.base import OTHER
+from nnkit.ops.base import OTHER, without_controls
 from nnkit.ops.nn.window import Spatial
 
 Roles = tuple[str, ...]
@@ -77,7 +77,7 @@ def _place_of(roles: Roles) -> ChannelPlace | None:
 def _carried(graph: Graph, node: Node, name: str, roles: Roles) -> Iterator[tuple[str, Roles]]:
     """The roles of the node's tensors on its other side. An unknown role is empty."""
     op, is_forward = op_of(node), name not in node.outputs
-    data = [x for port, x in enumerate(node.inputs) if x and port not in op.control_ports]
+    data = without_controls(op, node.inputs)
     may_move_axes = node.op == "Einsum" or (op.family == OTHER and not op.elementwise)
     if node.op == "Shape" or may_move_axes or (is_forward and name not in data):
         return

@@ -176,6 +176,7 @@ class Op:
 
 
 OPS: dict[str, type[Op]] = {}
+T = TypeVar("T")
 OpClass = TypeVar("OpClass", bound=type[Op])
 
 
@@ -224,6 +225,11 @@ def data_ports(node: Node) -> list[int]:
     return [port for port, name in enumerate(node.inputs) if name and port not in others]
 
 
+def without_controls(op: Op, operands: Sequence[T | None]) -> list[T]:
+    """The operands that are present, and are not at `control_ports`."""
+    return [x for port, x in enumerate(operands) if x and port not in op.control_ports]
+
+
 def is_unary(node: Node) -> bool:
     """Whether it is an elementwise function from one tensor to one other."""
     cls = OPS[node.op]
@@ -240,7 +246,7 @@ def given_attributes(instance: Op) -> dict[str, Any]:
     return {
         spec.name: value
         for spec in fields(instance)
-        if (value := getattr(instance, spec.name)) != spec.default
+        if isinstance(value := getattr(instance, spec.name), np.ndarray) or value != spec.default
     }
 
 

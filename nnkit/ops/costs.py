@@ -19,16 +19,19 @@ class Cost(NamedTuple):
 
 def cost_of(graph: Graph, layer: Layer) -> Cost:
     inner = [g for node in layer.nodes for g in subgraphs_of(node)]
-    nested = [cost_of(g, part) for g in inner for part in layers_of(g)]
+    nested = total_cost(cost_of(g, part) for g in inner for part in layers_of(g))
     weights = weights_of(graph, layer)
     return Cost(
-        parameters=sum(value.type.size or 0 for value in weights)
-        + sum(c.parameters for c in nested),
+        parameters=sum(value.type.size or 0 for value in weights) + nested.parameters,
         macs=_total(_macs(graph, node) for node in layer.nodes),
-        weight_bytes=sum(value.type.nbytes or 0 for value in weights)
-        + sum(c.weight_bytes for c in nested),
+        weight_bytes=sum(value.type.nbytes or 0 for value in weights) + nested.weight_bytes,
         output_bytes=_total(value.type.one_batch.nbytes for value in layer.outputs),
     )
+
+
+def total_cost(costs: Iterable[Cost]) -> Cost:
+    parameters, macs, weight_bytes, output_bytes = zip(Cost(0, 0, 0, 0), *costs, strict=True)
+    return Cost(sum(parameters), _total(macs), sum(weight_bytes), _total(output_bytes))
 
 
 def weights_of(graph: Graph, layer: Layer) -> list[Value]:

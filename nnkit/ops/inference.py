@@ -12,7 +12,7 @@ import numpy as np
 
 from nnkit.errors import GraphError
 from nnkit.ir import UNKNOWN, Array, Ints, Quantization, TensorType, Value, read_only
-from nnkit.ops.base import Op, ports_of, require
+from nnkit.ops.base import Op, ports_of, require, without_controls
 from nnkit.ops.evaluation import evaluate, outputs_list
 from nnkit.ops.tensor.shape import Shape
 
@@ -56,7 +56,7 @@ def infer_types(op: Op, operands: Sequence[Value | None]) -> list[TensorType]:
 
 def inherited_quantization(op: Op, operands: Sequence[Value | None]) -> Quantization | None:
     """The outputs' parameters, where the op only moves equally quantized integers about."""
-    data = [v for port, v in enumerate(operands) if v and port not in op.control_ports]
+    data = without_controls(op, operands)
     if not (op.moves_data and data[0].quant and all(v.quant == data[0].quant for v in data)):
         return None
     return op.moved_quantization(data[0].quant, data[0])

@@ -28,7 +28,7 @@ class Kernel:
         self._op = op_of(node)
         self._operands = graph.inputs_of(node)
         self._outputs = graph.outputs_of(node)
-        self._quantized = any(value and value.quant for value in (*self._operands, *self._outputs))
+        self._quantized = graph.is_quantized(node)
         self._largest = _largest(value.type for value in self._outputs)
         self._checked = all(
             value.type.size is not None

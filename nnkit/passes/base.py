@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, overload
 
@@ -95,6 +95,14 @@ class RulePass(Pass):
     def why(self, model: HasGraph) -> dict[str, str]:
         """For each node that it looks at, by its output's name: "it matches", or why not."""
         return explain(model.graph, self.rules)
+
+
+def with_options(function: Callable[..., Any], options: Mapping[str, Any]) -> Any:
+    if not options:
+        return function
+    if isinstance(function, Pass):
+        return function(**options)
+    return functools.partial(function, **options)
 
 
 def name_of(transform: object) -> str:

@@ -12,7 +12,7 @@ from nnkit.errors import InputError
 from nnkit.ir import Edit, Graph, Node, Value, nested_nodes, subgraphs_of
 from nnkit.passes.base import EntryPass
 from nnkit.rewrite.naming import add_steps, find_tensor, rename_value
-from nnkit.rewrite.sketch import Sketch
+from nnkit.rewrite.sketch import Sketch, with_names
 
 
 @EntryPass
@@ -91,8 +91,7 @@ def _as_input(graph: Graph, name: str) -> str:
     if producer := graph.producer(name):  # which may be needed for its other outputs
         spare = Sketch(graph, (), 0).fresh_name(f"{name}/unused")
         graph.put_value(Value(spare, value.type))
-        outputs = tuple(spare if output == name else output for output in producer.outputs)
-        graph.put_node(replace(producer, outputs=outputs))
+        graph.put_node(with_names(producer, {name: spare}))
         graph.put_value(replace(graph.value(name), origins=()))
     return name
 

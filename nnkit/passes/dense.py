@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from nnkit.ir import Graph, Ints, Node, Value, inverse, size_of
+from nnkit.ir import Graph, Ints, Node, Value, frozen, inverse, size_of
 from nnkit.ops import OPS
 from nnkit.ops.base import is_unary
 from nnkit.ops.quantized.qdq import LinearConversion
@@ -82,8 +82,7 @@ def absorb(patch: Patch, x: Value, perm: Ints, found: Flattening) -> None:
     graph = patch.graph
     sizes = cast("Ints", [x.shape[axis] for axis in perm[1:]])
     places = np.arange(np.prod(sizes)).reshape(1, *sizes).transpose(inverse(perm)).ravel()
-    data = np.asarray(found.stored.data).take(places, found.depth_axis)
-    data.flags.writeable = False  # ours alone, so the constant needs no copy
+    data = frozen(np.asarray(found.stored.data).take(places, found.depth_axis))
     weights = patch.constant(data, name=f"{found.stored.name}/reordered", quant=found.stored.quant)
     if found.widening:
         [weights] = patch.redo(found.widening, [weights, *graph.inputs_of(found.widening)[1:]])

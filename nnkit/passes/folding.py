@@ -8,7 +8,7 @@ constant ─┘
 from __future__ import annotations
 
 from nnkit.errors import NNKitError
-from nnkit.ir import Graph, Node, Value
+from nnkit.ir import Graph, Node, Value, frozen
 from nnkit.ops import Kernel, op_of
 from nnkit.passes.base import Pass
 from nnkit.passes.quantization.qoperators import joins_gemm_scales
@@ -59,10 +59,8 @@ def fold(
         results = Kernel(graph, node)([value.data if value else None for value in operands])
     except NNKitError as error:  # in a branch that is never taken, that does no harm
         return NoMatch(str(error))
-    for result in results:
-        result.flags.writeable = False  # ours alone, so the constant needs no copy
     return [
-        patch.constant(result, quant=value.quant)
+        patch.constant(frozen(result), quant=value.quant)
         for result, value in zip(results, outputs, strict=True)
     ]
 

@@ -7,13 +7,14 @@ T ─ Relu ─┬─ T⁻¹ ─> a                  Relu ─┬─> a
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import cast
 
 import networkx as nx
 
 from nnkit.ir import Graph, Ints, Node, Shape, Value, inverse
 from nnkit.ops import Permuted, op_of
+from nnkit.ops.base import without_controls
 from nnkit.ops.dims import raised
 from nnkit.passes.broadcasts import stretched_constant
 from nnkit.passes.dense import flattening_of
@@ -88,29 +89,21 @@ def moves_elements(shape: Shape, perm: Ints) -> bool:
     return not is_identity(tuple(axis for axis in perm if shape[axis] != 1))
 
 
-def push_transposes(
-    graph: Graph, perm: Ints, rule_name: str, stays: Callable[[Node], bool] = lambda node: False
-) -> None:
+def push_transposes(graph: Graph, perm: Ints, rule_name: str) -> None:
     """Permute, in place, each connected region of ops where that makes Transposes cheaper.
 
     Whole regions move at once because a single step, such as through one side of a residual
-    block, often gains nothing by itself. A node that `stays` is in none.
+    block, often gains nothing by itself.
     """
     pending, seen = [perm], {perm}
     while pending:  # an op that changes the rank hands another permutation on
-        results = _push_once(graph, pending.pop(), rule_name, stays)
+        results = _push_once(graph, pending.pop(), rule_name)
         pending += sorted(result for result in results - seen if not is_identity(result))
         seen |= results
 
 
-def _push_once(
-    graph: Graph, perm: Ints, rule_name: str, stays: Callable[[Node], bool]
-) -> set[Ints]:
-    movable = {
-        node.id: how
-        for node in graph.nodes
-        if (how := how_to_permute(graph, node, perm)) and not stays(node)
-    }
+def _push_once(graph: Graph, perm: Ints, rule_name: str) -> set[Ints]:
+    movable = {node.id: how for node in graph.nodes if (how := how_to_permute(graph, node, perm))}
     together = nx.utils.UnionFind(movable)
     for key, how in movable.items():
         for port in how.ports:
@@ -131,9 +124,7 @@ def _push_once(
 
 def how_to_permute(graph: Graph, node: Node, perm: Ints) -> Permuted | None:
     op, operands = op_of(node), graph.inputs_of(node)
-    ranks = [
-        value.rank for port, value in enumerate(operands) if value and port not in op.control_ports
-    ]
+    ranks = [value.rank for value in without_controls(op, operands)]
     if node.op == "Expand" or op.elementwise:  # the shape or the condition may have more axes
         ranks = [graph.value(node.outputs[0]).rank]
     if max(ranks, default=0) != len(perm):

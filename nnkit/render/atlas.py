@@ -7,8 +7,9 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from nnkit.ir import Graph, Module
+from nnkit.ops.costs import total_cost
 from nnkit.render.blocks import Block, blocks_of
-from nnkit.render.diagram import Arrow, Box, Diagram, Row, diagram_of, fitted, total_cost
+from nnkit.render.diagram import Arrow, Box, Diagram, Row, diagram_of, fitted
 from nnkit.render.overlay import Overlay
 from nnkit.render.text import number_text
 

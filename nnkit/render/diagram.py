@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 from nnkit.ir import Graph, Layer, Node, Value, layers_of, tensor_names
 from nnkit.ops import OPS
-from nnkit.ops.costs import Cost, cost_of, weights_of
+from nnkit.ops.costs import Cost, cost_of, total_cost, weights_of
 from nnkit.ops.quantized.parameters import dequantizes
 from nnkit.render.facts import key_attributes, roles_of, unsupported_reason
 from nnkit.render.statistics import stored_weights
@@ -137,14 +137,6 @@ def main_node(layer: Layer) -> Node:
     """The op that the layer is about, rather than the reshapes and clamps around that."""
     ranks = {"opaque": -2, "convolution": -1, "dense": -1, "activation": 1, "shape": 2}
     return min(layer.nodes, key=lambda node: ranks.get(_family(node), 0))
-
-
-def total_cost(costs: Iterable[Cost]) -> Cost:
-    def total(numbers: tuple[int | None, ...]) -> int | None:
-        return None if None in numbers else sum(filter(None, numbers))
-
-    parameters, macs, weight_bytes, output_bytes = zip(Cost(0, 0, 0, 0), *costs, strict=True)
-    return Cost(sum(parameters), total(macs), sum(weight_bytes), total(output_bytes))
 
 
 def fitted(text: str) -> str:

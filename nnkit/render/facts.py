@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Mapping
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
 from nnkit.ir import Graph, Layer, Node, Quantization, Shape, Value
-from nnkit.ops import OPS
+from nnkit.ir.types import dtype_name
+from nnkit.ops import OPS, given_attributes, op_of
 from nnkit.ops.base import ports_of
 from nnkit.ops.costs import weights_of
 from nnkit.render.text import shape_text, shortened, visible
@@ -25,8 +24,6 @@ _KEY_ATTRIBUTES = (
     *("hidden_size", "direction", "name"),
 )
 _KEY_OPERANDS = ("axes", "min", "max", "k")
-
-_dtype_name = functools.cache(str)  # NumPy takes long to name a dtype
 
 
 def layer_facts(graph: Graph, layer: Layer) -> Facts:
@@ -50,7 +47,7 @@ def value_facts(value: Value, names: Mapping[str, str]) -> Facts:
     """`names` is `tensor_names(graph)`."""
     return {
         "name": visible(names[value.name]),
-        "dtype": "string" if value.dtype.kind == "O" else _dtype_name(value.dtype),
+        "dtype": "string" if value.dtype.kind == "O" else dtype_name(value.dtype),
         "shape": shape_text(value.shape),
         "quantization": value.quant and _quantization(value.quant),
     }
@@ -78,15 +75,11 @@ def key_attributes(graph: Graph, layer: Layer, node: Node) -> list[tuple[str, st
 
 def convolution_geometry(graph: Graph, node: Node) -> tuple[Shape, int | str, int]:
     """The kernel's shape, the channel axis's size in the weights, and the number of groups."""
-    shape = filters_of(graph, node).shape
+    port, *_ = OPS[node.op].weight_ports or (1,)  # a DeformConv is no plain product
+    shape = graph.value(node.present_inputs[port]).shape
     is_last = node.attrs.get("channels_last")
     kernel, depth = (shape[1:-1], shape[-1]) if is_last else (shape[2:], shape[1])
     return kernel, depth, node.attrs.get("group", 1)
-
-
-def filters_of(graph: Graph, node: Node) -> Value:
-    """A convolution's or a dense op's second factor."""
-    return graph.value(node.present_inputs[3 if node.op.startswith("QLinear") else 1])
 
 
 def _window(node: Node, kernel: Shape) -> tuple[str, str]:
@@ -144,13 +137,8 @@ def _port_names(op: str) -> list[str]:
 
 
 def _attributes(node: Node) -> dict[str, str]:
-    defaults = {spec.name: spec.default for spec in fields(OPS[node.op])}
-    return {
-        name: _brief(value)
-        for name, value in node.attrs.items()
-        if not isinstance(value, Graph)
-        and (isinstance(value, np.ndarray) or value != defaults[name])
-    }
+    given = given_attributes(op_of(node))
+    return {name: _brief(value) for name, value in given.items() if not isinstance(value, Graph)}
 
 
 def _brief(value: object) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnkit.ir import Array, Graph, Quantization, Value
+from nnkit.ops.quantized.parameters import stated_quantization
 
 BINS = 32
 _MOST_SAMPLED = 1 << 16
@@ -30,16 +31,7 @@ def _onnx_quantization(graph: Graph, value: Value) -> Quantization | None:
     node = graph.only_consumer(value.name)
     if node is None or node.op != "DequantizeLinear" or node.inputs[0] != value.name:
         return None
-    scale, *zero_point = (graph.value(name).data for name in node.present_inputs[1:])
-    if scale is None or value.dtype.kind not in "iu":
-        return None
-    zeros = zero_point[0] if zero_point else np.zeros(scale.shape, value.dtype)
-    if zeros is None or zeros.size != scale.size:
-        return None
-    if scale.size == 1:
-        return Quantization(scale.reshape(()), zeros.reshape(()))
-    axis = node.attrs.get("axis", 1) % value.rank
-    return Quantization(scale, zeros, axis, node.attrs.get("block_size") or None)
+    return stated_quantization(graph, node, 0, lambda name: graph.value(name).data)
 
 
 def statistics_of(numbers: Array) -> dict[str, Any]:

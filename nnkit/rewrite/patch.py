@@ -162,8 +162,7 @@ class Patch(Sketch):
         graph, spare = self.graph, self.fresh_name(f"{name}/before")
         graph.put_value(replace(graph.value(name), name=spare, origins=()))
         if producer := graph.producer(name):
-            outputs = tuple(spare if output == name else output for output in producer.outputs)
-            graph.put_node(replace(producer, outputs=outputs))
+            graph.put_node(with_names(producer, {name: spare}))
         return spare
 
     def _taking_over(self, new: Value, old: Value) -> Value:

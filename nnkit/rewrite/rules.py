@@ -70,10 +70,8 @@ class Rule:
         """The uncommitted patch for `node`, or the reason why there is none."""
         if self.roots and node.op not in self.roots:
             return NoMatch(f"the op is {node.op}")
-        if not self._quantized:
-            for name in node.inputs + node.outputs:
-                if name is not None and graph.value(name).quant:
-                    return NoMatch("the node is quantized")
+        if not self._quantized and graph.is_quantized(node):
+            return NoMatch("the node is quantized")
         patch = self.patch_type(graph, node, self.name)
         result = self.rewrite(patch, node)
         if result is None or isinstance(result, NoMatch):

@@ -20,6 +20,7 @@ from nnkit.ir import (
     SourceLayer,
     TensorType,
     Value,
+    frozen,
     read_only,
     size_of,
 )
@@ -69,8 +70,7 @@ class Sketch:
             raise GraphError(f"a constant cannot hold {array.dtype}")
         require(not quant or quant.dtype == array.dtype, "a zero point must have its data's dtype")
         if _can_change(array):
-            array = array.copy()
-            array.flags.writeable = False
+            array = frozen(array.copy())
         name = self.fresh_name(name or f"{self._sources[-1].name}/constant")
         self._values[name] = Value(
             name, TensorType(array.dtype, array.shape, quant), read_only(array)

@@ -8,7 +8,7 @@ import pytest
 import nnkit
 from nnkit import edits, passes
 from nnkit.ir import Ints
-from nnkit.ops import OPS, Op
+from nnkit.ops import OPS, Op, given_attributes
 from nnkit.ops.axis_roles import axis_roles, channel_places
 from nnkit.ops.base import make_op, op
 from nnkit.ops.math.elementwise import Unary
@@ -172,3 +172,14 @@ def test_channels_are_not_traced_through_an_op_that_states_nothing(facts, is_kno
     b = nnkit.Builder()
     graph = b.build(b.op("Hypot", mixing_conv(b, b.input("x", X.shape)), 1.0, name="y")).graph
     assert ("y" in channel_places(graph, axis_roles(graph))) == is_known
+
+
+def test_an_array_attribute_counts_as_given():
+    @op
+    class Offset(Unary):
+        amounts: np.ndarray
+        gain: float = 1.0
+
+    amounts = np.array([1.0, 2.0])
+    given = given_attributes(Offset(amounts=amounts))
+    assert list(given) == ["amounts"] and given["amounts"] is amounts

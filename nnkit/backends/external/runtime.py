@@ -41,7 +41,7 @@ class ExternalRuntime(GraphBackend):
             self._folder = tempfile.TemporaryDirectory()  # weights may lie beside the file
             path = Path(self._folder.name, f"export{self.suffix}")
             formats.write(Module.of(graph), path, WriteOptions())
-            self._file_graph = formats.read(path, ReadOptions({}, None, None, None)).graph
+            self._file_graph = formats.read(path, ReadOptions()).graph
             source = SOURCES.get(self._file_graph)
         assert source
         self.source: Source = source

@@ -31,12 +31,7 @@ class Layout:
     @classmethod
     def between(cls, first: Origin, second: Origin, shape: Ints) -> Layout:
         """By way of the source tensor that both equal. `shape` is the first side's."""
-        stand_in: Array = np.empty(shape, "V0")
-        back: list[Step] = []
-        for step in first.steps:
-            back.insert(0, step.undone(stand_in.shape))
-            stand_in = step.apply(stand_in)
-        return cls((*second.steps, *back))
+        return cls((*second.steps, *first.steps_back(shape)))
 
     @property
     def turns(self) -> tuple[Ints, ...]:

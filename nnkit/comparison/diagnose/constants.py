@@ -14,6 +14,7 @@ from nnkit.comparison.tolerances import FLOAT_RTOL
 from nnkit.errors import NNKitError
 from nnkit.ir import Node
 from nnkit.ops import OPS, op_of
+from nnkit.ops.base import without_controls
 from nnkit.ops.math.matmul import Product
 
 _SMALL = 1e-5
@@ -28,7 +29,7 @@ def wrong_constants(
         yield from _differences(tables[0], tables[1], rtol, atol, reordered=True)
     elif same_start and ours.inputs and len(ours.computing) == len(theirs.computing) == 1:
         [a], [b] = ours.computing, theirs.computing
-        if a.op == b.op and not _is_free_form(ours.side, a) and _is_built_alike(a, b):
+        if a.op == b.op and not _is_free_form(a) and _is_built_alike(a, b):
             here, there = _operands(ours.side, a), _operands(theirs.side, b)
             for x, y in zip(here, there, strict=True) if len(here) == len(there) else ():
                 # Like a bias, an offset counts against what it is added to.
@@ -82,7 +83,7 @@ def is_ambiguous(region: Region) -> bool:
     )
 
 
-def _is_free_form(side: GraphIndex, node: Node) -> bool:
+def _is_free_form(node: Node) -> bool:
     """Whether converters trade its constants against each other. Limits and weights are then
     compared by `activations` and `linear`."""
     op = op_of(node)
@@ -127,10 +128,6 @@ def _table(region: Region) -> Constant | None:
 
 
 def _operands(side: GraphIndex, node: Node) -> list[Constant]:
-    ports = OPS[node.op].control_ports
-    found = (constant_of(side, x) for port, x in enumerate(node.inputs) if port not in ports)
-    return [
-        x
-        for x in found
-        if x and (x.numbers.dtype.kind == "f" or OPS[node.op].family == "arithmetic")
-    ]
+    op = op_of(node)
+    found = (constant_of(side, name) for name in without_controls(op, node.inputs))
+    return [x for x in found if x and (x.numbers.dtype.kind == "f" or op.family == "arithmetic")]

@@ -10,7 +10,7 @@ import numpy as np
 
 from nnkit.errors import UnsupportedError
 from nnkit.formats.caffe.records import Layer
-from nnkit.ir import Array, Graph, Shape, TensorType, Value, format_shape, size_of
+from nnkit.ir import Array, Graph, Shape, TensorType, Value, format_shape, frozen, size_of
 from nnkit.ops.base import require
 from nnkit.settings import MAX_RANK
 
@@ -84,7 +84,7 @@ class Weights:
         sizes = tuple(map(int, shape))
         if self._rng is None:
             self.are_missing = True
-            return np.broadcast_to(_frozen(np.array(np.nan, FLOAT32)), sizes)
+            return np.broadcast_to(frozen(np.array(np.nan, FLOAT32)), sizes)
         self.are_seeded = True
         self._budget -= size
         require(self._budget >= 0, "the net's seeded weights would take more than 2 GB")
@@ -93,7 +93,7 @@ class Weights:
         values *= spread.deviation * math.sqrt(12)
         values += spread.mean
         self._shared_seeded[shared_name, shape] = values
-        return _frozen(values)
+        return frozen(values)
 
 
 def gain_for(graph: Graph, x: Value) -> float:
@@ -129,10 +129,4 @@ def _array(blob: Any) -> Array:
         values = np.array(blob.double_data or blob.data, FLOAT32)
     if len(shape) > MAX_RANK or min(shape, default=1) < 1 or math.prod(shape) != values.size:
         raise MisfitError(f"a blob of {format_shape(shape[:MAX_RANK])} holds {values.size} numbers")
-    return _frozen(values).reshape(shape)
-
-
-def _frozen(array: Array) -> Array:
-    """A sketch copies whatever can be written to."""
-    array.flags.writeable = False
-    return array
+    return frozen(values).reshape(shape)

@@ -13,7 +13,7 @@ from onnx import SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
 
 from nnkit.errors import FileError, UnsupportedError
 from nnkit.formats.lookalikes import lookalike
-from nnkit.ir import UNKNOWN, Array, Dim, Shape, TensorType
+from nnkit.ir import UNKNOWN, Array, Dim, Shape, TensorType, frozen
 from nnkit.settings import MAX_RANK, beyond, limits
 
 _PLAIN = "FLOAT16 FLOAT DOUBLE INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 BOOL"
@@ -134,8 +134,7 @@ class Storage:
         except (ValueError, IndexError, TypeError):
             name = text(sparse.values.name)
             raise FileError(f"the sparse tensor {name!r} is damaged or too large") from None
-        dense.flags.writeable = False
-        return dense
+        return frozen(dense)
 
     def _external(self, tensor: TensorProto, nbytes: int) -> Array:
         entries = {text(entry.key): text(entry.value) for entry in tensor.external_data}
@@ -160,8 +159,7 @@ class Storage:
                         seeming = lookalike(file.read(256), path.suffix)
                     cause = f"; {seeming}" if seeming else ""
                     raise FileError(f"{subject} is cut off at {size} bytes{cause}")
-                self._ranges[key] = np.fromfile(path, np.uint8, nbytes, offset=offset)
-                self._ranges[key].flags.writeable = False
+                self._ranges[key] = frozen(np.fromfile(path, np.uint8, nbytes, offset=offset))
         except OSError as error:
             raise FileError(f"{subject} cannot be read: {error.strerror}") from None
         return self._ranges[key]

@@ -11,7 +11,7 @@ import numpy as np
 from nnkit.errors import FileError, GraphError, UnsupportedError
 from nnkit.formats.tflite.records import Blocks, Subgraph, Tensor
 from nnkit.formats.tflite.sparse import stored_places
-from nnkit.ir import UNKNOWN, Array, Quantization, TensorType, format_shape
+from nnkit.ir import UNKNOWN, Array, Quantization, TensorType, format_shape, frozen
 from nnkit.settings import MAX_RANK
 
 _PLAIN = ("float16", "float32", "float64", "complex64", "complex128", "bool")
@@ -133,9 +133,8 @@ def _constant(tensor: Tensor, dtype: np.dtype[Any]) -> Array | None:
         raise _damaged(
             tensor, f"it is {dtype}{list(tensor.shape)}, but has {tensor.data.size} bytes"
         )
-    elements.flags.writeable = False
     try:
-        return elements[:count].reshape(tensor.shape)
+        return frozen(elements)[:count].reshape(tensor.shape)
     except ValueError:  # empty, but with other dims beyond what NumPy can address
         raise _damaged(tensor, f"its shape is {list(tensor.shape)}") from None
 

@@ -11,6 +11,7 @@ from nnkit.ir import UNKNOWN, Array, Dim, Graph, TensorType, Value
 from nnkit.ops.base import Op, op, require
 from nnkit.ops.control.subgraphs import (
     Control,
+    carried_type,
     require_another_round,
     require_truth_value,
     result_types,
@@ -42,8 +43,7 @@ class Loop(Control):
             old, new = (self.body.value(n[port]) for n in (self.body.inputs, self.body.outputs))
             fits = old.dtype == new.dtype and old.type.admits(new.shape)
             require(fits, f"{new.type} cannot stand in for {old.type}")
-            dims = zip(value.shape, old.shape, new.shape, strict=True)
-            types.append(value.type.with_shape([dim if a == b else UNKNOWN for dim, a, b in dims]))
+            types.append(carried_type(value.type, old, new))
         rounds = self.rounds(limit, condition)
         return types + [t.with_shape((rounds, *t.shape)) for t in results[self.carried :]]
 

@@ -54,6 +54,12 @@ def result_types(graph: Graph, arguments: Sequence[Value]) -> list[TensorType]:
     ]
 
 
+def carried_type(first: TensorType, into: Value, out_of: Value) -> TensorType:
+    """For a value that a loop carries: `first`, without the sizes that its body changes."""
+    dims = zip(first.shape, into.shape, out_of.shape, strict=True)
+    return first.with_shape([dim if a == b else UNKNOWN for dim, a, b in dims])
+
+
 def _either(a: Sequence[TensorType], b: Sequence[TensorType]) -> list[TensorType]:
     alike = [(t.dtype, len(t.shape)) for t in a] == [(t.dtype, len(t.shape)) for t in b]
     require(alike, f"{', '.join(map(str, a))} cannot stand in for {', '.join(map(str, b))}")
@@ -91,13 +97,8 @@ class While(Control):
         require(len(verdicts) == 1, f"its condition has {len(verdicts)} outputs")
         require_truth_value(verdicts[0])
         _either([value.type for value in carried], result_types(self.body, carried))
-        types = []
-        for value, into, out_of in zip(carried, self.body.inputs, self.body.outputs, strict=True):
-            dims = zip(
-                value.shape, self.body.value(into).shape, self.body.value(out_of).shape, strict=True
-            )
-            types.append(value.type.with_shape([dim if a == b else UNKNOWN for dim, a, b in dims]))
-        return types
+        ports = zip(carried, self.body.inputs, self.body.outputs, strict=True)
+        return [carried_type(x.type, self.body.value(a), self.body.value(b)) for x, a, b in ports]
 
     def run(self, *carried: Array) -> list[Array]:
         state, rounds = list(carried), 0

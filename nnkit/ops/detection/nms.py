@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from nnkit.ir import UNKNOWN, Array, TensorType, Value
 from nnkit.ops.base import op, require
-from nnkit.ops.detection.postprocess import Detection, best_first, overlaps_with
+from nnkit.ops.detection.postprocess import Detection, best_first, survivors
 
 
 @op
@@ -55,13 +53,6 @@ class NonMaxSuppression(Detection):
             order = best_first(scores[sample, kind])
             if min_score is not None:
                 order = order[scores[sample, kind, order] > min_score.item()]
-            kept = zip(range(count), _survivors(corners[sample], order, overlap), strict=False)
+            kept = zip(range(count), survivors(corners[sample], order, overlap), strict=False)
             rows += [(sample, kind, box) for _, box in kept]
         return np.array(rows, np.int64).reshape(-1, 3)
-
-
-def _survivors(corners: Array, order: Array, max_overlap: float) -> Iterator[int]:
-    while len(order):
-        best, order = order[0], order[1:]
-        yield best
-        order = order[~(overlaps_with(corners[best], corners[order]) > max_overlap)]

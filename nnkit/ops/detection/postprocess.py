@@ -5,6 +5,9 @@ ONNX's NonMaxSuppression treats both thresholds otherwise, and has no fixed outp
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import islice
+
 import numpy as np
 
 from nnkit.ir import UNKNOWN, Array, TensorType, Value
@@ -24,6 +27,14 @@ def overlaps_with(box: Array, others: Array) -> Array:
 
 def best_first(scores: Array) -> Array:
     return (-scores).argsort(kind="stable")
+
+
+def survivors(boxes: Array, order: Array, max_overlap: float | np.float32) -> Iterator[int]:
+    """The boxes in `order` that overlap no earlier survivor by more than `max_overlap`."""
+    while len(order):
+        best, order = order[0], order[1:]
+        yield best
+        order = order[~(overlaps_with(boxes[best], boxes[order]) > max_overlap)]
 
 
 def _padded(rows: Array, length: int, dtype: np.dtype[np.generic] = _FLOAT32) -> Array:
@@ -104,20 +115,14 @@ class DetectionPostProcess(Detection):
         scales = np.array([self.y_scale, self.x_scale, self.h_scale, self.w_scale], np.float32)
         offsets, sizes = encodings[:, :4] / scales, anchors[:, 2:]
         centers = (offsets[:, :2] * sizes + anchors[:, :2]).astype(np.float32)
-        halves = (0.5 * np.exp(offsets[:, 2:]) * sizes).astype(np.float32)
-        require(not (halves < 0).any(), "an anchor has a negative size")
-        return np.hstack([centers - halves, centers + halves])
+        half_sizes = (0.5 * np.exp(offsets[:, 2:]) * sizes).astype(np.float32)
+        require(not (half_sizes < 0).any(), "an anchor has a negative size")
+        return np.hstack([centers - half_sizes, centers + half_sizes])
 
     def _survivors(self, boxes: Array, scores: Array, limit: int) -> list[int]:
         candidates = np.flatnonzero(scores >= np.float32(self.nms_score_threshold))
-        candidates = candidates[best_first(scores[candidates])]
-        chosen: list[int] = []
-        while len(candidates) and len(chosen) < limit:
-            best, rest = candidates[0], candidates[1:]
-            chosen.append(int(best))
-            overlaps = overlaps_with(boxes[best], boxes[rest])
-            candidates = rest[~(overlaps > np.float32(self.nms_iou_threshold))]
-        return chosen
+        order = candidates[best_first(scores[candidates])]
+        return list(islice(survivors(boxes, order, np.float32(self.nms_iou_threshold)), limit))
 
     def _across_classes(self, boxes: Array, scores: Array) -> tuple[Array, Array]:
         chosen = np.array(self._survivors(boxes, scores.max(1), self.max_detections), np.intp)

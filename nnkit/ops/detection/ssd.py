@@ -69,8 +69,8 @@ class DetectionOutput(Detection):
             unit = 1 if self.code_type == "CORNER" else np.tile(sizes, 2)
             return np.asarray(anchors + moves * unit)
         centers = moves[..., :2] * sizes + (anchors[..., :2] + anchors[..., 2:]) / 2
-        halves = np.exp(moves[..., 2:]) * sizes / 2
-        return np.concatenate([centers - halves, centers + halves], axis=-1)
+        half_sizes = np.exp(moves[..., 2:]) * sizes / 2
+        return np.concatenate([centers - half_sizes, centers + half_sizes], axis=-1)
 
     def _detections(self, boxes: Array, scores: Array) -> list[tuple[float, ...]]:
         rows = []

@@ -95,8 +95,8 @@ class RoiAlign(Op):
     spatial_scale: float = 1.0
 
     def infer(self, x: Value, boxes: Value, samples: Value) -> TensorType:
-        grids = ("half_pixel", "output_half_pixel")
-        require_choice("coordinate_transformation_mode", self.coordinate_transformation_mode, grids)
+        modes = ("half_pixel", "output_half_pixel")
+        require_choice("coordinate_transformation_mode", self.coordinate_transformation_mode, modes)
         require_choice("mode", self.mode, ("avg", "max"))
         bins = self.output_height, self.output_width
         require(min(bins) > 0 and self.sampling_ratio >= 0, "it needs bins and samples in them")

@@ -117,10 +117,11 @@ class _Labelling:
         elif source.quant != quant:
             if source.quant and (source.quant.axis, quant.axis) != (None, None):
                 source = self.real(x.name)
-            [source] = self.new.add(node, "Quantize", [source], {}, [quant], [self.heir(name)])
+            [source] = self.new.add(node, "Quantize", [source], {}, [quant], [self.free_name(name)])
         self.settle(node, name, source)
 
-    def heir(self, name: str) -> str | None:
+    def free_name(self, name: str) -> str | None:
+        """`name`, unless an output that must stay plain integers needs it."""
         return None if name in self.fixed_outputs else name
 
     def settle(self, node: Node, name: str, value: Value) -> None:
@@ -136,7 +137,7 @@ class _Labelling:
         op = OPS[node.op]
         ignores_scale = node.op == "Shape" or issubclass(op, ArgExtreme)
         is_known = op.quantizable or ignores_scale or only_chooses(node)
-        if not is_known or any(v and v.quant for v in (*olds, *self.old.outputs_of(node))):
+        if not is_known or self.old.is_quantized(node):
             return False
         operands = [
             self.quantized(v) if v and port in ports else None for port, v in enumerate(olds)
@@ -174,7 +175,9 @@ class _Labelling:
         if quant is None:
             self.new.add(node, node.op, operands, node.attrs, names=node.outputs)
             return
-        names = [self.rounded_name(n, quant) if is_real else self.heir(n) for n in node.outputs]
+        names = [
+            self.rounded_name(n, quant) if is_real else self.free_name(n) for n in node.outputs
+        ]
         results = self.new.add(node, node.op, operands, node.attrs, [quant] * len(names), names)
         for name, result in zip(node.outputs, results, strict=True):
             if is_real:
@@ -186,7 +189,7 @@ class _Labelling:
         """The name of the old integers that are the float `name` under `quant`."""
         for user in self.old.consumers(name):
             if user.op == "QuantizeLinear" and self.parameters.get(user.id) == quant:
-                return self.heir(user.outputs[0])
+                return self.free_name(user.outputs[0])
         return None
 
     def can_pad_as_stored(

@@ -52,9 +52,8 @@ class _Dequantizer:
 
     def run(self) -> Graph:
         for node in self.old.nodes:
-            operands, outputs = self.old.inputs_of(node), self.old.outputs_of(node)
-            if not any(value and value.quant for value in (*operands, *outputs)):
-                self.new.keep(node, [value and self.new[value.name] for value in operands])
+            if not self.old.is_quantized(node):
+                self.new.keep(node, [x and self.new[x.name] for x in self.old.inputs_of(node)])
             elif self.needs_integers(node):
                 self.compute_on_integers(node)
             else:

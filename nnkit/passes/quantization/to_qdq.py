@@ -81,8 +81,8 @@ class _Spelling:
         return self.new.finish()
 
     def convert(self, node: Node) -> None:
-        operands, outputs = self.old.inputs_of(node), self.old.outputs_of(node)
-        if not any(value and value.quant for value in (*operands, *outputs)):
+        operands = self.old.inputs_of(node)
+        if not self.old.is_quantized(node):
             self.new.keep(node, [value and self.new[value.name] for value in operands])
         elif node.op == "Reinterpret":
             self.new.alias(node, node.outputs[0], self.stored(self.old.value(str(node.inputs[0]))))

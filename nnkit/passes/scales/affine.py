@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnkit.ir import Array, Node, Value
+from nnkit.ir import Array, Node, Value, frozen
 from nnkit.rewrite import NoMatch, Patch
 
 AFFINE_OPS = ("BatchNormalization", "Mul", "Div", "Add", "Sub")
@@ -35,7 +35,7 @@ def affine_of(patch: Patch, node: Node) -> Affine | NoMatch:
     if len(computed) != 1 or (is_ordered and operands[0].data is not None):
         return NoMatch("it does not scale or shift one tensor by constants")
     [x] = computed
-    if any(value.quant for value in (*operands, y)):
+    if patch.graph.is_quantized(node):
         return NoMatch("the node is quantized")
     if x.dtype not in (np.float32, np.float64) or x.shape != y.shape:
         return NoMatch("it is not on float32 or float64, or it broadcasts its input")
@@ -98,8 +98,7 @@ def rebuilt(patch: Patch, layer: Node, x: Value, factors: Array, bias: Array) ->
     stored, bias = np.asarray(weights.data), bias.astype(weights.dtype)
     if not patch.graph.missing_weights:
         if np.any(factors != 1):
-            stored = np.asarray(stored * factors.astype(stored.dtype))
-            stored.flags.writeable = False  # ours alone, so the constant needs no copy
+            stored = frozen(np.asarray(stored * factors.astype(stored.dtype)))
             weights = patch.constant(stored, name=f"{weights.name}/scaled")
         if not (np.isfinite(stored).all() and np.isfinite(bias).all()):
             return NoMatch("a weight would be infinite or NaN")

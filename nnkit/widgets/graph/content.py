@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal
 
 from nnkit.model import Model
+from nnkit.ops.costs import total_cost
 from nnkit.render import diagram
 from nnkit.render.atlas import Atlas, Scene
-from nnkit.render.diagram import total_cost
 from nnkit.render.facts import Facts
 from nnkit.render.overlay import NO_VALUE_COLOUR, numeric_overlay
 from nnkit.render.text import visible

@@ -6,13 +6,13 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from nnkit import passes
 from nnkit.edits import EditPass
 from nnkit.errors import InputError
 from nnkit.ir import Graph
-from nnkit.passes.base import Pass, Transform
+from nnkit.passes.base import Pass, Transform, with_options
 from nnkit.passes.options import parameters_of
 from nnkit.widgets.workbench.fields import literal
 
@@ -71,11 +71,7 @@ class WorkbenchStep:
 
     @property
     def transform(self) -> Transform:
-        if not self.given:
-            return self.function
-        if isinstance(self.function, Pass):
-            return self.function(**self.given)
-        return functools.partial(self.function, **self.given)
+        return cast("Transform", with_options(self.function, self.given))
 
     def configured(self, options: Mapping[str, Any]) -> WorkbenchStep:
         """The same function with `options`, in place of those that it was given."""

@@ -9,7 +9,7 @@ from nnkit.ops.base import Op, require
 from nnkit.ops.math.logic import ORDERINGS
 from nnkit.ops.quantized.kernels.base import Stored, exact
 from nnkit.ops.quantized.kernels.fixed_point import Multiplier, high_product, shift_right
-from nnkit.ops.quantized.kernels.pointwise import Steps, bits_of, is_per_tensor, pointwise, rescaled
+from nnkit.ops.quantized.kernels.pointwise import Steps, bits_of, pointwise, rescaled
 from nnkit.ops.quantized.kernels.tables import sampled, whole
 from nnkit.ops.quantized.kernels.transcendental import bit_length, inverse_sqrt, reciprocal
 
@@ -103,13 +103,6 @@ def _rsqrt(op: Op, output: Quantization, x: Steps) -> Array | None:
     fine = Multiplier(fraction, shift + 20).round_twice(np.ones((), np.int64))
     factor = 2**-20 / (np.sqrt(float(x.scale)) * float(output.scale))
     return np.where(x.steps == 0, greatest, rescaled(fine, factor))
-
-
-@exact("Max", "Min")
-def extreme(op: Op, output: Quantization | None, *operands: Stored) -> Array | None:
-    if not is_per_tensor(output) or any(operand.quant != output for operand in operands):
-        return None
-    return np.asarray(op.run(*(operand.data for operand in operands)))
 
 
 @exact("Equal", *ORDERINGS)

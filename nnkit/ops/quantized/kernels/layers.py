@@ -1,4 +1,4 @@
-"""Exact convolutions, matrix products and pools."""
+"""Exact convolutions, matrix products and average pools."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import numpy as np
 from nnkit.ir import Array, Ints, Quantization
 from nnkit.ops.math.matmul import Gemm, MatMul
 from nnkit.ops.nn.conv import Conv, Convolution
-from nnkit.ops.nn.pooling import AveragePool, MaxPool, reduce_windows
+from nnkit.ops.nn.pooling import AveragePool, reduce_windows
 from nnkit.ops.quantized.kernels.base import Stored, exact
 from nnkit.ops.quantized.kernels.products import Contraction, integer_product
 
@@ -64,15 +64,10 @@ def _transposed(x: Stored, perm: Ints) -> Stored:
     return Stored(x.data.transpose(perm), x.quant and x.quant.transposed(perm))
 
 
-@exact("MaxPool")
-def max_pool(op: MaxPool, output: Quantization | None, x: Stored) -> Array | None:
-    return op.run(x.data) if _keeps_parameters(x, output) else None
-
-
 @exact("AveragePool")
 def average_pool(op: AveragePool, output: Quantization | None, x: Stored) -> Array | None:
     """Ties go away from the stored 0, wherever the zero point is."""
-    if not (output and _keeps_parameters(x, output)):
+    if output is None or output.axis is not None or x.quant != output:
         return None
     stored = op.to_channels_last(x.data).astype(np.int64)
     sweeps, zero_point = op.sweeps(stored.shape[1:-1], op.kernel_shape), int(output.zero_point)
@@ -80,7 +75,3 @@ def average_pool(op: AveragePool, output: Quantization | None, x: Stored) -> Arr
     sums = reduce_windows(np.add, stored - zero_point, sweeps, 0) + zero_point * counts
     means = np.sign(sums) * ((np.abs(sums) + counts // 2) // counts)
     return op.from_channels_last(means.astype(output.dtype))
-
-
-def _keeps_parameters(x: Stored, output: Quantization | None) -> bool:
-    return output is not None and output.axis is None and x.quant == output

@@ -6,13 +6,14 @@ A gate's sum has 3 integer bits and 12 fractional ones, and the gate itself 15 f
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Container, Sequence
 
 import numpy as np
 
 from nnkit.ir import Array, Quantization
 from nnkit.ops.base import require
+from nnkit.ops.math.elementwise import divide
+from nnkit.ops.quantized.kernels.activations import power_of_two
 from nnkit.ops.quantized.kernels.base import Stored, exact
 from nnkit.ops.quantized.kernels.fixed_point import (
     Multiplier,
@@ -69,8 +70,8 @@ _GateSum = Callable[[int, Array, Array], Array]
 
 def integer_bits(cell: Quantization) -> int | None:
     """The cell's bits before the binary point, if its scale is near a power of two that fits."""
-    exponent = math.log2(cell.scale) if 0 < cell.scale < math.inf else math.nan
-    return next((bits for bits in range(7) if abs(exponent + 15 - bits) < 1e-3), None)
+    exponent = power_of_two(cell.scale)
+    return exponent + 15 if exponent is not None and -15 <= exponent <= -9 else None
 
 
 def suits_narrow(ports: Container[str], cell: Quantization | None) -> bool:
@@ -191,7 +192,7 @@ class _Sweep:
 
         def normalize(x: Array) -> Array:
             # The mean and the standardized values carry 10 more fractional bits.
-            mean = _toward_zero(x.sum(axis=1, keepdims=True) << 10, len(weights))
+            mean = divide(x.sum(axis=1, keepdims=True) << 10, np.array(len(weights)))
             squares = np.square(x).sum(axis=1, keepdims=True) * ((1 << 20) // len(weights))
             variance = (squares - mean * mean) >> 20
             spread = inverse_sqrt(np.where(variance < 1, least_variance, variance))
@@ -286,10 +287,6 @@ def _scaled_in_vectors(x: Array, factor: Multiplier) -> Array:
 
 def _truncated(fraction: Array) -> Array:
     return within((fraction * 2**15).astype(np.int64), 16)
-
-
-def _toward_zero(x: Array, divisor: int) -> Array:
-    return np.asarray(np.sign(x) * (np.abs(x) // divisor))
 
 
 @exact("BasicLSTM")

@@ -11,6 +11,7 @@ from nnkit.ops.base import Op
 from nnkit.ops.nn.resize import Resize
 from nnkit.ops.quantized.kernels.base import Stored, exact
 from nnkit.ops.quantized.kernels.fixed_point import round_half_away, saturated
+from nnkit.ops.quantized.kernels.pointwise import is_per_tensor
 from nnkit.ops.tensor.concat import Concat, Pad
 from nnkit.ops.tensor.gather import Gather
 from nnkit.ops.tensor.search import TopK
@@ -89,3 +90,10 @@ def resize(
 def top_k(op: TopK, outputs: list[Quantization | None], x: Stored, k: Stored) -> list[Array] | None:
     is_kept = x.quant and x.quant.axis is None and outputs == [x.quant, None]
     return op.run(x.data, k.data) if is_kept else None
+
+
+@exact("Max", "Min", "MaxPool")
+def extreme(op: Op, output: Quantization | None, *operands: Stored) -> Array | None:
+    if not is_per_tensor(output) or any(operand.quant != output for operand in operands):
+        return None
+    return np.asarray(op.run(*(operand.data for operand in operands)))

@@ -55,13 +55,13 @@ def _twice(factor: Array) -> Rescaler:
     fraction, shift = Multiplier.of(factor)
     right = np.maximum(-shift, 0)
     fraction, places = fraction << np.maximum(shift, 0), 31 + right
-    halves = (1 << 30) + ((1 << right) >> 1 << 31)
+    offsets = (1 << 30) + ((1 << right) >> 1 << 31)
     below_zero = np.where(right > 0, -1 << 31, 0)
 
     def rescale(totals: Array) -> Array:
         nudges = totals >> 63
         nudges &= below_zero
-        nudges += halves
+        nudges += offsets
         totals *= fraction
         totals += nudges
         totals >>= places
@@ -71,9 +71,7 @@ def _twice(factor: Array) -> Rescaler:
 
 
 def _in_16_bits(factor: Array) -> Rescaler:
-    fraction, shift = Multiplier.of(factor)
-    short, places = np.minimum((fraction + (1 << 15)) >> 16, 0x7FFF), np.maximum(15 - shift, 1)
-    return lambda totals: (totals * short + (1 << places - 1)) >> places
+    return Multiplier.of(factor).round_in_16_bits
 
 
 _RESCALERS = {"once": _once, "twice": _twice, "16_bit": _in_16_bits}

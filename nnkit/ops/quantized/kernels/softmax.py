@@ -91,11 +91,7 @@ def log_softmax(op: LogSoftmax, output: Quantization | None, x: Stored) -> Array
     gaps = _gaps(x, op.axis)
     if gaps is None or gaps.bits > 8 or output is None or output.axis is not None:
         return None
-    if (float(output.scale), int(output.zero_point), bits_of(output)) != (
-        1 / 16,
-        output.limits[1],
-        8,
-    ):
+    if output.scale != 1 / 16 or output.zero_point != output.limits[1] or bits_of(output) != 8:
         return None
     exponents, powers = (table[gaps.steps] for table in exponents_and_powers(float(gaps.scale)))
     total = _sum_of(powers, op.axis)

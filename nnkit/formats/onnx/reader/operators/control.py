@@ -16,6 +16,7 @@ from nnkit.formats.onnx.reader.subgraph import SubgraphReader
 from nnkit.formats.onnx.tensors import text
 from nnkit.ir import UNKNOWN, Graph, Ints, TensorType, Value
 from nnkit.ops.base import require
+from nnkit.ops.control.subgraphs import carried_type
 from nnkit.ops.dims import axis_of, same_dim
 from nnkit.rewrite import GraphBuilder, Operand
 
@@ -132,8 +133,7 @@ def _looped(
 def _widened(type_: TensorType, old: Value, new: Value) -> TensorType:
     if old.rank != new.rank:
         raise UnsupportedError("a carried value whose rank changes")
-    dims = zip(type_.shape, old.shape, new.shape, strict=True)
-    return type_.with_shape([dim if a == b else UNKNOWN for dim, a, b in dims])
+    return carried_type(type_, old, new)
 
 
 @reads("Loop")
