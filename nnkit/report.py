@@ -142,7 +142,7 @@ class Report:
         """
         evidence = (verdict := self._verdict_on(layer)).evidence
         reading = evidence and (evidence.isolated if isolated else evidence.free)
-        if not reading or not reading.pair.fits(reading.first, reading.second):
+        if not reading or not reading.fits:
             raise InputError(f"the layer {layer!r} has no pair of tensors: {verdict.note}")
         return reading.first.copy(), reading.pair.as_first(reading.second).copy()
 

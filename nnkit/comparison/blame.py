@@ -73,11 +73,8 @@ class Blame:
         is_noise: bool,
     ) -> None:
         self._diagnosis, self._runs, self._isolation = diagnosis, runs, isolation
-        self._first, self._second, self._tolerance = (
-            diagnosis.first,
-            diagnosis.second,
-            diagnosis.tolerance,
-        )
+        self._first, self._second = diagnosis.first, diagnosis.second
+        self._tolerance = diagnosis.tolerance
         self._inputs, self._branches, self._is_noise = inputs, branches, is_noise
         self._readings: dict[str, list[Reading]] = {}
         for reading in isolation.readings:
@@ -167,7 +164,7 @@ class Blame:
         obstacle = next(filter(None, map(self._unusable.get, ours.inputs)), None)
         if ours.is_random or theirs.is_random:
             return replace(verdict, note="it draws random numbers")
-        if not pair.fits(reading.first, reading.second):
+        if not reading.fits:
             self._unusable[name] = "its input differs in shape"
             if obstacle:
                 return replace(verdict, note=obstacle)

@@ -16,9 +16,9 @@ from nnkit.comparison.align.interface import Interface
 from nnkit.comparison.align.outputs import is_numeric, pair_by_numbers
 from nnkit.comparison.align.pairs import Overrides, Pair, Reading, checked_overrides
 from nnkit.comparison.blame import measure
-from nnkit.comparison.free_runs import Outputs, SideRun, Stream, interface_remarks, runtime_remarks
+from nnkit.comparison.free_runs import Outputs, Stream, interface_remarks, runtime_remarks
 from nnkit.comparison.graph_index import GraphIndex
-from nnkit.comparison.isolation import Run, Side
+from nnkit.comparison.isolation import Run, Side, SideRun
 from nnkit.comparison.layerwise import Feeds, LayerComparer, Layers, is_informative
 from nnkit.comparison.metrics import Tolerance
 from nnkit.comparison.output_checks import OutputCheck, OutputChecker
@@ -115,7 +115,7 @@ class Comparer:
         settled = {**self._paired_outputs, **alignment.outputs}
         most = _SAME_NUMBERS if alignment.pairs else math.inf
         paired = pair_by_numbers(self.interface, settled, ours.outputs, theirs.outputs, most)
-        self._checker.start(ours.as_free_run(), theirs.as_free_run())
+        self._checker.start(ours, theirs)
         is_decided = bool(layers.culprit_count)
         ends, checks = self._outputs.compare(paired, ours.outputs, theirs.outputs, is_decided)
         ends |= self._inner_counterparts(ends, alignment)
@@ -212,7 +212,7 @@ class Comparer:
             Reading(x.pair, ours[x.pair.first.name], theirs[x.pair.second.name])
             for x in earlier.outputs
         )
-        errors = (measure(x) for x in readings if x.pair.fits(x.first, x.second))
+        errors = (measure(x) for x in readings if x.fits)
         return any(error.largest > FLOAT_RTOL * error.peak + Tolerance.atol for error in errors)
 
     def _pairings(self, feeds: Feeds) -> Pairings:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,29 +12,14 @@ from nnkit.comparison.align.layouts import Layout, Profile, natural_layouts
 from nnkit.comparison.align.outputs import is_numeric, nearest_layout
 from nnkit.comparison.align.pairs import Pair, Reading, real_numbers, stored_alike
 from nnkit.comparison.closeness import by_noise
-from nnkit.comparison.isolation import Run, Side
-from nnkit.comparison.output_checks import FreeRun, OutputCheck, OutputChecker
+from nnkit.comparison.isolation import Run, Side, SideRun
+from nnkit.comparison.output_checks import OutputCheck, OutputChecker
 from nnkit.comparison.verdict import Finding, OutputEnd
 from nnkit.data.feeds import state_feeds
 from nnkit.ir import Array, Graph, Ints, Variable, format_shape
 
 # Outputs that are as near as this hold the same numbers.
 _SAME = 1e-3
-
-
-class SideRun(NamedTuple):
-    """What one side made of one input."""
-
-    inputs: Mapping[str, Array]
-    feeds: Mapping[str, Array]
-    """The inputs, and the state with which the layers are compared."""
-    observed: Run | None
-    outputs: Mapping[str, Array]
-    """Those of the plain run, on which the verdict rests."""
-
-    def as_free_run(self) -> FreeRun:
-        run = self.observed
-        return FreeRun(self.feeds, run.results if run and run.side.backend.is_reference else None)
 
 
 class Stream:

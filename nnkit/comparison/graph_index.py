@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Literal
 
 from nnkit.comparison.quant_params import QuantParams
-from nnkit.ir import Graph, Ints, Layer, Node, Value, layers_of, subgraphs_of, tensor_names
+from nnkit.ir import Array, Graph, Ints, Layer, Node, Value, layers_of, subgraphs_of, tensor_names
 from nnkit.ops import OPS
 from nnkit.ops.axis_roles import ChannelPlace, Roles, axis_roles, channel_places
 from nnkit.ops.base import WEIGHTED_FAMILIES
@@ -138,6 +138,11 @@ class GraphIndex:
     def operands(self, node: Node) -> list[str]:
         """The live values whose elements the node reads."""
         return [] if node.op == "Shape" else [x for x in node.present_inputs if x in self.live]
+
+    def arguments(self, node: Node, x: Array) -> list[Array | None]:
+        """The node's operands by port, with `x` for each live one. None if one is not known."""
+        constant = self.quant_params.constant
+        return [x if name in self.live else constant(name) for name in node.inputs]
 
     def users(self, name: str) -> list[Node]:
         return [node for node in self.consumers[name] if node.op != "Shape"]

@@ -94,6 +94,23 @@ class Run:
         numpy.run(feeds, visit=shift)
 
 
+class SideRun(NamedTuple):
+    """What one side made of one input."""
+
+    inputs: Mapping[str, Array]
+    feeds: Mapping[str, Array]
+    """The inputs, and the state with which the layers are compared."""
+    observed: Run | None
+    outputs: Mapping[str, Array]
+    """Those of the plain run, on which the verdict rests."""
+
+    @property
+    def reference_outputs(self) -> Mapping[str, Array] | None:
+        """NumPy's, if they are known already."""
+        run = self.observed
+        return run.results if run and run.side.backend.is_reference else None
+
+
 def shifted(recorded: Array, before: Array, after: Array, value: Value) -> Array:
     """`recorded`, moved by as much as `after` differs from `before`."""
     if not recorded.shape == before.shape == after.shape:
@@ -163,14 +180,14 @@ def isolate(first: Run, second: Run, alignment: Alignment) -> Isolation:
             reading = direction.reading(pair, (leader_given if is_copy else expected)[lead], array)
             node = leader.side.graph.producer(lead)
             is_moved = node and OPS[node.op].moves_data
-            if (is_copy or is_moved) and is_rounded and pair.fits(reading.first, reading.second):
+            if (is_copy or is_moved) and is_rounded and reading.fits:
                 # What overwrote it may have been rounded on the way, or not.
                 unrounded = direction.reading(pair, leader.tensors[lead], array)
                 rerun = direction.reading(pair, expected[lead], array)
                 reading = min(reading, unrounded, rerun, key=_largest_gap)
             met.add(lead)
             readings.append(reading)
-            if pair.fits(reading.first, reading.second):
+            if reading.fits:
                 array = direction.handed_over(pair, leader_given[lead], array.shape)
             follower_given[name] = array
         return follower_given.get(name)
@@ -190,8 +207,7 @@ def isolate(first: Run, second: Run, alignment: Alignment) -> Isolation:
 
 
 def _largest_gap(reading: Reading) -> float:
-    fits = reading.pair.fits(reading.first, reading.second)
-    return float(gaps(*reading.reals()).max(initial=0)) if fits else np.inf
+    return float(gaps(*reading.reals()).max(initial=0)) if reading.fits else np.inf
 
 
 def _on_rounded_inputs(

@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
 from nnkit.comparison.align.pairs import Pair, Reading, real_numbers
 from nnkit.comparison.closeness import Bounds, Closeness, answers, by_element, by_noise
 from nnkit.comparison.graph_index import PASSING, GraphIndex
-from nnkit.comparison.isolation import Side
+from nnkit.comparison.isolation import Side, SideRun
 from nnkit.comparison.metrics import Tolerance, difference, finite_peak, gaps
 from nnkit.comparison.rounding import FLOAT16_NOISE, FLOAT_NOISE, NOISE_RUNS, Noise
 from nnkit.comparison.tolerances import FLOAT16_RTOL, FLOAT_RTOL, Arithmetic
@@ -54,22 +54,16 @@ class OutputCheck:
         return self.measure in _QUANTIZED
 
 
-class FreeRun(NamedTuple):
-    feeds: Mapping[str, Array]
-    outputs: Mapping[str, Array] | None
-    """NumPy's, if they are known already."""
-
-
 class OutputChecker:
     def __init__(
         self, sides: tuple[Side, Side], graphs: tuple[GraphIndex, GraphIndex], tolerance: Tolerance
     ) -> None:
         self._sides, self._graphs, self._tolerance = sides, graphs, tolerance
         self._arithmetic = functools.cache(self._arithmetic_of)
-        self._runs: tuple[FreeRun, ...] = ()
+        self._runs: tuple[SideRun, ...] = ()
         self._noisy: dict[tuple[int, float, int], Mapping[str, Array] | None] = {}
 
-    def start(self, first: FreeRun, second: FreeRun) -> None:
+    def start(self, first: SideRun, second: SideRun) -> None:
         """The next checks are of these runs."""
         self._runs, self._noisy = (first, second), {}
 
@@ -145,12 +139,12 @@ class OutputChecker:
                     yield pair.layout.apply(gaps(base, noisy))
 
     def _run(self, number: int, size: float, seed: int) -> Mapping[str, Array] | None:
-        side, (feeds, known) = self._graphs[number], self._runs[number]
-        if not size and known is not None:
+        side, run = self._graphs[number], self._runs[number]
+        if not size and (known := run.reference_outputs) is not None:
             return known
         if (key := (number, size, seed)) not in self._noisy:
             noise = Noise(side, size, 2 * seed + number) if size else None
-            given = {name: noise.added(x) if noise else x for name, x in feeds.items()}
+            given = {name: noise.added(x) if noise else x for name, x in run.feeds.items()}
             if noise and size == FLOAT16_NOISE:  # a rounded weight is off alike at every pixel
                 weights = (v for v in side.graph.values if v.data is not None and v.rank > 1)
                 given |= {v.name: noise.added(v.data) for v in weights if v.data is not None}

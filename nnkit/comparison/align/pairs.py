@@ -58,6 +58,10 @@ class Reading(NamedTuple):
     first: Array
     second: Array
 
+    @property
+    def fits(self) -> bool:
+        return self.pair.fits(self.first, self.second)
+
     def reals(self) -> tuple[Array, Array]:
         """Their real numbers, in the first one's layout."""
         assert self.pair.layout

@@ -1,4 +1,4 @@
-"""Telling apart activations that agree on the inputs at hand, as Relu and Relu6 do below 6."""
+"""Distinguishing activations that agree on the inputs at hand, as Relu and Relu6 do below 6."""
 
 from __future__ import annotations
 
@@ -153,9 +153,7 @@ class Activations:
             if (dtype := side.graph.value(side.operands(node)[0]).dtype).kind != "f":
                 return None
             x = probes.astype(dtype)
-            given = [
-                x if name in side.live else side.quant_params.constant(name) for name in node.inputs
-            ]
+            given = side.arguments(node, x)
             limits = [a for name, a in zip(node.inputs, given, strict=True) if name and a is not x]
             if node.op == "BatchNormalization" or any(a is None or a.size != 1 for a in limits):
                 return None

@@ -47,7 +47,7 @@ class Branches:
         except NNKitError:  # a branch may suit only the inputs that take it
             return findings
         self._compared.add(node.id)
-        if not pair.fits(reading.first, reading.second) or is_wrong(reading):
+        if not reading.fits or is_wrong(reading):
             findings.append("the branch that this input does not take gives other numbers there")
         return findings
 
@@ -102,6 +102,6 @@ def _agree(first: Graph, second: Graph, is_wrong: IsWrong) -> bool | None:
         Reading(Pair(first.value(x), second.value(y), Layout()), ours[x], theirs[y])
         for x, y in zip(first.outputs, second.outputs, strict=False)
     ]
-    if len(first.outputs) != len(second.outputs) or not all(x.pair.fits(*x[1:]) for x in readings):
+    if len(first.outputs) != len(second.outputs) or not all(x.fits for x in readings):
         return None
     return not any(map(is_wrong, readings))

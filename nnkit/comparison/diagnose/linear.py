@@ -81,9 +81,7 @@ def _factor_and_offset(
     for start in (0.0, 1.0):
         x = np.full(shape, start)
         for node in chain:
-            given = [
-                x if name in side.live else side.quant_params.constant(name) for name in node.inputs
-            ]
+            given = side.arguments(node, x)
             is_reciprocal = node.op == "Div" and given[1] is x
             if is_reciprocal or any(array is None for array in given):
                 return None

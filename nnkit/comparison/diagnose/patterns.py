@@ -54,10 +54,7 @@ def pattern_of(first: Array, second: Array, allowance: float, channel_axis: int 
 def _permuted_axes(error: Error) -> str | None:
     ours, theirs = Profile(error.first), Profile(error.second)
     layout = ours.nearest(theirs, all_layouts(ours.shape, theirs.shape))[1]
-    if (
-        layout.turns
-        and Error(error.first, layout.apply(error.second), error.allowance).wrong.sum() == 0
-    ):
+    if layout.turns and not error._replace(second=layout.apply(error.second)).wrong.any():
         return "its axes are permuted"
     return None
 

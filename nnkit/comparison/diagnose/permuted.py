@@ -60,7 +60,7 @@ def start_of_permutation(
 
 def _is_permuted(reading: Reading) -> bool:
     layout = reading.pair.layout
-    return bool(layout and layout.turns and reading.pair.fits(reading.first, reading.second))
+    return bool(layout and layout.turns and reading.fits)
 
 
 def _unmoved(pair: Pair) -> Pair:
