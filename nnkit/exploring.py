@@ -10,7 +10,7 @@ from nnkit.model import Model
 from nnkit.passes.base import Transform
 
 if TYPE_CHECKING:
-    from nnkit.widgets.workbench import Workbench
+    from nnkit.widgets.workbench.widget import Workbench
 
 
 def explore(
@@ -25,6 +25,6 @@ def explore(
     `passes` start its list, and may be your own. With `verify`, each stage is compared with the
     one before it, on `inputs` or on seeded noise. The result's `model` is the current model.
     """
-    from nnkit.widgets.workbench import Workbench
+    from nnkit.widgets.workbench.widget import Workbench
 
     return Workbench(model, passes, inputs, verify)

@@ -12,8 +12,8 @@ from nnkit.ir import Graph
 
 BACKENDS = {
     "numpy": "nnkit.backends.numpy:NumPyBackend",
-    "opencl": "nnkit.backends.opencl:OpenCLBackend",
-    "float64": "nnkit.backends.float64:Float64Backend",
+    "opencl": "nnkit.backends.opencl.backend:OpenCLBackend",
+    "float64": "nnkit.backends.numpy:Float64Backend",
     "onnxruntime": "nnkit.backends.external.onnxruntime:OnnxRuntimeBackend",
     "litert": "nnkit.backends.external.litert:LiteRTBackend",
 }

@@ -13,9 +13,11 @@ import click
 from nnkit import passes
 from nnkit.backends import BACKENDS
 from nnkit.cli.extensions import pass_named
-from nnkit.model import load
+from nnkit.model import Model, load
 
 Command = Callable[..., Any]
+Loader = Callable[..., Model]
+"""What `loading` gives a command."""
 
 FILE = click.Path(path_type=Path)
 BACKEND_HELP = f"{', '.join(BACKENDS)}, or your own as FILE.py:NAME"

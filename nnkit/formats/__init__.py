@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from nnkit.errors import FileError, GraphError, InputError, NNKitError, UnsupportedError
 from nnkit.files import read_file
 from nnkit.formats import sources
-from nnkit.formats.batches import check_new_batch
 from nnkit.formats.lookalikes import lookalike
 from nnkit.formats.options import ReadOptions, WriteOptions
-from nnkit.ir import Module
+from nnkit.ir import Graph, Module, Shape
+from nnkit.rewrite.batches import check_batch
 
 _READERS = {
     ".tflite": "tflite",
@@ -40,7 +42,7 @@ def read(path: Path, options: ReadOptions) -> Module:
         module: Module = reader.read(data, path, options)
         key = options.signature or module.entry
         if key in module.graphs:
-            check_new_batch(
+            _check_new_batch(
                 module.graphs[key],
                 options.shapes,
                 lambda shapes: reader.read(data, path, replace(options, shapes=shapes)).graphs[key],
@@ -64,3 +66,27 @@ def write(module: Module, path: Path, options: WriteOptions) -> None:
     if module.was_read_from(path):
         raise FileError(f"cannot write {path}: the model was read from it; choose another name")
     importlib.import_module(f"{__name__}.{name}.writer").write(module, path, options)
+
+
+def _check_new_batch(
+    graph: Graph, shapes: Mapping[str, Shape], read: Callable[[Mapping[str, Shape]], Graph]
+) -> None:
+    """`graph` was read with `shapes`. It is compared with what `read` gives for the old batch."""
+    batches = {
+        name: declared[0]
+        for name, declared in graph.declared_shapes.items()
+        if name in shapes and len(declared) > 1 and declared[0] not in (0, shapes[name][0])
+        if isinstance(declared[0], int)
+    }
+    if not batches:
+        return
+
+    def with_batches(sizes: Mapping[str, int]) -> Graph | None:
+        with suppress(NNKitError):  # then so does a run with that batch
+            return read({**shapes, **{name: (n, *shapes[name][1:]) for name, n in sizes.items()}})
+        return None
+
+    free = {name: 2 * n for name, n in batches.items() if isinstance(shapes[name][0], str)}
+    if (new := with_batches(free) if free else graph) and (old := with_batches(batches)):
+        for batch in sorted(set(batches.values())):
+            check_batch(old, new, batch)

@@ -10,7 +10,6 @@ from pathlib import Path
 import click
 
 from nnkit.cli import options
-from nnkit.cli.commands import Loader
 from nnkit.cli.printing import print_json, print_table, rows_of, say
 from nnkit.cli.tensor_files import read_inputs
 from nnkit.data.feeds import seeded_feeds
@@ -27,7 +26,7 @@ from nnkit.data.feeds import seeded_feeds
 @options.json_option
 @options.loading
 def bench(
-    load: Loader,
+    load: options.Loader,
     model_file: Path,
     specs: Sequence[str],
     pixel_range: tuple[float, float] | None,

@@ -8,7 +8,6 @@ from pathlib import Path
 import click
 
 from nnkit.cli import options
-from nnkit.cli.commands import Loader
 from nnkit.cli.printing import say
 from nnkit.codegen import TARGETS, TILINGS, default_tiling
 from nnkit.passes.base import Transform
@@ -26,7 +25,7 @@ from nnkit.passes.base import Transform
 @options.pass_option
 @options.loading
 def codegen(
-    load: Loader,
+    load: options.Loader,
     model_file: Path,
     output: Path,
     target: str,

@@ -11,7 +11,6 @@ import click
 from nnkit import comparing as api
 from nnkit.backends.external.dumps import is_dump
 from nnkit.cli import options
-from nnkit.cli.commands import Loader
 from nnkit.cli.extensions import backend_named
 from nnkit.cli.printing import print_report, print_table, say
 from nnkit.cli.tensor_files import read_inputs
@@ -72,7 +71,7 @@ def _report_files(_: object, __: object, paths: Sequence[Path]) -> Sequence[Path
 @click.option("--reproducer", type=options.FILE, help="Write the first culprit into this folder.")
 @options.loading
 def compare(
-    load: Loader,
+    load: options.Loader,
     first_file: Path,
     second_file: Path | None,
     backends: tuple[str, str] | None,
@@ -146,7 +145,7 @@ def _print_structure(first: Model, second: Model) -> int:
     return 1
 
 
-def _load_beside(load: Loader, path: Path, other: Path | None) -> Model:
+def _load_beside(load: options.Loader, path: Path, other: Path | None) -> Model:
     """If only one side is a prototxt, --weights and --seed are meant for that one."""
     if other and path.suffix.lower() != other.suffix.lower() == ".prototxt":
         return load(path, weights=None, seed=None)

@@ -7,7 +7,6 @@ from pathlib import Path
 import click
 
 from nnkit.cli import options
-from nnkit.cli.commands import Loader
 from nnkit.cli.printing import print_json, print_table, rows_of, say, say_lines
 from nnkit.errors import UnsupportedError
 from nnkit.model import Model
@@ -18,7 +17,7 @@ from nnkit.ops import refuse_opaque
 @click.argument("model_file", metavar="MODEL", type=options.FILE)
 @options.json_option
 @options.loading
-def info(load: Loader, model_file: Path, as_json: bool) -> None:
+def info(load: options.Loader, model_file: Path, as_json: bool) -> None:
     """Print a model's layers, inputs and outputs."""
     model = load(model_file)
     if as_json:

@@ -11,7 +11,6 @@ import click
 import numpy as np
 
 from nnkit.cli import options
-from nnkit.cli.commands import Loader
 from nnkit.cli.extensions import backend_named
 from nnkit.cli.printing import print_json, say
 from nnkit.cli.tensor_files import read_inputs
@@ -38,7 +37,7 @@ from nnkit.ir import Array, format_shape
 @options.json_option
 @options.loading
 def run(
-    load: Loader,
+    load: options.Loader,
     model_file: Path,
     specs: Sequence[str],
     pixel_range: tuple[float, float] | None,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnkit.backends.float64 import Float64Backend
+from nnkit.backends.numpy import Float64Backend
 from nnkit.comparison.align.pairs import Reading
 from nnkit.comparison.diagnose.activations import Activations
 from nnkit.comparison.diagnose.changes import changes

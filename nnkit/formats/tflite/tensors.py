@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from nnkit.errors import FileError, GraphError, UnsupportedError
-from nnkit.formats.tflite.records import Blocks, Subgraph, Tensor
-from nnkit.formats.tflite.sparse import stored_places
-from nnkit.ir import UNKNOWN, Array, Quantization, TensorType, format_shape, frozen
-from nnkit.settings import MAX_RANK
+from nnkit.formats.tflite.records import Blocks, Sparsity, Subgraph, Tensor
+from nnkit.ir import UNKNOWN, Array, Ints, Quantization, TensorType, format_shape, frozen
+from nnkit.ops.base import require
+from nnkit.settings import MAX_RANK, beyond, limits
 
 _PLAIN = ("float16", "float32", "float64", "complex64", "complex128", "bool")
 _INTEGERS = (f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
@@ -124,7 +124,7 @@ def _constant(tensor: Tensor, dtype: np.dtype[Any]) -> Array | None:
     elements = _elements(tensor, dtype)
     if tensor.sparsity:
         try:
-            places = stored_places(tensor.sparsity, tensor.shape, len(elements))
+            places = _sparse_places(tensor.sparsity, tensor.shape, len(elements))
         except GraphError as error:
             raise _damaged(tensor, f"it is sparse, and {error}") from None
         stored, elements = elements, np.zeros(count, dtype)
@@ -167,3 +167,51 @@ def _unique_names(tensors: Sequence[Tensor], first: Sequence[int]) -> list[str]:
                 name += "_"
         names.append(name)
     return names
+
+
+def _sparse_places(sparsity: Sparsity, shape: Ints, capacity: int) -> Array:
+    """For each stored element, of which there are `capacity` at most, its flat index in `shape`.
+
+    The levels form a tree: each is an axis, or the inside of a block along an axis, in the order
+    of traversal. A compressed level lists only some children for each entry of the level above.
+    """
+    order, block_map, levels = sparsity
+    rank = len(shape)
+    require(
+        sorted(order) == list(range(len(levels))) and len(levels) == rank + len(block_map),
+        "its order of traversal does not fit its shape",
+    )
+    require(
+        4 * math.prod(shape) <= limits.tensor_bytes,
+        f"its bytes as float32 are {beyond('tensor_bytes')}",
+    )
+    extents, strides = list(shape), [math.prod(shape[axis + 1 :]) for axis in range(rank)]
+    for inner, axis in enumerate(block_map, rank):
+        block = levels[order.index(inner)].size
+        require(
+            0 <= axis < rank and block > 0 and extents[axis] % block == 0, "a block does not fit"
+        )
+        extents.append(block)
+        strides.append(strides[axis])
+        extents[axis] //= block
+        strides[axis] *= block
+
+    places = np.zeros(1, np.int64)
+    listed = [len(level.segments) for level in levels if level.segments is not None]
+    for (_, segments, indices), dim in zip(levels, order, strict=True):
+        if segments is None or indices is None:
+            require(len(places) * extents[dim] <= max([capacity, *listed]), "it lacks elements")
+            places = np.add.outer(places, np.arange(extents[dim]) * strides[dim]).ravel()
+            continue
+        counts: Array = np.diff(segments.astype(np.int64))
+        require(
+            len(segments) == len(places) + 1
+            and segments[0] == 0
+            and (counts >= 0).all()
+            and segments[-1] == len(indices)
+            and ((indices >= 0) & (indices < extents[dim])).all(),
+            "its indices do not fit its shape",
+        )
+        places = np.repeat(places, counts) + indices.astype(np.int64) * strides[dim]
+    require(len(places) <= capacity, "it lacks elements")
+    return places

@@ -11,6 +11,7 @@ import numpy as np
 
 from nnkit.ir import Array, TensorType, Value, format_shape, size_of
 from nnkit.ops.base import Op, op, require, require_choice
+from nnkit.ops.quantized.qdq import DequantizeLinear, DynamicQuantizeLinear, require_dtype
 
 Function = Callable[[Array], Array]
 
@@ -191,3 +192,29 @@ class LSTM(Cells):
         kept = 1 - admitted if self.input_forget else gate(self.clipped(f + peep_f * memory))
         memory = kept * memory + admitted * activate(self.clipped(c))
         return [gate(self.clipped(o + peep_o * memory)) * emit(memory), memory]
+
+
+def _rounded(x: Array) -> Array:
+    return DequantizeLinear().run(*DynamicQuantizeLinear().run(x))
+
+
+@op
+class DynamicRangeLSTM(LSTM):
+    """onnxruntime's dynamically quantized LSTM. The whole input, and the hidden state at each
+    step, are rounded to 8 bits of their range."""
+
+    in_onnx = False
+    quantizes_dynamically = True
+
+    def infer(self, *operands: Value | None) -> list[TensorType]:
+        types = super().infer(*operands)
+        require_dtype(operands[0], np.float32)
+        return types
+
+    def run(self, x: Array, *operands: Any) -> list[Array]:
+        lengths = dict(zip(self.port_names[1:], operands, strict=False)).get("sequence_lens")
+        require(lengths is None or np.all(lengths == len(x)), "a sequence is not of full length")
+        return super().run(_rounded(x), *operands)
+
+    def step(self, cell: Cell, inflow: Array, *state: Array) -> list[Array]:
+        return super().step(cell, inflow, _rounded(state[0]), state[1])

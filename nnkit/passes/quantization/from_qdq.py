@@ -12,11 +12,12 @@ import numpy as np
 from nnkit.ir import Graph, Node, Quantization, Value
 from nnkit.ops import OPS, Kernel, op_of
 from nnkit.ops.base import data_ports
+from nnkit.ops.inference import inherited_quantization
 from nnkit.ops.math.reduction import ArgExtreme
-from nnkit.ops.quantized.parameters import only_chooses
+from nnkit.ops.quantized.parameters import only_chooses, stated_quantization
+from nnkit.ops.quantized.qdq import LinearConversion
 from nnkit.passes.base import Pass
 from nnkit.passes.quantization.biases import bias_in_sums, headroom
-from nnkit.passes.quantization.parameters import kept_parameters, parameters_of
 from nnkit.passes.quantization.qoperators import QOPERATOR_RULES
 from nnkit.rewrite import Rebuild, apply_rules, with_subgraphs
 
@@ -35,7 +36,7 @@ def qdq_to_quantized(graph: Graph) -> Graph:
 def _converted(graph: Graph, is_outermost: bool) -> Graph:
     graph = with_subgraphs(graph, lambda inner: _converted(inner, is_outermost=False))
     apply_rules(graph, QOPERATOR_RULES)
-    found = {node.id: quant for node in graph.nodes if (quant := parameters_of(graph, node))}
+    found = {node.id: quant for node in graph.nodes if (quant := _parameters_of(graph, node))}
     if not found:
         return graph
     own = graph.own_inputs + graph.own_outputs if is_outermost else []
@@ -146,7 +147,7 @@ class _Labelling:
             return False
         is_real = self.old.value(str(node.inputs[ports[0]])).dtype.kind == "f"
         is_whole = all(operands[port] for port in ports)
-        quant = kept_parameters(node, operands) if is_whole else None
+        quant = _kept_parameters(node, operands) if is_whole else None
         if ignores_scale:
             if first.quant and first.quant.axis is not None:
                 return False
@@ -281,3 +282,26 @@ def _is_defined_throughout(node: Node, operands: Sequence[Value | None]) -> bool
     if node.op == "Div":
         return x.data is not None and bool(np.all(x.data != x.quant.zero_point))
     return bool(x.quant.zero_point == x.quant.limits[0])
+
+
+def _parameters_of(graph: Graph, node: Node) -> Quantization | None:
+    """Those of a QuantizeLinear or DequantizeLinear, if a quantized type can hold them."""
+    if not issubclass(OPS[node.op], LinearConversion):
+        return None
+    x, scale, *_ = map(graph.value, node.present_inputs)
+    if scale.data is None or scale.dtype != np.float32 or x.quant:
+        return None
+    if not (scale.data.size and (scale.data > 0).all() and np.isfinite(scale.data).all()):
+        return None
+    port = None if node.op == "QuantizeLinear" else 0
+    return stated_quantization(graph, node, port, lambda name: graph.value(name).known)
+
+
+def _kept_parameters(node: Node, operands: Sequence[Value | None]) -> Quantization | None:
+    """The outputs' parameters, if the node can work on the stored integers themselves."""
+    if not (only_chooses(node) and operands and operands[data_ports(node)[0]]):
+        return None
+    if OPS[node.op].moves_data:
+        return inherited_quantization(op_of(node), operands)
+    quant = operands[0].quant if operands[0] else None
+    return quant if quant and quant.axis is None else None

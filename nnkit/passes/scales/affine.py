@@ -7,8 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from nnkit.ir import Array, Node, Value, frozen
+from nnkit.ops.base import names_of
+from nnkit.ops.math.matmul import Product
 from nnkit.rewrite import NoMatch, Patch
 
+PRODUCTS = names_of(Product)
 AFFINE_OPS = ("BatchNormalization", "Mul", "Div", "Add", "Sub")
 # Adding this much and taking it away again is a way to round.
 _SWALLOWS_FRACTIONS = 2**22

@@ -11,9 +11,9 @@ import numpy as np
 
 from nnkit.ir import Ints, Node, Shape, Value, size_of
 from nnkit.passes.cleanup import REGROUPINGS
-from nnkit.passes.quantization.parameters import PRODUCTS
 from nnkit.passes.scales.affine import (
     AFFINE_OPS,
+    PRODUCTS,
     Affine,
     affine_of,
     along_channels,

@@ -8,9 +8,9 @@ from __future__ import annotations
 import numpy as np
 
 from nnkit.ir import Array, Node, Value
-from nnkit.passes.quantization.parameters import PRODUCTS
 from nnkit.passes.scales.affine import (
     AFFINE_OPS,
+    PRODUCTS,
     affine_of,
     along_channels,
     channel_axes,

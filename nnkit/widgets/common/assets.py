@@ -79,23 +79,25 @@ def page(title: str, frontend: Frontend, state: Mapping[str, Any]) -> str:
     )
 
 
-def bundle(widget: anywidget.AnyWidget, static_html: str, text: str) -> Bundle:
-    """The widget's view, and what stands in for it where widgets cannot run."""
-    data, metadata = anywidget.AnyWidget._repr_mimebundle_(widget) or ({}, {})
-    return {**data, "text/html": static_html, "text/plain": text}, metadata
+class Widget(anywidget.AnyWidget):
+    """A widget with a static stand-in, for where widgets cannot run."""
 
+    def _bundle(self, static_html: str, text: str) -> Bundle:
+        """For `_repr_mimebundle_`: the view and its stand-in."""
+        data, metadata = super()._repr_mimebundle_() or ({}, {})
+        return {**data, "text/html": static_html, "text/plain": text}, metadata
 
-def display_apart(widget: anywidget.AnyWidget) -> None:
-    """For `_ipython_display_`: the view and its stand-in as two outputs, of which one shows.
+    def _ipython_display_(self) -> None:
+        """The view and its stand-in as two outputs, of which one shows.
 
-    Given both in one, JupyterLab picks the view even in a saved notebook whose kernel is gone.
-    """
-    from IPython.display import publish_display_data as publish
+        Given both in one, JupyterLab picks the view even in a saved notebook whose kernel is gone.
+        """
+        from IPython.display import publish_display_data as publish
 
-    data, metadata = widget._repr_mimebundle_() or ({}, {})
-    widget.add_class(f"nnkit-live-{widget.model_id}")
-    stand_in = html(
-        "common/templates/stand_in.html", id=widget.model_id, content=data.pop("text/html")
-    )
-    for output in (data, {"text/html": stand_in}):
-        publish(output, metadata)  # type: ignore[no-untyped-call]
+        data, metadata = self._repr_mimebundle_() or ({}, {})
+        self.add_class(f"nnkit-live-{self.model_id}")
+        stand_in = html(
+            "common/templates/stand_in.html", id=self.model_id, content=data.pop("text/html")
+        )
+        for output in (data, {"text/html": stand_in}):
+            publish(output, metadata)  # type: ignore[no-untyped-call]

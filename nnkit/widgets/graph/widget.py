@@ -10,7 +10,6 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import anywidget
 import traitlets
 
 from nnkit.data.feeds import Inputs, checked_feeds, seeded_feeds, state_feeds
@@ -37,8 +36,7 @@ from nnkit.widgets.graph.colours import (
     known_column,
     overlays_of,
 )
-from nnkit.widgets.graph.content import GraphContent, without_collecting
-from nnkit.widgets.graph.details import GraphDetails
+from nnkit.widgets.graph.content import GraphContent, GraphDetails, without_collecting
 from nnkit.widgets.graph.thumbnails import feature_thumbnails, filter_thumbnails
 
 if TYPE_CHECKING:
@@ -49,7 +47,7 @@ SUFFIXES = (".html", ".svg", ".png", ".dot")
 _MOST_DETAILED = 1500
 
 
-class GraphWidget(anywidget.AnyWidget):
+class GraphWidget(assets.Widget):
     """The graph of a model, with an inspector. `Model.view` makes it."""
 
     _esm, _css = assets.GRAPH
@@ -167,10 +165,7 @@ class GraphWidget(anywidget.AnyWidget):
     @without_collecting()
     def _repr_mimebundle_(self, **kwargs: Any) -> assets.Bundle:
         static = _static_html(self._model, self._atlas, self._open, self._columns.get(self.color))
-        return assets.bundle(self, static, visible(repr(self._model)))
-
-    def _ipython_display_(self) -> None:
-        assets.display_apart(self)
+        return self._bundle(static, visible(repr(self._model)))
 
     def __repr__(self) -> str:
         return f"<View of {visible(self._model.name)!r}>"

@@ -7,7 +7,6 @@ import io
 from collections.abc import Mapping
 from typing import Any
 
-import anywidget
 import traitlets
 
 from nnkit.comparison.metrics import Tolerance
@@ -38,7 +37,7 @@ PAGE_SHARED_CELLS = 60_000
 _CELLS_PER_POINT = 8
 
 
-class ReportWidget(anywidget.AnyWidget):
+class ReportWidget(assets.Widget):
     """The diff widget. Tensors stay in the kernel until the browser asks for them."""
 
     _esm, _css = _FRONTEND
@@ -99,9 +98,6 @@ class ReportWidget(anywidget.AnyWidget):
             self._follow_browser(None)  # a layer with several outputs is named for its worst
         self.set_trait("report", report)
 
-    def _ipython_display_(self) -> None:
-        assets.display_apart(self)
-
     def _repr_mimebundle_(self, **kwargs: Any) -> assets.Bundle:
         rows, columns = self._content["rows"], ("layer", "op", "accumulated", "isolated", "status")
         kept = sorted(self._findings.worst_first()[: assets.STATIC_ROWS])
@@ -113,7 +109,7 @@ class ReportWidget(anywidget.AnyWidget):
             rows=[[rows[number][column] for column in columns] for number in kept],
             total=len(rows),
         )
-        return assets.bundle(self, static, visible(repr(self.report)))
+        return self._bundle(static, visible(repr(self.report)))
 
 
 def _picture(report: Report) -> str:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-import anywidget
 import traitlets
 
 from nnkit.data.feeds import Inputs
@@ -34,7 +33,7 @@ _SOURCE = -1
 """The number of the stage before any step."""
 
 
-class Workbench(anywidget.AnyWidget):
+class Workbench(assets.Widget):
     """Passes and edits on a model, stage by stage. `nnkit.explore` makes it."""
 
     _esm, _css = assets.frontend(
@@ -227,9 +226,6 @@ class Workbench(anywidget.AnyWidget):
             "hint": hint,
         }
 
-    def _ipython_display_(self) -> None:
-        assets.display_apart(self)
-
     def _repr_mimebundle_(self, **kwargs: Any) -> assets.Bundle:
         rows = [
             [str(number), step["name"], step["arguments"], step["summary"]]
@@ -242,7 +238,7 @@ class Workbench(anywidget.AnyWidget):
             rows=rows,
             code=self.code,
         )
-        return assets.bundle(self, static, repr(self))
+        return self._bundle(static, repr(self))
 
     def __repr__(self) -> str:
         return visible(f"<Workbench of {len(self._session.steps)} steps: {self.model!r}>")

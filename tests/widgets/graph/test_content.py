@@ -8,8 +8,7 @@ import nnkit
 from nnkit import passes
 from nnkit.ir import Quantization, TensorType
 from nnkit.rewrite import GraphBuilder
-from nnkit.widgets.graph.content import GraphContent
-from nnkit.widgets.graph.details import GraphDetails
+from nnkit.widgets.graph.content import GraphContent, GraphDetails
 from tests.render.networks import branching
 
 

@@ -7,14 +7,15 @@ import numpy as np
 from nnkit.formats.signs import flipped, shifted
 from nnkit.ir import Node, Value
 from nnkit.lowering.dynamic_range import in_8_bits
-from nnkit.passes.quantization.parameters import PRODUCTS
+from nnkit.ops.base import names_of
+from nnkit.ops.math.matmul import Product
 from nnkit.rewrite import NoMatch, Patch, rule
 
 # Two products of so large a weight with a uint8 still fit in 16 bits.
 _SAFE_WEIGHT = 64
 
 
-@rule(*PRODUCTS, quantized=True)
+@rule(*names_of(Product), quantized=True)
 def store_weights_unsigned(patch: Patch, node: Node) -> list[Value] | NoMatch:
     """On x86 without VNNI, products with int8 weights saturate in 16 bits; with uint8, not."""
     x, weights, *bias = patch.operands(node)
@@ -51,7 +52,7 @@ def multiply_by_rows(patch: Patch, node: Node) -> Value | list[Value] | NoMatch:
     return patch.op("Reshape", y, patch.shape_of(x, -1, [units]), allowzero=True)
 
 
-@rule(*PRODUCTS, quantized=True)
+@rule(*names_of(Product), quantized=True)
 def quantize_at_run_time(patch: Patch, node: Node) -> list[Value] | NoMatch:
     attrs, (x, weights, *bias) = node.attrs, patch.operands(node)
     if attrs["dynamic_range"] == "none":

@@ -1,6 +1,6 @@
 // Heat maps of a slice of two tensors; tensor_slice.py describes the header and the buffers.
 
-// Both ramps grow steadily lighter, so they can be read without telling hues apart.
+// Both ramps grow steadily lighter, so they can be read without distinguishing hues.
 const VALUE_RAMP = ["#3b1459", "#3b528b", "#21908c", "#5dc863", "#fae72a"];
 const DIFFERENCE_RAMP = ["#0b0b16", "#5a1a5e", "#b8364f", "#f58518", "#fcf5b0"];
 const NOT_FINITE = "#ff2bd6";
