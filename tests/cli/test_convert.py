@@ -7,7 +7,6 @@ import onnx
 import pytest
 
 from nnkit import passes
-from nnkit.cli import checking
 from nnkit.formats.onnx.writer import storage
 from tests.cli.test_commands import INPUTS, folder, nnkit  # noqa: F401
 from tests.support.exports import opset_of, parsed
@@ -55,7 +54,7 @@ def test_a_quantized_model_is_checked_in_steps():
 @pytest.mark.parametrize("runtime", ["onnxruntime", "numpy"])
 def test_a_wrong_file_is_found_with_or_without_the_runtimes(faulty_writer, monkeypatch, runtime):
     if runtime == "numpy":
-        monkeypatch.setattr(checking, "find_spec", lambda package: None)
+        monkeypatch.setattr("nnkit.cli.commands.convert.find_spec", lambda package: None)
     text = nnkit("convert net.tflite net.onnx", 1).stdout
     assert f"net.onnx on {runtime}" in text and "Different at" in text
     assert "Not checked, as asked" in nnkit("convert net.tflite net.onnx --no-check").stdout

@@ -8,7 +8,7 @@ from nnkit.formats.tflite.originals import OriginalLayer
 from nnkit.ir import Graph, Node, Value
 from nnkit.ops import OPS
 from nnkit.passes.cancelling import tidy_transposes
-from nnkit.passes.scales.after import fold_scale
+from nnkit.passes.scales import fold_scale
 from nnkit.rewrite import NoMatch, Patch, apply_rules, rule
 
 _UNBOUNDED = ("Exp", "Log", "Pow", "Div", "Rsqrt", "ReduceProd")
