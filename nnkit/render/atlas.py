@@ -65,7 +65,8 @@ class Atlas:
     def diagram(self, open_blocks: Collection[int], overlay: Overlay | None = None) -> Diagram:
         """The first scene, with a box for each closed block."""
         scene = self.scenes[0]
-        shown = sorted(self._shown(scene.children, set(open_blocks)), key=self._first_box)
+        tops = self._shown(scene.children, set(open_blocks))
+        shown = sorted(tops, key=lambda top: min(self._within(top)))
         places = {n: place for place, top in enumerate(shown) for n in self._within(top)}
         between: dict[tuple[int, int], dict[str, str]] = defaultdict(dict)
         for arrow in scene.arrows:
@@ -86,9 +87,6 @@ class Atlas:
         yield number
         for child in self.children.get(number, ()):
             yield from self._within(child)
-
-    def _first_box(self, number: int) -> int:
-        return min(self._within(number))
 
     def _add(self, scene: Scene) -> None:
         diagram, start = diagram_of(scene.graph), len(self.boxes)

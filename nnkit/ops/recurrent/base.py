@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self, TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
@@ -92,9 +92,6 @@ class Operands:
                 products = self.linear(prefixed(role, gates))(rows)
                 totals = [total + product for total, product in zip(totals, products, strict=True)]
         return [np.reshape(total, (steps, batch, np.shape(total)[1])) for total in totals]
-
-    def with_arrays(self, **arrays: Array) -> Self:
-        return replace(self, arrays={**self.arrays, **arrays})
 
 
 Sweep = Callable[[Operands], Sequence[Array]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -62,7 +63,8 @@ class BidirectionalRNN(Bidirectional, SequenceRNN):
     def sweep(self, operands: Operands) -> Sequence[Array]:
         y, hidden = SequenceRNN.sweep(self, operands)
         for _ in range(len(y) - 1 if self.sweep_per_step else 0):
-            y, hidden = SequenceRNN.sweep(self, operands.with_arrays(hidden=hidden))
+            resumed = replace(operands, arrays={**operands.arrays, "hidden": hidden})
+            y, hidden = SequenceRNN.sweep(self, resumed)
         return y, hidden
 
 

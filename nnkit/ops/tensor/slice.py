@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
 from nnkit.ir import UNKNOWN, Array, Dim, Ints, Shape, TensorType, Value, format_shape
@@ -19,12 +17,6 @@ class Indexing(Movement):
     strict: bool = False
     """Refuses what ONNX forgives: a negative index or amount, a bound past the end, uneven
     parts. It never changes a result."""
-
-
-class _Bounds(NamedTuple):
-    start: Dim
-    end: Dim
-    step: Dim
 
 
 @op
@@ -50,11 +42,10 @@ class Slice(Indexing):
         strides = listed_dims(steps) if steps else (1,) * count
         shape = list(x.shape)
         for axis, *bounds in zip(cut, listed_dims(starts), listed_dims(ends), strides, strict=True):
-            shape[axis] = self._length(shape[axis], _Bounds(*bounds))
+            shape[axis] = self._length(shape[axis], *bounds)
         return x.type.with_shape(shape)
 
-    def _length(self, dim: Dim, bounds: _Bounds) -> Dim:
-        start, end, step = bounds
+    def _length(self, dim: Dim, start: Dim, end: Dim, step: Dim) -> Dim:
         require(step != 0, "a step cannot be 0")
         if isinstance(start, int) and isinstance(end, int) and isinstance(step, int):
             if isinstance(dim, int):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
@@ -142,7 +143,8 @@ def _inlined(
         zip(map(text, function.input), operands, strict=False)
     )
     opsets = {**call.scope.opsets, **opsets_of(function.opset_import)}
-    scope = call.scope.for_function(given, opsets, {**defaults, **call.operator.attributes})
+    bindings = {**defaults, **call.operator.attributes}
+    scope = replace(call.scope.nested(), opsets=opsets, bindings=bindings, values=given)
     wanted = [text(name) if call.wants(port) else "" for port, name in enumerate(function.output)]
     return _inline(scope, function.node, wanted, call.sketch)
 

@@ -88,14 +88,6 @@ class Scope:
             return self.outer.value(name)
         return self.values[name] if name else None
 
-    def for_function(
-        self,
-        values: dict[str, Value | None],
-        opsets: Mapping[str, int],
-        bindings: Mapping[str, AttributeProto],
-    ) -> Scope:
-        return replace(self.nested(), opsets=opsets, bindings=bindings, values=values)
-
     def nested(self, outer: Scope | None = None) -> Scope:
         return replace(self, values={}, outer=outer, depth=self.depth + 1)
 

@@ -44,6 +44,7 @@ class TfliteCall:
         self.op = sketch.op
         self.indices = Indices(sketch)
         self.assigned: dict[int, Value] = {}
+        """By input port, what the variable tensor there holds from now on."""
         self.changed_variables: dict[str, Value] = {}
 
     def result(self, op: str, /, *operands: Operand, **attrs: Any) -> Value:
@@ -89,10 +90,6 @@ class TfliteCall:
         """The operator as one op on the real numbers that its tensors stand for."""
         call, reals = self.on_reals(*operands)
         return call.result(op, *reals, **attrs)
-
-    def assign(self, port: int, value: Value) -> None:
-        """Have the variable tensor at input `port` hold `value` from now on."""
-        self.assigned[port] = value
 
     def options(self, table: str) -> SimpleNamespace:
         """The operator's options. Like LiteRT, this takes a table of another kind as absent."""

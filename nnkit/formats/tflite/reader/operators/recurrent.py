@@ -104,7 +104,7 @@ class _Layer:
         operands = [self.values.get(port) for port in ports]
         results = self.call.sketch.ops(self.op.__name__, operands, self.attrs, quants)
         for port, state in zip(states, results[-len(states) :], strict=True):
-            self.call.assign(ports.index(port), state)
+            self.call.assigned[ports.index(port)] = state
         return results[: -len(states)]
 
 
@@ -256,7 +256,7 @@ def _basic_lstm(call: TfliteCall, operands: Sequence[Value | None]) -> list[Valu
     for port, state in ((1, results[0]), (4, results[1])):
         index = call.operator.inputs[port]
         if index is not None and call.scope.tensors.records[index].is_variable:
-            call.assign(port, state)
+            call.assigned[port] = state
         elif (previous := operands[port]) and previous.data is not None:
             # LiteRT writes the new state over it, so it would not stay constant.
             raise UnsupportedError("with a constant for its state")
