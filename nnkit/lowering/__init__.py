@@ -2,15 +2,15 @@
 
 from nnkit.lowering.base import BaseTarget
 from nnkit.lowering.legalizer import legalize, refusals
-from nnkit.lowering.patch import LoweringPatch, need
+from nnkit.lowering.patch import NodePatch, need
 from nnkit.lowering.registry import Lowering, Lowerings, lowering
 from nnkit.lowering.target import Target
 
 __all__ = [
     "BaseTarget",
     "Lowering",
-    "LoweringPatch",
     "Lowerings",
+    "NodePatch",
     "Target",
     "legalize",
     "lowering",

@@ -9,7 +9,7 @@ import numpy as np
 
 from nnkit.errors import GraphError
 from nnkit.ir import Graph, Node, TensorType, Value, subgraphs_of
-from nnkit.lowering.patch import LoweringPatch
+from nnkit.lowering.patch import NodePatch
 from nnkit.lowering.registry import Lowering
 from nnkit.ops import Op, op_of
 from nnkit.ops.base import is_built_in
@@ -25,13 +25,13 @@ def widenings(is_taken: Callable[[Graph, Node], bool]) -> tuple[Lowering, Loweri
     """One lowering to the narrowest dtype in which the node `is_taken` as it is, and one to the
     usual dtype of its kind, from which further lowerings can go on."""
 
-    def widen(at: LoweringPatch, op: Op, *operands: Value | None) -> list[Value] | None:
+    def widen(at: NodePatch, op: Op, *operands: Value | None) -> list[Value] | None:
         for dtype in _exact_dtypes(at, op):
             if (trial := _trial(at, dtype)) and is_taken(*trial):
                 return in_dtype(at, dtype)
         return None
 
-    def widen_to_usual(at: LoweringPatch, op: Op, *operands: Value | None) -> list[Value] | None:
+    def widen_to_usual(at: NodePatch, op: Op, *operands: Value | None) -> list[Value] | None:
         is_narrow = at.dtype.itemsize < 4 or at.dtype == np.uint32
         dtype = next(iter(_exact_dtypes(at, op)), None)
         return in_dtype(at, dtype) if is_narrow and dtype and _trial(at, dtype) else None
@@ -48,7 +48,7 @@ def takes_other_dtypes(node: Node) -> bool:
     return not (names_a_dtype or op.converts or has_own_integers or is_closed)
 
 
-def _exact_dtypes(at: LoweringPatch, op: Op) -> list[np.dtype[Any]]:
+def _exact_dtypes(at: NodePatch, op: Op) -> list[np.dtype[Any]]:
     """The wider dtypes that give the same result, once that is cast back."""
     narrow = at.dtype
     if at.is_quantized or not takes_other_dtypes(at.node):
@@ -67,11 +67,11 @@ def _exact_dtypes(at: LoweringPatch, op: Op) -> list[np.dtype[Any]]:
     return [dtype for dtype in holding if dtype.kind in kinds]
 
 
-def _is_data(at: LoweringPatch, port: int, x: Value) -> bool:
+def _is_data(at: NodePatch, port: int, x: Value) -> bool:
     return x.dtype == at.dtype and port not in at.instance.control_ports
 
 
-def _trial(at: LoweringPatch, dtype: np.dtype[Any]) -> tuple[Graph, Node] | None:
+def _trial(at: NodePatch, dtype: np.dtype[Any]) -> tuple[Graph, Node] | None:
     """The node in `dtype`, in a graph of its own, unless its op has no such form."""
     builder, operands = GraphBuilder("trial"), at.graph.inputs_of(at.node)
     for port, x in enumerate(operands):
@@ -90,7 +90,7 @@ def _trial(at: LoweringPatch, dtype: np.dtype[Any]) -> tuple[Graph, Node] | None
     return graph, graph.nodes[0]
 
 
-def in_dtype(at: LoweringPatch, dtype: np.dtype[Any]) -> list[Value]:
+def in_dtype(at: NodePatch, dtype: np.dtype[Any]) -> list[Value]:
     """The node between Casts to `dtype` and back."""
     operands = [
         at.cast(x, dtype) if x and _is_data(at, port, x) else x
@@ -105,7 +105,7 @@ def in_dtype(at: LoweringPatch, dtype: np.dtype[Any]) -> list[Value]:
     return [at.cast(new, old.dtype) for new, old in zip(results, at.outputs, strict=True)]
 
 
-def between_quantizers(at: LoweringPatch, op: Op, *operands: Value | None) -> list[Value] | None:
+def between_quantizers(at: NodePatch, op: Op, *operands: Value | None) -> list[Value] | None:
     """Dequantize, compute and quantize. An integer kernel may round a step away from that."""
     if not (at.is_quantized and takes_other_dtypes(at.node)):
         return None
@@ -115,6 +115,6 @@ def between_quantizers(at: LoweringPatch, op: Op, *operands: Value | None) -> li
     return [at.stored_as(new, old.quant) for new, old in zip(results, at.outputs, strict=True)]
 
 
-def in_floats(at: LoweringPatch, op: Op, *operands: Value | None) -> list[Value] | None:
+def in_floats(at: NodePatch, op: Op, *operands: Value | None) -> list[Value] | None:
     """What a quantized op means if it has no integer kernel."""
     return None if at.node.op in INTEGER_KERNELS else between_quantizers(at, op, *operands)

@@ -11,7 +11,7 @@ from nnkit.errors import GraphError, InputError
 from nnkit.ir import Graph, Node, Value, subgraphs_of
 from nnkit.lowering.base import BaseTarget
 from nnkit.lowering.dtypes import in_floats, widenings
-from nnkit.lowering.patch import LoweringPatch
+from nnkit.lowering.patch import NodePatch
 from nnkit.lowering.registry import DECOMPOSITIONS, Lowering
 from nnkit.ops import OPS, Op
 from nnkit.passes import to_nchw, to_nhwc
@@ -53,7 +53,7 @@ def _has_wrong_layout(node: Node, channels_last: bool | None) -> bool:
     return channels_last not in (None, node.attrs.get("channels_last", channels_last))
 
 
-def decompose(at: LoweringPatch, op: Op, *operands: Value | None) -> Value | Sequence[Value] | None:
+def decompose(at: NodePatch, op: Op, *operands: Value | None) -> Value | Sequence[Value] | None:
     return op.decompose(at, *operands)
 
 

@@ -11,11 +11,12 @@ import numpy as np
 from nnkit.errors import UnsupportedError
 from nnkit.ir import Graph, Node, Quantization, Value, inverse
 from nnkit.ops import op_of
+from nnkit.ops.base import without_controls
 from nnkit.rewrite import Operand, Patch
 from nnkit.rewrite.indices import Index, Indices
 
 
-class LoweringPatch(Patch):
+class NodePatch(Patch):
     def __init__(self, graph: Graph, node: Node, rule: str) -> None:
         super().__init__(graph, node, rule)
         self.node = node
@@ -27,14 +28,13 @@ class LoweringPatch(Patch):
 
     @property
     def is_quantized(self) -> bool:
-        return any(x and x.quant for x in (*self.graph.inputs_of(self.node), *self.outputs))
+        return self.graph.is_quantized(self.node)
 
     @property
     def dtype(self) -> np.dtype[Any]:
         """That of its first operand which is no shape or condition."""
-        control = self.instance.control_ports
-        data = (x for p, x in enumerate(self.graph.inputs_of(self.node)) if x and p not in control)
-        return next(data, self.y).dtype
+        data = without_controls(self.instance, self.graph.inputs_of(self.node))
+        return (data[0] if data else self.y).dtype
 
     @property
     def is_plain(self) -> bool:

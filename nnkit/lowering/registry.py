@@ -8,11 +8,11 @@ from typing import Literal, TypeVar
 
 from nnkit.errors import UnsupportedError
 from nnkit.ir import Node, Value
-from nnkit.lowering.patch import LoweringPatch
+from nnkit.lowering.patch import NodePatch
 from nnkit.rewrite import NoMatch, Patch, Rule
 
 Function = Callable[..., Value | Sequence[Value] | None]
-"""Takes a LoweringPatch, the op and its operands, and returns the new outputs.
+"""Takes a NodePatch, the op and its operands, and returns the new outputs.
 
 Where it cannot help, it returns None or raises UnsupportedError. A GraphError means that it has
 built an ill-typed node, which is a fault and reaches the user.
@@ -27,13 +27,13 @@ _Function = TypeVar("_Function", bound=Function)
 class Lowering(Rule):
     """With `before_layout`, it is tried before the layout changes, so that its result follows."""
 
-    patch_type = LoweringPatch
+    patch_type = NodePatch
 
     def __init__(
         self, function: Function, *ops: str, on: Types = "any", before_layout: bool = False
     ) -> None:
         def rewrite(at: Patch, node: Node) -> Value | Sequence[Value] | NoMatch | None:
-            assert isinstance(at, LoweringPatch)
+            assert isinstance(at, NodePatch)
             if on != "any" and not getattr(at, f"is_{on}"):
                 return NoMatch(f"its tensors are not {on}")
             try:

@@ -12,9 +12,8 @@ from nnkit.plan.data import ALIGNMENT, Check, Launch, Plan, PlanStage, Tiling, a
 from nnkit.plan.fusion import Group, fused
 from nnkit.plan.kernels import GENERATORS, Dispatch, Job, Operand, Refusal, generate
 from nnkit.plan.memory import Memory
-from nnkit.plan.preparation import prepared
+from nnkit.plan.preparation import decomposed, prepared
 from nnkit.plan.program import PROGRESS_BYTES, Program
-from nnkit.plan.target import decomposed
 
 # Offsets are 32-bit arguments.
 MAX_BYTES = 2**32 - 1

@@ -1,16 +1,27 @@
-"""Bringing a graph into the form that kernels want: fixed shapes, channels last, all folded."""
+"""Bringing a graph into the form that kernels want: fixed shapes, channels last, all folded,
+and ops without a kernel decomposed."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
-from nnkit.ir import Graph, Origin, Shape, layers_of
-from nnkit.lowering import Lowering
+import numpy as np
+
+from nnkit.ir import Graph, Node, Origin, Shape, Value, layers_of
+from nnkit.lowering import BaseTarget, Lowering, legalize, refusals
 from nnkit.lowering.decompositions.control import inline_composite
 from nnkit.passes import to_nhwc
-from nnkit.plan.target import fold_for_device
-from nnkit.rewrite import apply_rules, with_input_shapes
+from nnkit.passes.folding import fold
+from nnkit.plan.data import Tiling
+from nnkit.plan.fusion import only_renames
+from nnkit.plan.kernels import Job, generate, sizes, suits_device
+from nnkit.rewrite import NoMatch, Patch, apply_rules, rule, with_input_shapes
+
+# A decomposition that needs a larger tensor might not fit the arena, where a host step does.
+_MAX_NEW_BYTES = 1 << 29
 
 
 def prepared(graph: Graph, shapes: Mapping[str, Shape], keep: Collection[str]) -> Graph:
@@ -31,3 +42,60 @@ def prepared(graph: Graph, shapes: Mapping[str, Shape], keep: Collection[str]) -
 def _simplified(graph: Graph) -> Graph:
     apply_rules(graph, [fold_for_device, Lowering(inline_composite, "Composite")])
     return to_nhwc(graph)
+
+
+@rule(quantized=True)
+def fold_for_device(patch: Patch, node: Node) -> list[Value] | NoMatch:
+    return fold(patch, node, max_growth=1 << 30, unpack_weights=True)
+
+
+def decomposed(graph: Graph, nodes: Iterable[Node], tiling: Tiling) -> Graph:
+    """`graph` with kernels for as many of `nodes` as possible, or itself if nothing helps.
+
+    A layer stays as it is unless all its parts get kernels, so that it is one host step at most.
+    """
+    wanted = {node.id: node.sources for node in nodes if suits_device(graph, node)}
+    while wanted:
+        target = _KernelTarget(tiling, {node.id for node in graph.nodes} - wanted.keys())
+        result = legalize(graph, target)
+        failed = {node.sources for node, _ in refusals(result, target)}
+        if not failed:
+            return result
+        left = {key: sources for key, sources in wanted.items() if sources not in failed}
+        wanted = left if len(left) < len(wanted) else {}
+    return graph
+
+
+class _KernelTarget(BaseTarget):
+    channels_last = True
+    rules = (fold_for_device,)
+
+    def __init__(self, tiling: Tiling, settled: Collection[int]) -> None:
+        self._tiling, self._settled = tiling, settled
+        self._verdicts: dict[Node, str | None] = {}
+
+    def why_not(self, graph: Graph, node: Node) -> str | None:
+        if node.id in self._settled or only_renames(graph, node):
+            return None
+        if node not in self._verdicts:
+            is_large = any((y.type.nbytes or 0) > _MAX_NEW_BYTES for y in graph.outputs_of(node))
+            job = Job(graph, [node], self._tiling, _SeparateTensors(), False)
+            has_kernel = not is_large and generate(job) is not None
+            self._verdicts[node] = None if has_kernel else "it has no kernel"
+        return self._verdicts[node]
+
+    def copied(self, graph: Graph) -> Collection[int]:
+        return [node.id for node in graph.nodes if node.id in self._settled]
+
+
+class _SeparateTensors:
+    """The storage for trying a generator, before any memory is laid out."""
+
+    def dtype(self, value: Value) -> np.dtype[Any]:
+        return value.dtype
+
+    def pitch(self, value: Value) -> int:
+        return math.prod(sizes(value)[-1:])
+
+    def is_at(self, part: Value, whole: Value, start: int) -> bool:
+        return False

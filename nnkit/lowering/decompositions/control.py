@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from nnkit.ir import TensorType, Value
-from nnkit.lowering.patch import LoweringPatch
+from nnkit.lowering.patch import NodePatch
 from nnkit.lowering.registry import decomposes
 from nnkit.ops.control.loop import Loop
 from nnkit.ops.control.subgraphs import Composite
@@ -24,7 +24,7 @@ Step = Callable[[Sketch, Value, dict[str, Value]], Sequence[Value]]
 
 
 def scan(
-    at: LoweringPatch, step: Step, rounds: Index, ports: Mapping[str, Value], states: Sequence[str]
+    at: NodePatch, step: Step, rounds: Index, ports: Mapping[str, Value], states: Sequence[str]
 ) -> list[Value]:
     """A Loop over `step`: its stacked outputs, and then the last values of the ports `states`."""
     passed = [*states, *(p for p, x in ports.items() if p not in states and x.data is None)]
@@ -46,7 +46,7 @@ def scan(
 
 
 @decomposes("Composite", before_layout=True)
-def inline_composite(at: LoweringPatch, op: Composite, *operands: Value) -> list[Value] | None:
+def inline_composite(at: NodePatch, op: Composite, *operands: Value) -> list[Value] | None:
     ends = zip((*op.body.inputs, *op.body.outputs), (*operands, *at.outputs), strict=True)
     if any(op.body.value(inner).quant != outer.quant for inner, outer in ends):
         return None
@@ -55,7 +55,7 @@ def inline_composite(at: LoweringPatch, op: Composite, *operands: Value) -> list
 
 @decomposes("Loop", on="plain")
 def unroll_loop(
-    at: LoweringPatch, op: Loop, limit: Value, condition: Value, *arguments: Value
+    at: NodePatch, op: Loop, limit: Value, condition: Value, *arguments: Value
 ) -> list[Value] | None:
     rounds = op.rounds(limit, condition)
     if isinstance(rounds, str) or not 0 < rounds * len(op.body.nodes) <= limits.unrolled_nodes:

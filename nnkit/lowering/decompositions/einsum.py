@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from nnkit.ir import Value
-from nnkit.lowering.patch import LoweringPatch, need
+from nnkit.lowering.patch import NodePatch, need
 from nnkit.lowering.registry import decomposes
 from nnkit.ops.math.matmul import Einsum
 
@@ -17,7 +17,7 @@ class _Term(NamedTuple):
 
 
 @decomposes("Einsum", on="plain", before_layout=True)
-def einsum_as_matmuls(at: LoweringPatch, op: Einsum, *operands: Value) -> Value:
+def einsum_as_matmuls(at: NodePatch, op: Einsum, *operands: Value) -> Value:
     inputs, output = op.terms()
     terms = [_Term(x, _labels(term, x)) for x, term in zip(operands, inputs, strict=True)]
     need(all(len(set(labels)) == len(labels) for _, labels in terms), "it takes a diagonal")
@@ -36,18 +36,18 @@ def _labels(term: str, x: Value) -> list[str]:
     return [*before, *map(str, range(spare, 0, -1)), *after]
 
 
-def _summed(at: LoweringPatch, term: _Term, kept: Collection[str]) -> _Term:
+def _summed(at: NodePatch, term: _Term, kept: Collection[str]) -> _Term:
     axes = [axis for axis, label in enumerate(term.labels) if label not in kept]
     x = at.op("ReduceSum", term.x, axes, keepdims=False) if axes else term.x
     return _Term(x, [label for label in term.labels if label in kept])
 
 
-def _ordered(at: LoweringPatch, term: _Term, labels: Sequence[str]) -> Value:
+def _ordered(at: NodePatch, term: _Term, labels: Sequence[str]) -> Value:
     perm = [term.labels.index(label) for label in labels]
     return term.x if perm == sorted(perm) else at.transpose(term.x, perm)
 
 
-def _product(at: LoweringPatch, a: _Term, b: _Term, kept: Collection[str]) -> _Term:
+def _product(at: NodePatch, a: _Term, b: _Term, kept: Collection[str]) -> _Term:
     # Along an axis that only one of them really has, that one is summed alone.
     wide = [{k for k, dim in zip(labels, x.shape, strict=True) if dim != 1} for x, labels in (a, b)]
     a, b = (_summed(at, term, {*kept, *wide[0] & wide[1]}) for term in (a, b))

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 from nnkit.ir import Value
-from nnkit.lowering.patch import LoweringPatch
+from nnkit.lowering.patch import NodePatch
 from nnkit.lowering.registry import decomposes
 from nnkit.ops import Op
 from nnkit.ops.math.special import IsInf
@@ -128,12 +128,12 @@ _APPROXIMATIONS = {"Erf": _erf, "Asinh": _asinh, "Acosh": _acosh}
 
 @decomposes(*_IDENTITIES, on="float")
 @decomposes(*_APPROXIMATIONS, on="float32")
-def function_as_formula(at: LoweringPatch, op: Op, *operands: Value) -> Value:
+def function_as_formula(at: NodePatch, op: Op, *operands: Value) -> Value:
     return (_IDENTITIES | _APPROXIMATIONS)[at.node.op](at.op, *operands)
 
 
 @decomposes("IsInf", on="float")
-def is_inf_as_equal(at: LoweringPatch, op: IsInf, x: Value) -> Value:
+def is_inf_as_equal(at: NodePatch, op: IsInf, x: Value) -> Value:
     if op.detect_negative and op.detect_positive:
         return at.op("Equal", at.op("Abs", x), math.inf)
     sought = -math.inf if op.detect_negative else math.inf if op.detect_positive else math.nan

@@ -13,7 +13,7 @@ from nnkit.lowering.decompositions.control import scan
 from nnkit.lowering.decompositions.functions import has_sign_bit
 from nnkit.lowering.decompositions.norm import standardized
 from nnkit.lowering.dynamic_range import in_8_bits
-from nnkit.lowering.patch import LoweringPatch, need
+from nnkit.lowering.patch import NodePatch, need
 from nnkit.lowering.registry import decomposes
 from nnkit.ops import Op
 from nnkit.ops.quantized.kernels.recurrent import is_stored_as
@@ -132,7 +132,7 @@ FUSED_RECURRENT = tuple(_STEPS)
 
 
 @decomposes(*_STEPS, on="float", before_layout=True)
-def fused_recurrent_as_loop(at: LoweringPatch, op: Recurrent, *given: Value | None) -> list[Value]:
+def fused_recurrent_as_loop(at: NodePatch, op: Recurrent, *given: Value | None) -> list[Value]:
     """It also takes integer weights, whose dynamic range it then computes in floats."""
     operands = op.by_port(given)
     flowing = [operands["x"], *map(operands.__getitem__, op.state_ports)]
@@ -149,7 +149,7 @@ def fused_recurrent_as_loop(at: LoweringPatch, op: Recurrent, *given: Value | No
 
 
 def _one_direction(
-    at: LoweringPatch, op: Recurrent, ports: dict[str, Value], is_backward: bool
+    at: NodePatch, op: Recurrent, ports: dict[str, Value], is_backward: bool
 ) -> list[Value]:
     ports = ports | {s: at.op("Reshape", ports[s], [-1, *_row(ports, s)]) for s in op.states}
     if ports["x"].rank == 2:
@@ -177,7 +177,7 @@ def _row(ports: Mapping[str, Value], state: str) -> Ints:
 
 
 @decomposes("BasicLSTM", on="float")
-def basic_lstm_as_gemm(at: LoweringPatch, op: Op, *operands: Value) -> list[Value]:
+def basic_lstm_as_gemm(at: NodePatch, op: Op, *operands: Value) -> list[Value]:
     add, (x, hidden, weights, bias, memory) = at.op, operands
     joined = add("Concat", x, hidden, axis=1)
     sums = add("Gemm", joined, weights, bias, transB=True)

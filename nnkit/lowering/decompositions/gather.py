@@ -8,7 +8,7 @@ import numpy as np
 
 from nnkit.errors import NNKitError
 from nnkit.ir import Value
-from nnkit.lowering.patch import LoweringPatch
+from nnkit.lowering.patch import NodePatch
 from nnkit.lowering.registry import decomposes
 from nnkit.ops.tensor.gather import Gather, GatherND, Lookup, ScatterND
 from nnkit.ops.tensor.gather_elements import ElementLookup, Trilu
@@ -20,13 +20,13 @@ def is_never_negative(op: Lookup, indices: Value) -> bool:
     return op.strict or (indices.known is not None and indices.known.min(initial=0) >= 0)
 
 
-def _non_negative(at: LoweringPatch, indices: Value, sizes: list[Index]) -> Value:
+def _non_negative(at: NodePatch, indices: Value, sizes: list[Index]) -> Value:
     vector = at.cast(at.indices.vector(sizes), indices.dtype)
     wrapped = at.op("Add", indices, at.reshape(vector, ()) if len(sizes) == 1 else vector)
     return at.op("Where", at.op("Less", indices, 0), wrapped, indices)
 
 
-def _positions(at: LoweringPatch, like: Value, axis: int) -> Value:
+def _positions(at: NodePatch, like: Value, axis: int) -> Value:
     """For each element of `like`, its own index along `axis`."""
     line = at.arange(at.indices.dim(like, axis), axis, like.rank)
     return at.op("Expand", line, at.shape_of(like, like.rank))
@@ -34,7 +34,7 @@ def _positions(at: LoweringPatch, like: Value, axis: int) -> Value:
 
 @decomposes("Gather")
 def gather_without_negative_indices(
-    at: LoweringPatch, op: Gather, x: Value, indices: Value
+    at: NodePatch, op: Gather, x: Value, indices: Value
 ) -> Value | None:
     if is_never_negative(op, indices):
         return None
@@ -44,7 +44,7 @@ def gather_without_negative_indices(
 
 @decomposes("GatherND")
 def gather_nd_without_batches(
-    at: LoweringPatch, op: GatherND, x: Value, indices: Value
+    at: NodePatch, op: GatherND, x: Value, indices: Value
 ) -> Value | None:
     if not is_never_negative(op, indices):
         sizes = at.dims(x)[op.batch_dims :][: int(indices.shape[-1])]
@@ -59,7 +59,7 @@ def gather_nd_without_batches(
 
 @decomposes("GatherElements", "ScatterElements")
 def elements_as_coordinates(
-    at: LoweringPatch, op: ElementLookup, x: Value, indices: Value, *updates: Value
+    at: NodePatch, op: ElementLookup, x: Value, indices: Value, *updates: Value
 ) -> Value:
     along = op.axis % x.rank
     if not is_never_negative(op, indices):
@@ -77,7 +77,7 @@ def elements_as_coordinates(
 
 @decomposes("ScatterND")
 def scatter_with_index_list(
-    at: LoweringPatch, op: ScatterND, x: Value, indices: Value, updates: Value
+    at: NodePatch, op: ScatterND, x: Value, indices: Value, updates: Value
 ) -> Value | None:
     if indices.rank == 1:
         return at.again(x, *(at.op("Unsqueeze", operand, [0]) for operand in (indices, updates)))
@@ -89,7 +89,7 @@ def scatter_with_index_list(
 
 @decomposes("ScatterND")
 def scatter_as_gather(
-    at: LoweringPatch, op: ScatterND, x: Value, indices: Value, updates: Value
+    at: NodePatch, op: ScatterND, x: Value, indices: Value, updates: Value
 ) -> Value | None:
     """Each row of the result is a row of `x`, or the last of the updates for its place."""
     if op.reduction != "none" or not x.quant == updates.quant == at.y.quant:
@@ -112,7 +112,7 @@ def scatter_as_gather(
     return at.reshaped(add("Gather", rows, sources, strict=True), dims)
 
 
-def _last_updates(at: LoweringPatch, keys: Value, count: Index) -> Value:
+def _last_updates(at: NodePatch, keys: Value, count: Index) -> Value:
     """For each of `count` rows: `count` plus the last position of its key, or else its own number.
 
     TopK sorts the keys and keeps the order of equal ones, so a scatter that adds is enough.
@@ -126,7 +126,7 @@ def _last_updates(at: LoweringPatch, keys: Value, count: Index) -> Value:
 
 
 @decomposes("Trilu", on="plain")
-def trilu_as_mask(at: LoweringPatch, op: Trilu, x: Value, k: Value | None = None) -> Value:
+def trilu_as_mask(at: NodePatch, op: Trilu, x: Value, k: Value | None = None) -> Value:
     rows, columns = (at.arange(size, axis, 2) for axis, size in enumerate(at.dims(x)[-2:]))
     border = at.cast(k, np.int64) if k else 0
     kept = at.op(
@@ -137,7 +137,7 @@ def trilu_as_mask(at: LoweringPatch, op: Trilu, x: Value, k: Value | None = None
 
 @decomposes("Split")
 def split_as_slices(
-    at: LoweringPatch, op: Split, x: Value, sizes: Value | None = None
+    at: NodePatch, op: Split, x: Value, sizes: Value | None = None
 ) -> list[Value] | None:
     if any(y.quant != x.quant for y in at.outputs):
         return None

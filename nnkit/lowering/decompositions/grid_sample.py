@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 
 from nnkit.ir import Ints, Value
-from nnkit.lowering.patch import LoweringPatch, need
+from nnkit.lowering.patch import NodePatch, need
 from nnkit.lowering.registry import decomposes
 from nnkit.ops.nn.grid_sample import GridSample
 from nnkit.ops.nn.im2col import DeformConv
@@ -24,7 +24,7 @@ def _sizes(x: Value) -> Ints:
     return cast("Ints", x.shape[2:])
 
 
-def _taps(at: LoweringPatch, mode: str, positions: Value) -> list[tuple[Value, Value]]:
+def _taps(at: NodePatch, mode: str, positions: Value) -> list[tuple[Value, Value]]:
     """The pixels around each position along one axis, with their weights."""
     add, below = at.op, at.op("Floor", positions)
     past = add("Sub", positions, below)
@@ -39,7 +39,7 @@ def _taps(at: LoweringPatch, mode: str, positions: Value) -> list[tuple[Value, V
     return taps
 
 
-def _reflected(at: LoweringPatch, op: GridSample, positions: Value, size: int) -> Value:
+def _reflected(at: NodePatch, op: GridSample, positions: Value, size: int) -> Value:
     low, span = (0, size - 1) if op.align_corners else (-0.5, size)
     if op.padding_mode != "reflection" or not span:
         return positions
@@ -47,7 +47,7 @@ def _reflected(at: LoweringPatch, op: GridSample, positions: Value, size: int) -
     return at.op("Sub", low + span, at.op("Abs", at.op("Sub", phase, span)))
 
 
-def _sampled(at: LoweringPatch, op: GridSample, x: Value, positions: Sequence[Value]) -> Value:
+def _sampled(at: NodePatch, op: GridSample, x: Value, positions: Sequence[Value]) -> Value:
     """[batch, samples, channels] of the channels-first `x`. A position is [batch, samples, 1]."""
     add, sizes = at.op, _sizes(x)
     pixels = at.transpose(at.reshaped(x, [*at.dims(x)[:2], math.prod(sizes)]), (0, 2, 1))
@@ -67,7 +67,7 @@ def _sampled(at: LoweringPatch, op: GridSample, x: Value, positions: Sequence[Va
 
 
 def _inside(
-    at: LoweringPatch, op: GridSample, index: Value, weight: Value, size: int, stride: int
+    at: NodePatch, op: GridSample, index: Value, weight: Value, size: int, stride: int
 ) -> tuple[Value, Value]:
     """A tap's offset among the flattened pixels, and its weight, which may be 0 beyond an edge."""
     clipped = at.op("Clip", index, 0, size - 1)
@@ -77,9 +77,7 @@ def _inside(
 
 
 @decomposes("GridSample", on="float32", before_layout=True)
-def grid_sample_as_gathers(
-    at: LoweringPatch, op: GridSample, x: Value, grid: Value
-) -> Value | None:
+def grid_sample_as_gathers(at: NodePatch, op: GridSample, x: Value, grid: Value) -> Value | None:
     if grid.dtype != np.float32:
         return None
     add, (batch, *places, count) = at.op, at.dims(grid)
@@ -96,7 +94,7 @@ def grid_sample_as_gathers(
 
 @decomposes("DeformConv", on="float32", before_layout=True)
 def deform_conv_as_gathers(
-    at: LoweringPatch, op: DeformConv, x: Value, weights: Value, offsets: Value,
+    at: NodePatch, op: DeformConv, x: Value, weights: Value, offsets: Value,
     bias: Value | None = None, mask: Value | None = None,
 ) -> Value:  # fmt: skip
     """Each tap of each channel becomes a channel, which a pointwise convolution weighs."""

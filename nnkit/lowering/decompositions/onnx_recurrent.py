@@ -13,7 +13,7 @@ import numpy as np
 
 from nnkit.ir import Value
 from nnkit.lowering.decompositions.control import scan
-from nnkit.lowering.patch import LoweringPatch
+from nnkit.lowering.patch import NodePatch
 from nnkit.lowering.registry import decomposes
 from nnkit.ops.recurrent.onnx_layers import Cells
 from nnkit.ops.tensor.slice import FAR
@@ -110,7 +110,7 @@ _STEPS: dict[str, Callable[..., list[Value]]] = {"RNN": _rnn, "GRU": _gru, "LSTM
 
 
 @decomposes(*_STEPS, on="float", before_layout=True)
-def recurrent_as_loop(at: LoweringPatch, op: Cells, *operands: Value | None) -> list[Value]:
+def recurrent_as_loop(at: NodePatch, op: Cells, *operands: Value | None) -> list[Value]:
     given = {port: x for port, x in zip(op.port_names, operands, strict=False) if x}
     sides = zip(
         *(_one_direction(at, op, given, side) for side in range(op.directions)), strict=True
@@ -120,14 +120,12 @@ def recurrent_as_loop(at: LoweringPatch, op: Cells, *operands: Value | None) -> 
     ]
 
 
-def _stacked(at: LoweringPatch, parts: tuple[Value, ...], axis: int) -> Value:
+def _stacked(at: NodePatch, parts: tuple[Value, ...], axis: int) -> Value:
     raised = [at.op("Unsqueeze", part, [axis]) for part in parts]
     return at.op("Concat", *raised, axis=axis) if raised[1:] else raised[0]
 
 
-def _one_direction(
-    at: LoweringPatch, op: Cells, given: Mapping[str, Value], side: int
-) -> list[Value]:
+def _one_direction(at: NodePatch, op: Cells, given: Mapping[str, Value], side: int) -> list[Value]:
     """The outputs of all steps, and then the last states."""
     x, lengths = given["X"], given.get("sequence_lens")
     own = {k: at.op("Gather", v, side) for k, v in given.items() if k not in ("X", "sequence_lens")}
@@ -152,7 +150,7 @@ def _one_direction(
     return [y, *states]
 
 
-def _looped(at: LoweringPatch, cell: _Cell, inflows: Value, states: list[Value]) -> list[Value]:
+def _looped(at: NodePatch, cell: _Cell, inflows: Value, states: list[Value]) -> list[Value]:
     steps, is_backward = at.indices.dim(inflows, 0), cell.side or cell.op.direction == "reverse"
     carried = {f"state {n}": state for n, state in enumerate(states)}
     last = at.reshape(at.indices.vector([at.indices.subtract(steps, 1)]), ())

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from nnkit.ir import Array, Value
-from nnkit.lowering.patch import LoweringPatch, need
+from nnkit.lowering.patch import NodePatch, need
 from nnkit.lowering.registry import decomposes
 from nnkit.ops.nn.resize import GRIDS, Grid, Resize
 from nnkit.rewrite import Operand
@@ -16,7 +16,7 @@ CROP = "tf_crop_and_resize"
 
 
 def gathered(
-    at: LoweringPatch, x: Value, axis: int, taps: Iterable[tuple[Operand, Value | None]]
+    at: NodePatch, x: Value, axis: int, taps: Iterable[tuple[Operand, Value | None]]
 ) -> Value:
     """The sum over the taps of the elements at their indices, times any weights."""
     terms = []
@@ -54,7 +54,7 @@ def resize_weights(
 
 @decomposes("Resize")
 def resize_as_fixed_gathers(
-    at: LoweringPatch, op: Resize, x: Value, *others: Value | None
+    at: NodePatch, op: Resize, x: Value, *others: Value | None
 ) -> Value | None:
     if x.quant != at.y.quant or (op.mode != "nearest" and not at.is_float):
         return None
@@ -79,7 +79,7 @@ def resize_as_fixed_gathers(
 
 @decomposes("Resize")
 def nearest_as_computed_gathers(
-    at: LoweringPatch, op: Resize, x: Value, *others: Value | None
+    at: NodePatch, op: Resize, x: Value, *others: Value | None
 ) -> Value | None:
     sizes, grid = (*others, None, None)[2], GRIDS.get(op.coordinate_transformation_mode)
     is_stretched = op.keep_aspect_ratio_policy == "stretch"
@@ -94,7 +94,7 @@ def nearest_as_computed_gathers(
 
 
 def resized_sizes(
-    at: LoweringPatch, op: Resize, x: Value, sizes: Value
+    at: NodePatch, op: Resize, x: Value, sizes: Value
 ) -> Iterator[tuple[int, Value, Value]]:
     """Each axis that may change, with its old and its new size as int64 scalars."""
     for axis, size in zip(op.resized_axes(x.rank), at.indices.elements(sizes), strict=True):
@@ -105,7 +105,7 @@ def resized_sizes(
             yield axis, old, new
 
 
-def _onnx_nearest(at: LoweringPatch, op: Resize, old: Value, new: Value) -> Value:
+def _onnx_nearest(at: NodePatch, op: Resize, old: Value, new: Value) -> Value:
     """`Resize.nearest` as nodes, in ONNX's arithmetic."""
     add = at.op
     samples = at.cast(add("Range", np.int64(0), new, 1), np.float32)
@@ -126,7 +126,7 @@ def _onnx_nearest(at: LoweringPatch, op: Resize, old: Value, new: Value) -> Valu
     return at.cast(add("Clip", add(rounding, add("Add", positions, shift)), 0, last), np.int32)
 
 
-def spans(at: LoweringPatch, grid: Grid, old: Value, new: Value) -> list[Value]:
+def spans(at: NodePatch, grid: Grid, old: Value, new: Value) -> list[Value]:
     """`Grid.spans` as nodes."""
     if not grid.align_corners:
         return [old, new]
@@ -134,7 +134,7 @@ def spans(at: LoweringPatch, grid: Grid, old: Value, new: Value) -> list[Value]:
     return [at.op("Sub", span, one_less) for span in (old, new)]
 
 
-def _litert_nearest(at: LoweringPatch, grid: Grid, old: Value, new: Value) -> Value:
+def _litert_nearest(at: NodePatch, grid: Grid, old: Value, new: Value) -> Value:
     """`Resize.nearest` as nodes, in LiteRT's arithmetic."""
     add, sizes = at.op, spans(at, grid, old, new)
     step = add("Div", *(add("Cast", span, to=np.float32) for span in sizes))

@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 
 from nnkit.ir import Ints, Value
-from nnkit.lowering.patch import LoweringPatch
+from nnkit.lowering.patch import NodePatch
 from nnkit.lowering.registry import decomposes
 from nnkit.lowering.windows import listed, margins, transposed_sweeps
 from nnkit.ops.nn.conv import ConvTranspose
@@ -20,7 +20,7 @@ from nnkit.rewrite.indices import Cut
 
 @decomposes("ConvTranspose", on="float")
 def conv_transpose_as_conv(
-    at: LoweringPatch, op: ConvTranspose, x: Value, weights: Value, *bias: Value
+    at: NodePatch, op: ConvTranspose, x: Value, weights: Value, *bias: Value
 ) -> Value | None:
     """Of the input with zeros between its pixels, by the mirrored kernel."""
     if not op.channels_last or op.dynamic_range != "none":
@@ -36,7 +36,7 @@ def conv_transpose_as_conv(
     return at.result("Conv", at.padded(x, amounts), filters, *bias, channels_last=True, **attrs)
 
 
-def _with_zeros_between(at: LoweringPatch, x: Value, axis: int, stride: int) -> Value:
+def _with_zeros_between(at: NodePatch, x: Value, axis: int, stride: int) -> Value:
     """`x` with `stride` - 1 zeros after each element along `axis`."""
     if stride == 1:
         return x
@@ -47,7 +47,7 @@ def _with_zeros_between(at: LoweringPatch, x: Value, axis: int, stride: int) -> 
     )
 
 
-def _as_filters(at: LoweringPatch, op: ConvTranspose, weights: Value) -> Value | None:
+def _as_filters(at: NodePatch, op: ConvTranspose, weights: Value) -> Value | None:
     channels, *kernel, depth = cast("Ints", weights.shape)
     grouped = (op.group, channels // op.group, math.prod(kernel), depth)
     shape = (op.group * depth, *kernel, channels // op.group)
@@ -64,7 +64,7 @@ def _as_filters(at: LoweringPatch, op: ConvTranspose, weights: Value) -> Value |
 
 
 @decomposes("LpPool", on="float")
-def lp_pool_as_average(at: LoweringPatch, op: LpPool, x: Value) -> Value:
+def lp_pool_as_average(at: NodePatch, op: LpPool, x: Value) -> Value:
     powers = at.op("Mul", x, x) if op.p == 2 else at.op("Pow", at.op("Abs", x), op.p)
     attrs = {name: at.node.attrs[name] for name in ("kernel_shape", "strides", "dilations")}
     padded = at.padded(powers, margins(op, x, op.kernel_shape))
@@ -73,9 +73,7 @@ def lp_pool_as_average(at: LoweringPatch, op: LpPool, x: Value) -> Value:
 
 
 @decomposes("MaxPoolIndices", on="float")
-def max_pool_indices_as_comparisons(
-    at: LoweringPatch, op: MaxPoolIndices, x: Value
-) -> Value | None:
+def max_pool_indices_as_comparisons(at: NodePatch, op: MaxPoolIndices, x: Value) -> Value | None:
     """The first tap that equals the maximum. Padding is NaN, which equals nothing."""
     if not op.channels_last or x.type.one_batch.size is None:
         return None

@@ -52,14 +52,14 @@ def _twice(formula: Formula, total: Term, factor: Array) -> Term:
         places = formula.number(-shift - 1)
         return formula.let("int", f"((({high} + ({high} >> 31)) >> {places}) + 1) >> 1")
     right = np.maximum(-shift, 0)
-    wide, scaled, halves, below_zero, places = (
+    wide, scaled, half, below_zero, places = (
         formula.converted("long", total),
         formula.number(fraction << np.maximum(shift, 0), np.int64),
         formula.number((1 << 30) + ((1 << right) >> 1 << 31), np.int64),
         formula.number(np.where(right > 0, -1 << 31, 0), np.int64),
         formula.number(31 + right, np.int64),
     )
-    nudge = f"{halves} + ({wide} >> 63 & {below_zero})"
+    nudge = f"{half} + ({wide} >> 63 & {below_zero})"
     return formula.let("long", f"({wide} * {scaled} + {nudge}) >> {places}")
 
 

@@ -166,11 +166,11 @@ def _transforms(count: int, taps: int) -> tuple[Array, Array, Array]:
 def _combination(factors: Array, name: str) -> str:
     """The sum of the variables `name`0, `name`1 and so on, times `factors`. Even and odd ones are
     summed apart, because the rows for a point and for its negative then share both sums."""
-    halves = []
+    sums = []
     for first in (0, 1):
         terms = [(i, f) for i, f in enumerate(factors) if i % 2 == first and abs(f) > 1e-9]
         if terms:
             sign = np.sign(terms[0][1])
             products = (f"{np.float32(sign * f)!s}f * {name}{i}" for i, f in terms)
-            halves.append(f"{'-' if sign < 0 else '+'} ({' + '.join(products)})")
-    return " ".join(halves).removeprefix("+ ")
+            sums.append(f"{'-' if sign < 0 else '+'} ({' + '.join(products)})")
+    return " ".join(sums).removeprefix("+ ")

@@ -18,7 +18,7 @@ from nnkit.errors import InputError, UnsupportedError
 from nnkit.formats import provenance
 from nnkit.formats.onnx.originals import originals_of
 from nnkit.formats.onnx.writer import control, opaque, storage  # noqa: F401
-from nnkit.formats.onnx.writer.followers import with_followers_put_back
+from nnkit.formats.onnx.writer.opaque import with_followers_put_back
 from nnkit.formats.onnx.writer.opsets import OPSETS, has_op
 from nnkit.formats.onnx.writer.scope import Export, value_info
 from nnkit.formats.onnx.writer.target import OnnxTarget

@@ -8,8 +8,9 @@ from nnkit.formats.onnx.writer.opsets import has_op, takes, type_variable
 from nnkit.formats.onnx.writer.scope import lowers
 from nnkit.formats.onnx.writer.shaping import as_int64
 from nnkit.ir import Graph, Node, Value
-from nnkit.lowering import LoweringPatch, lowering
+from nnkit.lowering import NodePatch, lowering
 from nnkit.ops import OPS, Op, op_of
+from nnkit.ops.base import without_controls
 from nnkit.ops.math.elementwise import Cast
 from nnkit.rewrite import NoMatch, Patch, Rule, rule
 
@@ -40,8 +41,7 @@ def missing_kernel(graph: Graph, node: Node) -> str | None:
         if not (x.rank == 4 and attrs["size"] % 2 and attrs["alpha"] > 0 and attrs["beta"] > 0):
             return "onnxruntime's LRN takes only images, an odd size and positive factors"
     if node.op in _NO_KERNEL:
-        control = op_of(node).control_ports
-        x = next(x for port, x in enumerate(graph.inputs_of(node)) if x and port not in control)
+        x = without_controls(op_of(node), graph.inputs_of(node))[0]
         if x.dtype in _NO_KERNEL[node.op]:
             return f"onnxruntime's {node.op} takes no {x.dtype}"
     return None
@@ -72,7 +72,7 @@ def index_widening(opset: int) -> Rule:
 
 
 @lowering("Cast")
-def saturate_explicitly(at: LoweringPatch, op: Cast, x: Value) -> Value | None:
+def saturate_explicitly(at: NodePatch, op: Cast, x: Value) -> Value | None:
     if not (op.saturates and x.dtype.kind == "f" and op.to.kind in "iu"):
         return None
     add, limits = at.op, np.iinfo(op.to)
@@ -82,7 +82,7 @@ def saturate_explicitly(at: LoweringPatch, op: Cast, x: Value) -> Value | None:
 
 
 @lowers("ByteView", "BitCast")
-def cast_the_same_bits(at: LoweringPatch, op: Op, x: Value) -> Value | None:
+def cast_the_same_bits(at: NodePatch, op: Op, x: Value) -> Value | None:
     dtype = at.y.dtype
     if at.is_quantized or x.dtype.itemsize != dtype.itemsize:
         return None

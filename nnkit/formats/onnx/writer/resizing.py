@@ -10,7 +10,7 @@ from nnkit.formats.onnx.writer.opsets import Obstacle
 from nnkit.formats.onnx.writer.scope import Scope, add_plain, writes
 from nnkit.formats.onnx.writer.shaping import as_int64, scattered
 from nnkit.ir import Dim, Node, Value, inverse
-from nnkit.lowering import LoweringPatch, lowering
+from nnkit.lowering import NodePatch, lowering
 from nnkit.lowering.decompositions.resize import gathered, resized_sizes, spans
 from nnkit.ops.nn.resize import GRIDS, Grid, Resize
 
@@ -28,7 +28,7 @@ def resize(scope: Scope, node: Node) -> None:
 
 @lowering("Resize")
 def interpolate_along_the_last_axes(
-    at: LoweringPatch, op: Resize, x: Value, *others: Value | None
+    at: NodePatch, op: Resize, x: Value, *others: Value | None
 ) -> Value | None:
     """From rank 4 on, onnxruntime interpolates along the first two only for bilinear NHWC."""
     if op.mode == "nearest" or op.arithmetic != "onnx" or x.rank < 4:
@@ -50,7 +50,7 @@ def interpolate_along_the_last_axes(
 
 
 @lowering("Resize")
-def list_every_axis(at: LoweringPatch, op: Resize, x: Value, *others: Value | None) -> Value | None:
+def list_every_axis(at: NodePatch, op: Resize, x: Value, *others: Value | None) -> Value | None:
     """`axes` came with opset 18, and onnxruntime overlooks it when it moves a Transpose."""
     if not op.axes or op.arithmetic != "onnx" or op.keep_aspect_ratio_policy != "stretch":
         return None
@@ -68,7 +68,7 @@ def list_every_axis(at: LoweringPatch, op: Resize, x: Value, *others: Value | No
 
 @lowering("Resize")
 def resize_with_fixed_point_weights(
-    at: LoweringPatch, op: Resize, x: Value, *others: Value | None
+    at: NodePatch, op: Resize, x: Value, *others: Value | None
 ) -> Value | None:
     """LiteRT rounds the distance between signed samples to 10 bits, so that they drift."""
     is_fixed_point = (op.arithmetic, op.mode, x.dtype.kind) == ("litert", "linear", "i")
@@ -96,7 +96,7 @@ def _drift(grid: Grid, old: Dim, new: Dim) -> float:
 
 @lowering("Resize")
 def resize_in_onnx_arithmetic(
-    at: LoweringPatch, op: Resize, x: Value, *others: Value | None
+    at: NodePatch, op: Resize, x: Value, *others: Value | None
 ) -> Value | None:
     if op.arithmetic == "onnx":
         return None
@@ -116,7 +116,7 @@ def _picks_alike(op: Resize, old: Dim, new: Dim) -> bool:
 
 
 def _fixed_point_taps(
-    at: LoweringPatch, grid: Grid, old: Value, new: Value
+    at: NodePatch, grid: Grid, old: Value, new: Value
 ) -> tuple[Value, Value, Value]:
     """The neighbours at `Grid.fixed_point_positions`, and the second one's weight, as nodes."""
     add, (covered, steps) = at.op, spans(at, grid, old, new)

@@ -8,7 +8,7 @@ import numpy as np
 
 from nnkit.formats.onnx.writer.scope import Scope, add_plain, lowers, writes
 from nnkit.ir import UNKNOWN, Node, Value
-from nnkit.lowering import LoweringPatch, lowering, need
+from nnkit.lowering import NodePatch, lowering, need
 from nnkit.ops import Op, given_attributes
 from nnkit.ops.base import names_of
 from nnkit.ops.dims import axes_of, known_ints, listed_dims
@@ -36,7 +36,7 @@ def scattered(patch: Patch, vector: Value, places: Sequence[int], entries: Value
 
 
 @lowers("Reshape")
-def reshape_without_allowzero(at: LoweringPatch, op: Reshape, x: Value, shape: Value) -> Value:
+def reshape_without_allowzero(at: NodePatch, op: Reshape, x: Value, shape: Value) -> Value:
     """A 0 then copies the input's dim, so an empty input first gets its own zeros there."""
     need(op.allowzero, "a 0 copies a dim")
     dims = listed_dims(shape)
@@ -51,15 +51,13 @@ def reshape_without_allowzero(at: LoweringPatch, op: Reshape, x: Value, shape: V
 
 
 @lowers("Shape")
-def slice_the_whole_shape(at: LoweringPatch, op: Shape, x: Value) -> Value:
+def slice_the_whole_shape(at: NodePatch, op: Shape, x: Value) -> Value:
     need(given_attributes(op), "it gives every dim")
     return at.op("Slice", at.op("Shape", x), [op.start], [op.end])
 
 
 @lowers("Pad")
-def pad_every_axis(
-    at: LoweringPatch, op: Op, x: Value, pads: Value, *others: Value
-) -> Value | None:
+def pad_every_axis(at: NodePatch, op: Op, x: Value, pads: Value, *others: Value) -> Value | None:
     fill, axes = (*others, None, None)[:2]
     if not axes or (listed := known_ints(axes)) is None:
         return None
@@ -69,7 +67,7 @@ def pad_every_axis(
 
 
 @lowering("Split")
-def list_unequal_parts(at: LoweringPatch, op: Split, x: Value, *_: Value) -> list[Value] | None:
+def list_unequal_parts(at: NodePatch, op: Split, x: Value, *_: Value) -> list[Value] | None:
     add, count, sizes = at.op, op.num_outputs, [part.shape[op.axis] for part in at.outputs]
     if not count or op.strict or len(set(sizes)) == 1:
         return None
@@ -82,7 +80,7 @@ def list_unequal_parts(at: LoweringPatch, op: Split, x: Value, *_: Value) -> lis
 
 
 @lowering(*names_of(Reduce))
-def reduce_a_new_axis(at: LoweringPatch, op: Reduce, x: Value, *axes: Value) -> Value | None:
+def reduce_a_new_axis(at: NodePatch, op: Reduce, x: Value, *axes: Value) -> Value | None:
     """Over no axes, some reductions still square or take a logarithm, and runtimes disagree."""
     if not op.noop_with_empty_axes or (axes and axes[0].type.size != 0):
         return None

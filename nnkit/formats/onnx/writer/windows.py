@@ -9,7 +9,7 @@ import numpy as np
 from nnkit.formats.onnx.writer.opsets import Obstacle
 from nnkit.formats.onnx.writer.scope import Scope, add_plain, writes
 from nnkit.ir import Node, Value
-from nnkit.lowering import LoweringPatch, lowering
+from nnkit.lowering import NodePatch, lowering
 from nnkit.lowering.windows import as_pads, margins, transposed_sweeps
 from nnkit.ops import op_of
 from nnkit.ops.base import names_of
@@ -33,7 +33,7 @@ def windowed(scope: Scope, node: Node) -> None:
 
 
 @lowering(*names_of(Windowed))
-def explicit_padding(at: LoweringPatch, op: Windowed, x: Value, *others: Value) -> Value | None:
+def explicit_padding(at: NodePatch, op: Windowed, x: Value, *others: Value) -> Value | None:
     """Runtimes disagree on auto_pad with dilations, wide strides or ceil mode; not on numbers."""
     if op.auto_pad == "NOTSET":
         return None
@@ -44,7 +44,7 @@ def explicit_padding(at: LoweringPatch, op: Windowed, x: Value, *others: Value) 
 
 
 @lowering(*names_of(Pool))
-def avoid_dropped_ceil_window(at: LoweringPatch, op: Pool, x: Value) -> Value | None:
+def avoid_dropped_ceil_window(at: NodePatch, op: Pool, x: Value) -> Value | None:
     """Before opset 22, ONNX's inference counts a window that would start in the end padding."""
     if not op.ceil_mode or op.auto_pad != "NOTSET":
         return None
@@ -72,7 +72,7 @@ def avoid_dropped_ceil_window(at: LoweringPatch, op: Pool, x: Value) -> Value | 
 
 @lowering("ConvTranspose")
 def explicit_cropping(
-    at: LoweringPatch, op: ConvTranspose, x: Value, weights: Value, *bias: Value
+    at: NodePatch, op: ConvTranspose, x: Value, weights: Value, *bias: Value
 ) -> Value | None:
     """Runtimes take no output padding of a whole stride or more, so that becomes a Pad."""
     kernel = op.split(weights.shape)[1]

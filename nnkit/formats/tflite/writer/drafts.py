@@ -16,6 +16,7 @@ from nnkit.formats.tflite.writer.kernels import check_kernel
 from nnkit.ir import Graph, Ints, Node, Quantization, TensorType, Value
 from nnkit.lowering import Lowerings, need
 from nnkit.ops import OPS, op_of
+from nnkit.ops.base import without_controls
 
 INT32 = np.iinfo(np.int32)
 
@@ -178,16 +179,15 @@ def write_node(graph: Graph, node: Node) -> list[Draft]:
     need(node.op in WRITERS, _ADVICE.get(node.op, "no builtins compute it"))
     writer, integers = WRITERS[node.op]
     if integers != "own":
-        _check_quantization(data_ports(graph, node), integers)
+        _check_quantization(data_values(graph, node), integers)
     out = NodeWriter(graph, node)
     writer(out, op_of(node), *graph.inputs_of(node))
     return out.drafts
 
 
-def data_ports(graph: Graph, node: Node) -> list[Value]:
+def data_values(graph: Graph, node: Node) -> list[Value]:
     """The operands that are no shapes or conditions, and the outputs of the same kind."""
-    control = op_of(node).control_ports
-    data = [x for port, x in enumerate(graph.inputs_of(node)) if x and port not in control]
+    data = without_controls(op_of(node), graph.inputs_of(node))
     kinds = {x.type.real.dtype for x in data}
     return data + [y for y in graph.outputs_of(node) if y.quant or y.dtype in kinds]
 

@@ -10,7 +10,7 @@ from collections.abc import Container, Iterable
 import numpy as np
 
 from nnkit.ir import Graph, Node, Value
-from nnkit.lowering import LoweringPatch
+from nnkit.lowering import NodePatch
 from nnkit.ops import op_of
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
@@ -30,7 +30,7 @@ def keep_infinities(graph: Graph, unchanged: Container[int]) -> None:
         if (
             node.op in _CLAMPING
             and key not in unchanged
-            and (at := LoweringPatch(graph, node, "keep_infinities")).is_float32
+            and (at := NodePatch(graph, node, "keep_infinities")).is_float32
         ):
             at.replace(at.y, _unclamped(at))
             at.commit()
@@ -69,7 +69,7 @@ def _after_an_infinity(graph: Graph, among: Container[int]) -> set[int]:
     return found
 
 
-def _unclamped(at: LoweringPatch) -> Value:
+def _unclamped(at: NodePatch) -> Value:
     add, node, operands = at.op, at.node, at.operands(at.node)
     y = at.again(*operands)
     if (unreached := _UNREACHED.get(node.op)) is not None:

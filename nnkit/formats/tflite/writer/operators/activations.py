@@ -10,7 +10,7 @@ from nnkit.formats.tflite.activations import CLAMPS
 from nnkit.formats.tflite.writer.drafts import NodeWriter, constant, is_single_scale, lowers, writes
 from nnkit.formats.tflite.writer.kernels import MAX_RANK
 from nnkit.ir import Quantization, Value
-from nnkit.lowering import LoweringPatch, need
+from nnkit.lowering import NodePatch, need
 from nnkit.lowering.decompositions.activations import clip_as_min_max, relu_as_max
 from nnkit.ops import Op
 from nnkit.ops.nn.activations import AlongAxis, Elu, Gelu, LeakyRelu
@@ -86,7 +86,7 @@ def clip(
 
 @lowers("Clip")
 def quantized_clip_as_min_max(
-    at: LoweringPatch, op: Op, x: Value, low: Value | None = None, high: Value | None = None
+    at: NodePatch, op: Op, x: Value, low: Value | None = None, high: Value | None = None
 ) -> Value | None:
     quant = at.y.quant
     if not (quant and x.quant and is_single_scale(quant)):
@@ -123,7 +123,7 @@ def softmax(out: NodeWriter, op: AlongAxis, x: Value) -> None:
 
 
 @lowers(*_ALONG_AN_AXIS)
-def move_axis_last(at: LoweringPatch, op: AlongAxis, x: Value) -> list[Value] | None:
+def move_axis_last(at: NodePatch, op: AlongAxis, x: Value) -> list[Value] | None:
     if x.rank > MAX_RANK:
         return [at.reshaped(at.again(at.lines(x, op.axis), axis=1), at.dims(x))]
     if op.axis in (-1, x.rank - 1) or (at.node.op == "LpNormalization" and not at.is_quantized):
@@ -132,7 +132,7 @@ def move_axis_last(at: LoweringPatch, op: AlongAxis, x: Value) -> list[Value] | 
 
 
 @lowers(*_ALONG_AN_AXIS, "Sigmoid", "Tanh")
-def requantize_after_activation(at: LoweringPatch, op: Op, x: Value) -> Value | None:
+def requantize_after_activation(at: NodePatch, op: Op, x: Value) -> Value | None:
     """Rounding twice costs at most a step, unless the output's steps are much the finer."""
     wanted = at.y.quant
     if not (wanted and is_single_scale(wanted) and is_single_scale(x.quant)):

@@ -16,7 +16,7 @@ from nnkit.formats.tflite.writer.operators.windows import (
     with_an_axis,
 )
 from nnkit.ir import Ints, Value
-from nnkit.lowering import LoweringPatch, need
+from nnkit.lowering import NodePatch, need
 from nnkit.lowering.decompositions.windows import conv_transpose_as_conv
 from nnkit.lowering.windows import margins, transposed_sweeps
 from nnkit.ops.nn.conv import Conv, Convolution, ConvTranspose
@@ -56,14 +56,14 @@ def conv(out: NodeWriter, op: Conv, x: Value, weights: Value, bias: Value | None
 
 @lowers("Conv", "ConvTranspose")
 def conv_1d_as_2d(
-    at: LoweringPatch, op: Convolution, x: Value, weights: Value, *bias: Value
+    at: NodePatch, op: Convolution, x: Value, weights: Value, *bias: Value
 ) -> Value | None:
     return as_a_row(at, op, x, with_an_axis(at, weights), *bias) if x.rank == 3 else None
 
 
 @lowers("Conv")
 def pad_before_conv(
-    at: LoweringPatch, op: Conv, x: Value, weights: Value, *bias: Value
+    at: NodePatch, op: Conv, x: Value, weights: Value, *bias: Value
 ) -> Value | None:
     if padding_of(op, x, _kernel(weights)) is not None:
         return None
@@ -73,7 +73,7 @@ def pad_before_conv(
 
 @lowers("Conv")
 def conv_3d_group_by_group(
-    at: LoweringPatch, op: Conv, x: Value, weights: Value, *bias: Value
+    at: NodePatch, op: Conv, x: Value, weights: Value, *bias: Value
 ) -> Value | None:
     """CONV_3D has no groups."""
     if x.rank != 5 or op.group == 1 or not at.is_float32:
@@ -131,7 +131,7 @@ def _output_shape(out: NodeWriter, op: ConvTranspose, x: Value, weights: Value) 
 
 @lowers("ConvTranspose")
 def crop_after_conv_transpose(
-    at: LoweringPatch, op: ConvTranspose, x: Value, weights: Value, *bias: Value
+    at: NodePatch, op: ConvTranspose, x: Value, weights: Value, *bias: Value
 ) -> Value | None:
     kernel = _kernel(weights)
     if x.rank != 4 or op.group > 1 or max(op.dilations, default=1) > 1:
@@ -153,7 +153,7 @@ def crop_after_conv_transpose(
 
 @lowers("ConvTranspose")
 def quantized_conv_transpose_as_conv(
-    at: LoweringPatch, op: ConvTranspose, x: Value, weights: Value, *bias: Value
+    at: NodePatch, op: ConvTranspose, x: Value, weights: Value, *bias: Value
 ) -> Value | None:
     """Only for a geometry that TRANSPOSE_CONV lacks; other scales are left to the fallbacks."""
     is_plain = x.rank == 4 and op.group == 1 and max(op.dilations, default=1) == 1

@@ -9,7 +9,7 @@ from nnkit.formats.tflite.writer.drafts import NodeWriter, is_single_scale, lowe
 from nnkit.formats.tflite.writer.kernels import MAX_RANKS
 from nnkit.formats.tflite.writer.operators.weights import bias_for, bias_options, check_formats
 from nnkit.ir import Value
-from nnkit.lowering import LoweringPatch, need
+from nnkit.lowering import NodePatch, need
 from nnkit.ops.math.matmul import Gemm, MatMul, Product
 
 
@@ -69,9 +69,7 @@ def _unless_adjoint(out: NodeWriter, x: Value) -> tuple[Value, bool]:
 
 
 @lowers("Gemm")
-def plain_gemm(
-    at: LoweringPatch, op: Gemm, a: Value, b: Value, c: Value | None = None
-) -> Value | None:
+def plain_gemm(at: NodePatch, op: Gemm, a: Value, b: Value, c: Value | None = None) -> Value | None:
     if op.transA:
         return at.again(at.transpose(a, (1, 0)), b, c, transA=False)
     if not at.is_float32:
@@ -87,7 +85,7 @@ def plain_gemm(
 
 
 @lowers("MatMul")
-def matmul_at_usual_rank(at: LoweringPatch, op: MatMul, a: Value, b: Value) -> Value | None:
+def matmul_at_usual_rank(at: NodePatch, op: MatMul, a: Value, b: Value) -> Value | None:
     if a.rank == 1:
         return at.op("Squeeze", at.again(at.op("Unsqueeze", a, [0]), b), [-min(b.rank, 2)])
     if b.rank == 1:
@@ -101,7 +99,7 @@ def matmul_at_usual_rank(at: LoweringPatch, op: MatMul, a: Value, b: Value) -> V
 
 
 @lowers("MatMul")
-def matmul_with_signed_operands(at: LoweringPatch, op: MatMul, a: Value, b: Value) -> Value | None:
+def matmul_with_signed_operands(at: NodePatch, op: MatMul, a: Value, b: Value) -> Value | None:
     """Where only a computed `b` is unsigned, as in nnkit's own ONNX files."""
     if not (
         b.quant and b.data is None and b.dtype == np.uint8 and a.dtype == at.y.dtype == np.int8

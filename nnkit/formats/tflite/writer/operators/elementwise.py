@@ -11,7 +11,7 @@ import numpy as np
 from nnkit.formats.tflite.writer.drafts import NodeWriter, is_single_scale, lowers, writes
 from nnkit.formats.tflite.writer.kernels import MAX_RANK
 from nnkit.ir import Value
-from nnkit.lowering import LoweringPatch, need
+from nnkit.lowering import NodePatch, need
 from nnkit.ops import OPS, Op
 from nnkit.ops.dims import raised
 from nnkit.ops.math.elementwise import Mod
@@ -52,7 +52,7 @@ def atan2(out: NodeWriter, op: Op, a: Value, b: Value) -> None:
 
 
 @lowers("Atan2", on="float32")
-def broadcast_atan2_operands(at: LoweringPatch, op: Op, a: Value, b: Value) -> Value | None:
+def broadcast_atan2_operands(at: NodePatch, op: Op, a: Value, b: Value) -> Value | None:
     if a.shape == b.shape:
         return None
     a = at.op("Expand", a, at.shape_of(b, b.rank))
@@ -131,7 +131,7 @@ def convert(out: NodeWriter, op: Op, x: Value) -> None:
 
 
 @lowers("Quantize", "Dequantize")
-def convert_in_floats(at: LoweringPatch, op: Op, x: Value) -> Value | None:
+def convert_in_floats(at: NodePatch, op: Op, x: Value) -> Value | None:
     """Through float32, or by arithmetic where there are several scales."""
     if x.data is not None:
         return None
@@ -152,7 +152,7 @@ def convert_in_floats(at: LoweringPatch, op: Op, x: Value) -> Value | None:
 
 
 @lowers("Mod")
-def truncated_remainder(at: LoweringPatch, op: Mod, a: Value, b: Value) -> Value | None:
+def truncated_remainder(at: NodePatch, op: Mod, a: Value, b: Value) -> Value | None:
     if not op.fmod or at.is_quantized or not (at.is_float32 or a.dtype.kind in "iu"):
         return None
     rest = at.op("Mod", at.op("Abs", a), at.op("Abs", b), fmod=at.is_float32)
@@ -160,12 +160,12 @@ def truncated_remainder(at: LoweringPatch, op: Mod, a: Value, b: Value) -> Value
 
 
 @lowers("BitCast")
-def bitcast_as_byte_view(at: LoweringPatch, op: Op, x: Value) -> Value | None:
+def bitcast_as_byte_view(at: NodePatch, op: Op, x: Value) -> Value | None:
     return None if at.y.dtype == bool else at.op("ByteView", x, to=at.y.dtype)
 
 
 @lowers(*(name for name, op in OPS.items() if op.elementwise))
-def elementwise_at_lower_rank(at: LoweringPatch, op: Op, *given: Value | None) -> Value | None:
+def elementwise_at_lower_rank(at: NodePatch, op: Op, *given: Value | None) -> Value | None:
     """Neighbouring axes that broadcast alike become one. If that is not enough, none broadcasts."""
     y, operands = at.y, [x for x in given if x and x.rank]
     if y.rank <= MAX_RANK or y.type.size is None:

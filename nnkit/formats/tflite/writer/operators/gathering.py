@@ -6,7 +6,7 @@ import numpy as np
 
 from nnkit.formats.tflite.writer.drafts import NodeWriter, constant, lowers, writes
 from nnkit.ir import TensorType, Value
-from nnkit.lowering import LoweringPatch, need
+from nnkit.lowering import NodePatch, need
 from nnkit.lowering.decompositions.gather import is_never_negative
 from nnkit.ops.tensor.gather import Gather, GatherND, ScatterND
 
@@ -24,7 +24,7 @@ def gather(out: NodeWriter, op: Gather, x: Value, indices: Value) -> None:
 
 @lowers("Gather")
 def gather_before_dequantizing(
-    at: LoweringPatch, op: Gather, table: Value, indices: Value
+    at: NodePatch, op: Gather, table: Value, indices: Value
 ) -> Value | None:
     """A table can be far larger than what is looked up in it."""
     quant = table.quant

@@ -8,7 +8,7 @@ import tflite
 from nnkit.formats.tflite.writer.drafts import NodeWriter, constant, is_single_scale, lowers, writes
 from nnkit.formats.tflite.writer.kernels import MAX_RANK, MAX_RANKS
 from nnkit.ir import Array, Value
-from nnkit.lowering import LoweringPatch, need
+from nnkit.lowering import NodePatch, need
 from nnkit.ops import Op
 from nnkit.ops.dims import axes_of, known_ints
 from nnkit.ops.tensor.concat import Concat, Pad
@@ -29,7 +29,7 @@ def concatenation(out: NodeWriter, op: Concat, *operands: Value) -> None:
 
 
 @lowers("Concat")
-def concat_at_lower_rank(at: LoweringPatch, op: Concat, *operands: Value) -> Value | None:
+def concat_at_lower_rank(at: NodePatch, op: Concat, *operands: Value) -> Value | None:
     if at.y.rank <= MAX_RANK or at.y.type.size is None:
         return None
     joined = at.again(*(at.lines(x, op.axis) for x in operands), axis=1)
@@ -88,7 +88,7 @@ def _stored_fill(x: Value, fill: Value) -> Value | None:
 
 @lowers("Pad")
 def negative_pads_as_slices(
-    at: LoweringPatch,
+    at: NodePatch,
     op: Pad,
     x: Value,
     pads: Value,
@@ -134,7 +134,7 @@ def negative_pads_as_slices(
 
 @lowers("Pad")
 def pad_axis_by_axis(
-    at: LoweringPatch,
+    at: NodePatch,
     op: Pad,
     x: Value,
     pads: Value,
@@ -155,7 +155,7 @@ def pad_axis_by_axis(
 
 
 def _padded_along(
-    at: LoweringPatch, op: Pad, x: Value, axis: int, amount: tuple[int, int], fill: Value | None
+    at: NodePatch, op: Pad, x: Value, axis: int, amount: tuple[int, int], fill: Value | None
 ) -> Value:
     dims, (before, after) = at.dims(x), amount
     if op.mode == "constant":

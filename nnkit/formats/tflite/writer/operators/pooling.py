@@ -10,7 +10,7 @@ import tflite
 from nnkit.formats.tflite.writer.drafts import NodeWriter, is_single_scale, lowers, writes
 from nnkit.formats.tflite.writer.operators.windows import as_a_row, padding_of, window_options
 from nnkit.ir import Quantization, Value
-from nnkit.lowering import LoweringPatch, need
+from nnkit.lowering import NodePatch, need
 from nnkit.lowering.windows import as_pads, listed, margins
 from nnkit.ops.nn.pooling import AveragePool, Pool
 from nnkit.ops.tensor.slice import FAR
@@ -40,7 +40,7 @@ def pool(out: NodeWriter, op: Pool, x: Value) -> None:
 
 
 @lowers("MaxPool", "AveragePool")
-def global_pool_as_reduction(at: LoweringPatch, op: Pool, x: Value) -> Value | None:
+def global_pool_as_reduction(at: NodePatch, op: Pool, x: Value) -> Value | None:
     """One window over everything. MEAN can also rescale."""
     is_whole = x.shape[1:-1] == op.kernel_shape and set(at.y.shape[1:-1]) == {1}
     if not is_whole or max(op.dilations, default=1) > 1 or _padding(op, x) != tflite.Padding.VALID:
@@ -50,12 +50,12 @@ def global_pool_as_reduction(at: LoweringPatch, op: Pool, x: Value) -> Value | N
 
 
 @lowers("MaxPool", "AveragePool")
-def pool_1d_as_2d(at: LoweringPatch, op: Pool, x: Value) -> Value | None:
+def pool_1d_as_2d(at: NodePatch, op: Pool, x: Value) -> Value | None:
     return as_a_row(at, op, x) if x.rank == 3 else None
 
 
 @lowers("AveragePool")
-def average_pool_as_conv(at: LoweringPatch, op: AveragePool, x: Value) -> Value | None:
+def average_pool_as_conv(at: NodePatch, op: AveragePool, x: Value) -> Value | None:
     """A depthwise convolution can rescale integers, and counts its padding."""
     channels = x.shape[-1]
     if not (is_single_scale(x.quant) and is_single_scale(at.y.quant) and isinstance(channels, int)):
@@ -93,7 +93,7 @@ def _counted_margins(op: AveragePool, x: Value) -> dict[int, tuple[int, int]]:
 
 
 @lowers("MaxPool")
-def pad_before_max_pool(at: LoweringPatch, op: Pool, x: Value) -> Value | None:
+def pad_before_max_pool(at: NodePatch, op: Pool, x: Value) -> Value | None:
     if _is_planar(op, x) and _padding(op, x) is not None:
         return None
     lowest = -np.inf if x.type.real.dtype.kind == "f" else np.iinfo(x.dtype).min
@@ -101,7 +101,7 @@ def pad_before_max_pool(at: LoweringPatch, op: Pool, x: Value) -> Value | None:
 
 
 @lowers("AveragePool")
-def pad_before_average_pool(at: LoweringPatch, op: AveragePool, x: Value) -> Value | None:
+def pad_before_average_pool(at: NodePatch, op: AveragePool, x: Value) -> Value | None:
     """With zeros as padding, and then divided by the share of each window that counts."""
     if not at.is_float32 or (_is_planar(op, x) and _padding(op, x) is not None):
         return None
@@ -120,7 +120,7 @@ def pad_before_average_pool(at: LoweringPatch, op: AveragePool, x: Value) -> Val
     return at.op("Mul", y, (math.prod(op.kernel_shape) / op.divisors(sweeps)).astype(np.float32))
 
 
-def _unpadded(at: LoweringPatch, op: Pool, x: Value, combine: str) -> Value:
+def _unpadded(at: NodePatch, op: Pool, x: Value, combine: str) -> Value:
     """The pool without padding: as a builtin, or else axis by axis from slices of `x`."""
     if _is_planar(op, x):
         return at.again(x, auto_pad="VALID", pads=(), ceil_mode=False)

@@ -7,7 +7,7 @@ import numpy as np
 from nnkit.formats.tflite.writer.drafts import NodeWriter, lowers, type_number, writes
 from nnkit.formats.tflite.writer.kernels import MAX_RANK
 from nnkit.ir import Ints, TensorType, Value
-from nnkit.lowering import LoweringPatch, need
+from nnkit.lowering import NodePatch, need
 from nnkit.ops import Op
 from nnkit.ops.dims import known_ints
 from nnkit.ops.math.reduction import ArgExtreme, Cumulative, Reduce
@@ -36,15 +36,13 @@ def reduce(out: NodeWriter, op: Reduce, x: Value, axes: Value | None = None) -> 
 
 
 @lowers(*_RESCALING, *_SELECTING)
-def reduce_no_axis(
-    at: LoweringPatch, op: Reduce, x: Value, axes: Value | None = None
-) -> Value | None:
+def reduce_no_axis(at: NodePatch, op: Reduce, x: Value, axes: Value | None = None) -> Value | None:
     return at.stored_as(x, at.y.quant) if _axes(op, x, axes) == () else None
 
 
 @lowers(*_RESCALING, *_SELECTING)
 def reduce_empty_tensor(
-    at: LoweringPatch, op: Reduce, x: Value, axes: Value | None = None
+    at: NodePatch, op: Reduce, x: Value, axes: Value | None = None
 ) -> Value | None:
     """As a constant, the empty operand lets the result be folded."""
     if x.type.size != 0 or x.data is not None:
@@ -54,7 +52,7 @@ def reduce_empty_tensor(
 
 @lowers(*_RESCALING, *_SELECTING)
 def reduce_at_lower_rank(
-    at: LoweringPatch, op: Reduce, x: Value, axes: Value | None = None
+    at: NodePatch, op: Reduce, x: Value, axes: Value | None = None
 ) -> Value | None:
     if x.rank <= MAX_RANK or not (listed := _axes(op, x, axes)) or x.type.size is None:
         return None
@@ -72,7 +70,7 @@ def arg_extreme(out: NodeWriter, op: ArgExtreme, x: Value) -> None:
 
 
 @lowers("ArgMax", "ArgMin")
-def plain_arg_extreme(at: LoweringPatch, op: ArgExtreme, x: Value) -> Value | None:
+def plain_arg_extreme(at: NodePatch, op: ArgExtreme, x: Value) -> Value | None:
     axis = op.axis % x.rank
     if op.keepdims:
         return at.op("Unsqueeze", at.again(x, keepdims=False), [axis])
@@ -98,9 +96,7 @@ def top_k(out: NodeWriter, op: TopK, x: Value, k: Value) -> None:
 
 
 @lowers("TopK")
-def top_k_largest_on_last_axis(
-    at: LoweringPatch, op: TopK, x: Value, k: Value
-) -> list[Value] | None:
+def top_k_largest_on_last_axis(at: NodePatch, op: TopK, x: Value, k: Value) -> list[Value] | None:
     if op.axis not in (-1, x.rank - 1):
         return at.along_last(x, op.axis, lambda moved: at.redo(at.node, [moved, k], axis=-1))
     if op.largest or at.is_quantized or x.dtype.kind == "u":

@@ -8,7 +8,7 @@ import numpy as np
 
 from nnkit.formats.tflite.writer.drafts import NodeWriter, lowers, writes
 from nnkit.ir import Value
-from nnkit.lowering import LoweringPatch, need
+from nnkit.lowering import NodePatch, need
 from nnkit.lowering.decompositions.resize import CROP, resize_weights
 from nnkit.ops.nn.resize import GRIDS, Resize
 
@@ -27,7 +27,7 @@ def resize(out: NodeWriter, op: Resize, x: Value, *others: Value | None) -> None
 
 
 @lowers("Resize")
-def resize_in_nhwc(at: LoweringPatch, op: Resize, x: Value, *others: Value | None) -> Value | None:
+def resize_in_nhwc(at: NodePatch, op: Resize, x: Value, *others: Value | None) -> Value | None:
     axes = op.resized_axes(x.rank)
     if op.arithmetic != "litert" or (x.rank, axes) == (4, (1, 2)):
         return None
@@ -59,7 +59,7 @@ def _candidates(op: Resize) -> list[Resize]:
 
 
 def _as_builtin(
-    at: LoweringPatch, builtin: Resize, x: Value, axes: list[int], sizes: Value | list[int]
+    at: NodePatch, builtin: Resize, x: Value, axes: list[int], sizes: Value | list[int]
 ) -> Value:
     return at.again(x, None, None, sizes, **vars(replace(builtin, axes=tuple(axes))))
 
@@ -78,7 +78,7 @@ def _plane(x: Value, axes: list[int]) -> list[int] | None:
 
 @lowers("Resize")
 def resize_to_fixed_sizes(
-    at: LoweringPatch, op: Resize, x: Value, *others: Value | None
+    at: NodePatch, op: Resize, x: Value, *others: Value | None
 ) -> Value | None:
     if (
         op.arithmetic == "litert"
@@ -101,7 +101,7 @@ def resize_to_fixed_sizes(
 
 @lowers("Resize")
 def resize_by_whole_factors(
-    at: LoweringPatch, op: Resize, x: Value, *others: Value | None
+    at: NodePatch, op: Resize, x: Value, *others: Value | None
 ) -> Value | None:
     """Of axes whose sizes are not fixed. The samples then repeat, so a few sizes tell for all."""
     _, scales, _ = (*others, None, None)[:3]
@@ -135,7 +135,7 @@ def _samples_alike(op: Resize, builtin: Resize, size: int, factors: list[int]) -
 
 @lowers("Resize")
 def resize_to_computed_sizes(
-    at: LoweringPatch, op: Resize, x: Value, *others: Value | None
+    at: NodePatch, op: Resize, x: Value, *others: Value | None
 ) -> Value | None:
     _, _, sizes = (*others, None, None)[:3]
     name = op.coordinate_transformation_mode

@@ -9,7 +9,7 @@ import numpy as np
 
 from nnkit.formats.tflite.writer.drafts import NodeWriter, lowers, type_number, writes
 from nnkit.ir import UNKNOWN, Value
-from nnkit.lowering import LoweringPatch, need
+from nnkit.lowering import NodePatch, need
 from nnkit.ops import Op
 from nnkit.ops.dims import axes_of, known_ints, listed_dims
 from nnkit.ops.tensor.reorder import DepthToSpace, ReverseSequence, SpaceToDepth
@@ -39,9 +39,7 @@ def reshape(out: NodeWriter, op: Reshape, x: Value, shape: Value) -> None:
 
 
 @lowers("Reshape")
-def reshape_with_explicit_dims(
-    at: LoweringPatch, op: Reshape, x: Value, shape: Value
-) -> Value | None:
+def reshape_with_explicit_dims(at: NodePatch, op: Reshape, x: Value, shape: Value) -> Value | None:
     if op.allowzero or _target(at.y) is not None:
         return None
     sizes = at.indices.vector([*at.dims(x), *[0] * at.y.rank][: at.y.rank])
@@ -64,7 +62,7 @@ def squeeze(out: NodeWriter, op: Op, x: Value, axes: Value | None = None) -> Non
 
 @lowers("Squeeze", "Unsqueeze")
 def unsqueeze_axis_by_axis(
-    at: LoweringPatch, op: Op, x: Value, axes: Value | None = None
+    at: NodePatch, op: Op, x: Value, axes: Value | None = None
 ) -> Value | None:
     listed = known_ints(axes) if axes else None
     if (
@@ -87,7 +85,7 @@ def transpose(out: NodeWriter, op: Transpose, x: Value) -> None:
 
 
 @lowers("Transpose")
-def transpose_at_lower_rank(at: LoweringPatch, op: Transpose, x: Value) -> Value | None:
+def transpose_at_lower_rank(at: NodePatch, op: Transpose, x: Value) -> Value | None:
     """Axes that stay together become one."""
     if x.type.size is None or x.quant != at.y.quant:
         return None
@@ -125,7 +123,7 @@ def broadcast_to(out: NodeWriter, op: Op, x: Value, shape: Value) -> None:
 
 
 @lowers("Expand")
-def scalar_expand_as_identity(at: LoweringPatch, op: Op, x: Value, shape: Value) -> Value | None:
+def scalar_expand_as_identity(at: NodePatch, op: Op, x: Value, shape: Value) -> Value | None:
     return None if at.y.rank or x.quant != at.y.quant else at.op("Identity", x)
 
 
@@ -139,7 +137,7 @@ def range_(out: NodeWriter, op: Op, start: Value, limit: Value, delta: Value) ->
 
 @lowers("Range")
 def range_from_int32_count(
-    at: LoweringPatch, op: Op, start: Value, limit: Value, delta: Value
+    at: NodePatch, op: Op, start: Value, limit: Value, delta: Value
 ) -> Value | None:
     span = at.op("Sub", limit, start)
     if start.dtype.kind == "f":
@@ -159,7 +157,7 @@ def space_and_depth(out: NodeWriter, op: SpaceToDepth | DepthToSpace, x: Value) 
 
 
 @lowers("DepthToSpace")
-def depth_to_space_in_dcr_order(at: LoweringPatch, op: DepthToSpace, x: Value) -> Value | None:
+def depth_to_space_in_dcr_order(at: NodePatch, op: DepthToSpace, x: Value) -> Value | None:
     channels, area = x.shape[-1], op.blocksize**2
     if op.mode == "DCR" or isinstance(channels, str):
         return None

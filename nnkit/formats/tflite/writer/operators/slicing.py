@@ -8,7 +8,7 @@ import numpy as np
 
 from nnkit.formats.tflite.writer.drafts import INT32, NodeWriter, constant, lowers, writes
 from nnkit.ir import Value
-from nnkit.lowering import LoweringPatch, need
+from nnkit.lowering import NodePatch, need
 from nnkit.ops.dims import axes_of, known_ints, length_of
 from nnkit.ops.tensor.slice import FAR, Slice, Split
 from nnkit.rewrite.indices import Cut
@@ -88,7 +88,7 @@ def _within_reach(out: NodeWriter, vector: Value) -> Value:
 
 @lowers("Slice")
 def slice_every_axis(
-    at: LoweringPatch, op: Slice, x: Value, starts: Value, ends: Value,
+    at: NodePatch, op: Slice, x: Value, starts: Value, ends: Value,
     axes: Value | None = None, steps: Value | None = None,
 ) -> Value | None:  # fmt: skip
     count, indices = length_of(starts), at.indices

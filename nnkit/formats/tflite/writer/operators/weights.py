@@ -16,7 +16,7 @@ from nnkit.formats.tflite.writer.drafts import (
     type_number,
 )
 from nnkit.ir import Quantization, Value
-from nnkit.lowering import LoweringPatch, need
+from nnkit.lowering import NodePatch, need
 from nnkit.ops.math.matmul import Product
 from nnkit.passes.quantization.biases import bias_in_sums, headroom
 
@@ -95,7 +95,7 @@ def sign_for(weights: Quantization) -> type[np.integer[Any]] | None:
 
 @lowers("Conv", "ConvTranspose", "Gemm", "MatMul", before_layout=True)
 def product_with_one_sign(
-    at: LoweringPatch, op: Product, x: Value, weights: Value, *bias: Value
+    at: NodePatch, op: Product, x: Value, weights: Value, *bias: Value
 ) -> Value | None:
     """Moving all of a tensor's integers and its zero point by 128 changes no real number."""
     output = at.y.quant
@@ -117,7 +117,7 @@ def product_with_one_sign(
 
 @lowers("Conv", "ConvTranspose", "Gemm", "MatMul")
 def split_weights_of_minus_128(
-    at: LoweringPatch, op: Product, x: Value, weights: Value, *bias: Value
+    at: NodePatch, op: Product, x: Value, weights: Value, *bias: Value
 ) -> Value | None:
     """-128 is -127 - 1, so an input channel that meets it is read twice. The sums stay exact."""
     data, quant, attrs = weights.data, weights.quant, at.node.attrs

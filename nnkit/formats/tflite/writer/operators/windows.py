@@ -7,7 +7,7 @@ from typing import Any
 import tflite
 
 from nnkit.ir import Ints, Value
-from nnkit.lowering import LoweringPatch
+from nnkit.lowering import NodePatch
 from nnkit.lowering.windows import listed
 from nnkit.ops.nn.window import Strided, Windowed
 
@@ -48,7 +48,7 @@ def window_options(op: Strided, kernel: Ints, padding: int, dilated: bool = True
     return options | ({f"dilation_{a}_factor": n for a, n in dilations} if dilated else {})
 
 
-def as_a_row(at: LoweringPatch, op: Strided, x: Value, *others: Value | None) -> Value:
+def as_a_row(at: NodePatch, op: Strided, x: Value, *others: Value | None) -> Value:
     """The node's 1-D op on an image that is one pixel high."""
     attrs: dict[str, Any] = {
         name: (first, *numbers)
@@ -66,7 +66,7 @@ def as_a_row(at: LoweringPatch, op: Strided, x: Value, *others: Value | None) ->
     return at.op("Squeeze", y, [1])
 
 
-def with_an_axis(at: LoweringPatch, weights: Value) -> Value:
+def with_an_axis(at: NodePatch, weights: Value) -> Value:
     """The weights of a 1-D convolution for `as_a_row`."""
     quant = weights.quant
     if quant and quant.axis:
