@@ -66,6 +66,9 @@ def compare(
     backends = _two_backends(second, backends)
     if all(map(_runs_one_model, backends)) and backends[0] == backends[1] and other is not first:
         raise InputError("one function or instance cannot run two models; give each side its own")
+    for backend, own, foreign in zip(backends, (first, other), (other, first), strict=True):
+        if own is not foreign and getattr(backend, "model", None) is foreign:
+            raise InputError(f"{type(backend).__name__} was made for the other side's model")
     if not isinstance(seed, Integral) or seed < 0:
         raise InputError(f"seed must be a whole number from 0, not {seed!r}")
     tolerance, options = Tolerance(rtol, atol, steps), Preprocessing.of(preprocess or {})

@@ -11,6 +11,7 @@ from typing import Any
 
 from nnkit import passes
 from nnkit.errors import FileError, InputError
+from nnkit.lowering import Target
 from nnkit.passes.base import Transform, with_options
 from nnkit.passes.options import parsed_options
 
@@ -41,6 +42,8 @@ def _from_file(spec: str) -> Any:
     name, _, text = (match[2] or "").partition(":")
     if (found := _names_in(Path(match[1]).resolve()).get(name)) is None:
         raise InputError(f"{match[1]} defines no {name!r}; write it as FILE.py:NAME")
+    if isinstance(found, type) and issubclass(found, Target):
+        return found(**parsed_options(name, found.__init__, text))
     if text and not callable(found):
         raise InputError(f"{name} is no function or class, so it takes no options")
     return with_options(found, parsed_options(name, found, text)) if callable(found) else found

@@ -7,18 +7,22 @@ import itertools
 from collections import deque
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from nnkit.errors import GraphError, InputError
 from nnkit.ir import Graph, Node, Value, subgraphs_of
 from nnkit.lowering.base import BaseTarget
-from nnkit.lowering.dtypes import in_floats, widenings
+from nnkit.lowering.dtypes import in_floats, takes_other_dtypes, widenings
 from nnkit.lowering.patch import NodePatch
 from nnkit.lowering.registry import DECOMPOSITIONS, Lowering
 from nnkit.ops import OPS, Op
+from nnkit.ops.base import require
+from nnkit.ops.inference import is_shape_like
 from nnkit.passes import to_nchw, to_nhwc
 from nnkit.rewrite import Patch, Rule, with_subgraphs
 
-# How often one rule may apply to its own results. Decompositions can lead in a circle.
-_MAX_REPEATS = 5
+# How many rewrites may follow from one another before they count as endless.
+_MAX_DEPTH = 100
 _MAX_SWEEPS = 4
 
 
@@ -54,10 +58,13 @@ def _has_wrong_layout(node: Node, channels_last: bool | None) -> bool:
 
 
 def decompose(at: NodePatch, op: Op, *operands: Value | None) -> Value | Sequence[Value] | None:
+    """Quantized and float16 nodes are first brought into float32, where that is possible."""
+    if at.is_quantized or (not at.is_plain and takes_other_dtypes(at.node)):
+        return None
     return op.decompose(at, *operands)
 
 
-_OWN_DECOMPOSITION = Lowering(decompose, on="plain", before_layout=True)
+_OWN_DECOMPOSITION = Lowering(decompose, before_layout=True)
 _IN_FLOATS = Lowering(in_floats)
 
 
@@ -125,16 +132,24 @@ class _Legalizer:
     def _sweep(self, graph: Graph, before_layout: bool) -> dict[int, list[BaseTarget]]:
         """Lower each node in place, and return the targets that were asked about it."""
         checkers = self._checkers(graph)
-        pending: deque[tuple[int, tuple[Rule, ...]]] = deque((key, ()) for key in checkers)
+        # With each node, the forms of those that it was made from.
+        pending: deque[tuple[int, tuple[object, ...]]] = deque((key, ()) for key in checkers)
         while pending:
-            key, applied = pending.popleft()
+            key, earlier = pending.popleft()
             if key not in graph:
                 continue
-            node, first_new = graph.node(key), graph.next_id
+            node, first_new, form = graph.node(key), graph.next_id, None
             for rule in self._rules(checkers.get(key, self._targets), graph, node, before_layout):
-                if applied.count(rule) < _MAX_REPEATS and rewrite_node(rule, graph, node):
+                form = form or _form(graph, node)
+                # Decompositions can lead in a circle, as those of Atan and Atan2 do.
+                is_circle = isinstance(rule, Lowering) and form in earlier
+                if not is_circle and rewrite_node(rule, graph, node):
+                    require(
+                        len(earlier) < _MAX_DEPTH,
+                        f"{rule.name} never stops at {node.describe()}: it matches its own result",
+                    )
                     made = reversed(range(first_new, graph.next_id))
-                    pending.extendleft((new, (*applied, rule)) for new in made)
+                    pending.extendleft((new, (*earlier, form)) for new in made)
                     break
         return checkers
 
@@ -161,13 +176,21 @@ class _Legalizer:
             *([_OWN_DECOMPOSITION] if has_own else []),
             if_taken,
             *DECOMPOSITIONS[node.op],
-            *(lowering for target in self._targets for lowering in target.fallbacks),
+            *(lowering for target in self._targets[::-1] for lowering in target.fallbacks),
             _IN_FLOATS,
             in_any_case,
         ]
 
     def _refuses(self, targets: Sequence[BaseTarget], graph: Graph, node: Node) -> bool:
         return any(_reason(target, graph, node) for target in targets)
+
+
+def _form(graph: Graph, node: Node) -> object:
+    """What makes two nodes the same to a lowering: op, attributes, types, and shapes or axes."""
+    operands = [x for x in graph.inputs_of(node) if x]
+    known = [x.known.tobytes() for x in operands if x.known is not None and is_shape_like(x.type)]
+    attrs = [x.tobytes() if isinstance(x, np.ndarray) else x for x in node.attrs.values()]
+    return node.op, attrs, [x.type.anonymous for x in operands], known
 
 
 def rewrite_node(rule: Rule, graph: Graph, node: Node) -> bool:

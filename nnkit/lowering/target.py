@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 from nnkit.errors import InputError
 from nnkit.ir import Graph
 from nnkit.lowering.base import BaseTarget
+from nnkit.lowering.dtypes import between_quantizers
 from nnkit.lowering.legalizer import legalize, refusals
+from nnkit.lowering.registry import Lowering
 from nnkit.ops.opaque import refuse_nodes
 from nnkit.rewrite import Rule
 
@@ -31,6 +33,8 @@ class Target(BaseTarget):
     `channels_last` is the layout that it needs, if any. `rules` are its own, and are tried at every
     node before any decomposition.
     """
+
+    fallbacks = (Lowering(between_quantizers),)
 
     def __call__(self, graph: Graph) -> Graph:
         """As a pass, it gives a graph of which it takes every node."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from nnkit.errors import GraphError, UnsupportedError
 from nnkit.ir import Ints, Value, size_of
 from nnkit.lowering.patch import need
 from nnkit.ops.nn.conv import ConvTranspose
@@ -36,7 +37,10 @@ def transposed_sweeps(op: ConvTranspose, x: Value, kernel: Ints) -> list[Sweep]:
     """Cropping is the same for every size that is large enough, so any such stands for a name."""
     need(not op.output_shape or size_of(op.split(x.shape)[1]), "its sizes are not fixed")
     sizes = (size if isinstance(size, int) else 1 << 20 for size in op.split(x.shape)[1])
-    return [op.sweep(axis, size, kernel) for axis, size in enumerate(sizes)]
+    try:
+        return [op.sweep(axis, size, kernel) for axis, size in enumerate(sizes)]
+    except GraphError:
+        raise UnsupportedError("its padding fits no size of its input") from None
 
 
 def listed(numbers: Ints, kernel: Ints) -> Ints:

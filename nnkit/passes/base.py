@@ -119,6 +119,8 @@ def name_of(transform: object) -> str:
 
 def applied(module: Module, transform: Transform) -> Module:
     """`module` after a pass, which may be any function of a user's."""
+    if isinstance(transform, type):
+        raise InputError(f"a pass cannot be a class: write {transform.__name__}()")
     if not callable(transform):
         raise InputError(f"{transform!r} is not a pass; write model.apply(passes.to_nchw, ...)")
 

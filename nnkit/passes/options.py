@@ -55,7 +55,8 @@ def parsed_value(name: str, text: str, like: object, annotation: object = None) 
     kind = annotation.__name__ if type(annotation) is type else str(annotation)
     if isinstance(like, str | np.dtype) or re.match(r"str\b", kind):
         return _unquoted(text)
-    if text.lower() in _FLAGS and (isinstance(like, bool) or kind == "bool"):
+    takes_flag = isinstance(like, bool) or "bool" in kind or (like is None and "str" not in kind)
+    if text.lower() in _FLAGS and takes_flag:
         return _FLAGS[text.lower()]
     if _NAMES.search(kind):  # a tensor's name may look like a number
         is_enclosed = text[:1] + text[-1:] in ("[]", "()") and len(list(_items(text))) == 1

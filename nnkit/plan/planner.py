@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from nnkit.errors import UnsupportedError
@@ -45,12 +46,16 @@ def make_plan(
     graph = prepared(graph, shapes, keep)
     # What a decomposition adds stays float32, as the inside of a kernel does.
     as_float16 = {value.name for value in graph.values} if float16 else None
-    graph = decomposed(graph, (node for node in graph.nodes if node.op not in GENERATORS), tiling)
-    plan = _planned(graph, tiling, set(keep), as_float16)
-    # Whether a generator covers a node shows only once it has been tried.
-    hosted = (stage.nodes[0] for stage in plan.stages if stage.on_host)
-    lowered = decomposed(graph, (node for node in hosted if node.op in GENERATORS), tiling)
-    return plan if lowered is graph else _planned(lowered, tiling, set(keep), as_float16)
+    planned = partial(_planned, tiling=tiling, keep=set(keep), as_float16=as_float16)
+    lowered = decomposed(graph, (node for node in graph.nodes if node.op not in GENERATORS), tiling)
+    try:
+        plan = planned(lowered)
+        # Whether a generator covers a node shows only once it has been tried.
+        hosted = (stage.nodes[0] for stage in plan.stages if stage.on_host)
+        further = decomposed(lowered, (node for node in hosted if node.op in GENERATORS), tiling)
+        return plan if further is lowered else planned(further)
+    except UnsupportedError:  # too large, but host steps need no room in the arena
+        return planned(graph)
 
 
 def _planned(

@@ -20,8 +20,8 @@ from nnkit.plan.fusion import only_renames
 from nnkit.plan.kernels import Job, generate, sizes, suits_device
 from nnkit.rewrite import NoMatch, Patch, apply_rules, rule, with_input_shapes
 
-# A decomposition that needs a larger tensor might not fit the arena, where a host step does.
-_MAX_NEW_BYTES = 1 << 29
+# A decomposition's tensors may have so many bytes, or be so many times its largest operand.
+_SMALL_BYTES, _MAX_GROWTH = 1 << 24, 32
 
 
 def prepared(graph: Graph, shapes: Mapping[str, Shape], keep: Collection[str]) -> Graph:
@@ -55,8 +55,10 @@ def decomposed(graph: Graph, nodes: Iterable[Node], tiling: Tiling) -> Graph:
     A layer stays as it is unless all its parts get kernels, so that it is one host step at most.
     """
     wanted = {node.id: node.sources for node in nodes if suits_device(graph, node)}
+    ports = (x for key in wanted for x in graph.node(key).present_inputs + graph.node(key).outputs)
+    largest = max((graph.value(name).type.nbytes or 0 for name in ports), default=0)
     while wanted:
-        target = _KernelTarget(tiling, {node.id for node in graph.nodes} - wanted.keys())
+        target = _KernelTarget(tiling, {node.id for node in graph.nodes} - wanted.keys(), largest)
         result = legalize(graph, target)
         failed = {node.sources for node, _ in refusals(result, target)}
         if not failed:
@@ -70,15 +72,16 @@ class _KernelTarget(BaseTarget):
     channels_last = True
     rules = (fold_for_device,)
 
-    def __init__(self, tiling: Tiling, settled: Collection[int]) -> None:
+    def __init__(self, tiling: Tiling, settled: Collection[int], largest: int) -> None:
         self._tiling, self._settled = tiling, settled
+        self._max_bytes = max(_SMALL_BYTES, _MAX_GROWTH * largest)
         self._verdicts: dict[Node, str | None] = {}
 
     def why_not(self, graph: Graph, node: Node) -> str | None:
         if node.id in self._settled or only_renames(graph, node):
             return None
         if node not in self._verdicts:
-            is_large = any((y.type.nbytes or 0) > _MAX_NEW_BYTES for y in graph.outputs_of(node))
+            is_large = any((y.type.nbytes or 0) > self._max_bytes for y in graph.outputs_of(node))
             job = Job(graph, [node], self._tiling, _SeparateTensors(), False)
             has_kernel = not is_large and generate(job) is not None
             self._verdicts[node] = None if has_kernel else "it has no kernel"

@@ -292,3 +292,17 @@ def test_only_a_class_can_run_a_second_signature():
     np.testing.assert_array_equal(model.compile(OnnxRuntime).run(X, signature="Neg")["y"], -X)
     with pytest.raises(nnkit.InputError, match="only a subclass"):
         model.compile(lambda inputs: np.tanh(inputs["x"])).run(X, signature="Neg")
+
+
+def test_an_instance_for_the_other_model_or_a_ragged_tensor_gets_a_clear_error():
+    class Wrapper(nnkit.Backend):
+        def run(self, inputs):
+            return self.model.run(inputs)
+
+    b = nnkit.Builder()
+    x = b.op("Neg", b.input("x", (4,)), name="inner")
+    first, second = (b.build(b.op(op, x, name=op)) for op in ("Relu", "Tanh"))
+    with pytest.raises(nnkit.InputError, match="other side's model"):
+        nnkit.compare(first, second, backends=("numpy", Wrapper(first)))
+    with pytest.raises(nnkit.DeviceError, match="inhomogeneous"):
+        nnkit.compare(first, lambda inputs: first.run(inputs) | {"inner": [[1], [1, 2]]})

@@ -12,7 +12,7 @@ from nnkit.ops import OPS
 from tests.codegen.programs import Program
 from tests.support.exports import assert_exports_give, parsed
 from tests.support.graphs import one_op, op_counts
-from tests.support.oracles import assert_all_close, run_onnxruntime
+from tests.support.oracles import assert_all_close, exported, run_onnxruntime
 from tests.support.tflite_exports import assert_crosses, operators
 from tests.support.tflite_files import noise
 
@@ -113,3 +113,26 @@ def test_float16_is_decomposed_in_float32():
     x = X.astype(np.float16)
     expected = (0.8944 * np.maximum(x.astype(np.float32), 0) ** 2 - 0.4472).astype(np.float16)
     assert_exports_give(one_op("StarRelu", x), {"x": x}, {"y": expected})
+
+
+@pytest.mark.parametrize("step", [0, 1])
+def test_a_decomposition_may_use_its_own_op_if_that_ends(step):
+    @nnkit.op
+    class Count(nnkit.Op):
+        times: int
+
+        def infer(self, x):
+            return x.type
+
+        def decompose(self, patch, x):
+            if not self.times:
+                return x
+            copies = [patch.op("Count", x, times=self.times - step) for _ in range(3 - 2 * step)]
+            return patch.op("Add", patch.op("Max", *copies), 1)
+
+    model = one_op("Count", X, times=30)
+    if step:
+        assert_exports_give(model, {"x": X}, {"y": X + 30})
+    else:
+        with pytest.raises(nnkit.UnsupportedError, match="Count"):
+            exported(model)

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 import nnkit
 from nnkit import passes
+from nnkit.cli.extensions import pass_named
 from nnkit.errors import GraphError, InputError, UnsupportedError
 from nnkit.ir import nested_nodes
 from nnkit.lowering import Target
@@ -12,7 +13,7 @@ from tests.support.exports import assert_exports_give, parsed
 from tests.support.graphs import one_op, op_counts
 from tests.support.onnx_models import load
 from tests.support.oracles import assert_all_close, exported, run_onnxruntime
-from tests.support.tflite_exports import assert_crosses, operators, runs
+from tests.support.tflite_exports import assert_crosses, operators, runs, written
 from tests.support.tflite_files import load_bytes, noise
 
 X = noise(2, 3, 4, 4)
@@ -180,3 +181,47 @@ def test_a_resize_that_changes_nothing_needs_no_operator():
         sizes=np.array(X.shape),
     )
     assert operators(assert_crosses(load(source), {"x": X}, {"y": -X})) == ["NEG"]
+
+
+def test_a_rule_that_matches_its_own_result_is_an_error():
+    @nnkit.rule("Relu")
+    def capped(patch, node):
+        return patch.op("Min", patch.op("Relu", *patch.operands(node)), 100)
+
+    with pytest.raises(GraphError, match="capped never stops at layer 'y'"):
+        one_op("Relu", X).apply(Without(rules=[capped]))
+
+
+def test_a_quantized_op_that_the_target_lacks_is_lowered_in_floats(pytestconfig):
+    model = nnkit.load(pytestconfig.rootpath / "sample_models/digits_mobilenet_int8.tflite")
+    target = Without("Relu", "Clip")
+    assert set(model.check(target).can_lower) == {True}
+    assert nnkit.compare(model, model.apply(target), backends=("litert", "litert")).ok
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes", "constants"),
+    [
+        ("MatMul", [(2, 1, 2, 2, 1, "k")], [np.ones((1, 2, 2, 2, 3, 2), np.float32)]),
+        ("Sub", [(1, 1, 1, 1, 1, "n", 1), (1, 1, 1, 1, 1, 2, 2)], []),
+    ],
+)
+def test_a_valid_model_that_no_lowering_helps_is_refused_as_unsupported(op, shapes, constants):
+    b = nnkit.Builder()
+    inputs = [b.input(f"x{port}", shape) for port, shape in enumerate(shapes)]
+    with pytest.raises(UnsupportedError, match="takes no rank above"):
+        written(b.build(b.op(op, *inputs, *constants)))
+
+
+def test_a_target_s_class_can_be_named_on_the_command_line(tmp_path):
+    (tmp_path / "board.py").write_text(
+        "import nnkit\n"
+        "class Board(nnkit.Target):\n"
+        "    def __init__(self, lacks='', fast=None): self.lacks, self.fast = lacks, fast\n"
+        "    def why_not(self, graph, node): return 'no' if node.op == self.lacks else None\n"
+    )
+    target = pass_named(f"{tmp_path}/board.py:Board:lacks=Gelu,fast=false")
+    assert target.fast is False
+    assert "Gelu" not in op_counts(one_op("Gelu", X).apply(target))
+    with pytest.raises(InputError, match=r"write Board\(\)"):
+        one_op("Gelu", X).apply(type(target))

@@ -86,3 +86,47 @@ def test_float16_storage_leaves_the_inside_of_a_layer_in_float32(opencl):
     inputs = seeded_feeds(load(source).graph, 0)
     outputs = load(source).run(inputs, "opencl", storage="float16")
     np.testing.assert_allclose(outputs["y"], run_onnxruntime(source, inputs)["y"], atol=5e-3)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize(("padding", "corner"), [("zeros", -np.inf), ("border", 1)])
+def test_grid_sample_far_outside_the_image(mode, padding, corner, opencl):
+    x = np.float32([[[[corner, 2], [3, 4]]]])
+    grid = np.float32([[[[-9, -9], [-np.inf, -np.inf], [1e30, np.inf]]]])
+    b = nnkit.Builder()
+    operands = b.input("x", x.shape), b.input("grid", grid.shape)
+    model = b.build(b.op("GridSample", *operands, mode=mode, padding_mode=padding, name="y"))
+    y = model.run({"x": x, "grid": grid}, "opencl")["y"]
+    np.testing.assert_allclose(y.ravel(), [0, 0, 0] if padding == "zeros" else [1, 1, 4], 1e-6)
+
+
+@pytest.mark.parametrize("length", [-1, 4])
+def test_a_sequence_length_out_of_range_is_refused(length, opencl):
+    source = parsed(
+        '(float[3,1,1] x, int32[1] n) => (y) { y = RNN <hidden_size = 1> (x, W, W, "", n) }',
+        W=noise(1, 1, 1),
+    )
+    with pytest.raises(nnkit.InputError, match="'y'"):
+        load(source).run({"x": noise(3, 1, 1), "n": np.int32([length])}, "opencl")
+
+
+def test_a_decomposition_does_not_take_far_more_memory_than_the_layer(monkeypatch):
+    product = load(parsed("(int32[300,300] x) => (y) { y = MatMul(x, x) }"))
+    assert make_plan(product.graph, {}, CPU_TILING).host_steps == ["layer 'y' (MatMul)"]
+    graph = load(
+        parsed("(float[1,8,9,9] x, float[1,9,9,2] g) => (y) { y = GridSample(x, g) }")
+    ).graph
+    size = make_plan(graph, {}, CPU_TILING).arena_size
+    monkeypatch.setattr("nnkit.plan.planner.MAX_BYTES", size - 1)
+    assert make_plan(graph, {}, CPU_TILING).host_steps == ["layer 'y' (GridSample)"]
+
+
+def test_max_pool_indices_with_nans(opencl):
+    source = parsed("""(float[2,3,7,6] x) => (y, i) {
+        y, i = MaxPool <kernel_shape = [3, 2], pads = [1, 1, 1, 0], dilations = [2, 1]> (x)
+    }""")
+    x = noise(2, 3, 7, 6)
+    x[x > 0.8] = np.nan
+    runner = load(source).compile("opencl")
+    assert runner.backend.plan.host_steps == []
+    np.testing.assert_array_equal(runner.run(x)["i"], run_onnxruntime(source, {"x": x})["i"])

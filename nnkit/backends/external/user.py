@@ -71,7 +71,9 @@ class UserBackend(GraphBackend):
         wanted = [*self.graph.own_outputs, *map(self.graph.value, keep)]
         results = {value.name: self._checked(value, tensors) for value in wanted}
         if visit:
-            self.show(feeds, tensors, visit)
+            with self._reporting_failures("each inner tensor must be an array"):
+                arrays = {name: np.asarray(tensor) for name, tensor in tensors.items()}
+            self.show(feeds, arrays, visit)
         for variable in self.graph.variables:
             if variable.written:
                 results[variable.written] = vars(self._backend).setdefault(

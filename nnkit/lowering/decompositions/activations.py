@@ -66,6 +66,8 @@ def scale_before_softmax(at: NodePatch, op: ScaledSoftmax, x: Value) -> Value:
 
 @decomposes("Hardmax", on="float")
 def hardmax_as_argmax(at: NodePatch, op: AlongAxis, x: Value) -> Value:
+    if 0 in x.shape:
+        return x
     axis = op.axis % x.rank
     places = at.arange(at.indices.dim(x, axis), axis, x.rank)
     return at.cast(at.op("Equal", at.op("ArgMax", x, axis=axis), places), x.dtype)

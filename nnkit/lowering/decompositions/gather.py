@@ -94,6 +94,8 @@ def scatter_as_gather(
     """Each row of the result is a row of `x`, or the last of the updates for its place."""
     if op.reduction != "none" or not x.quant == updates.quant == at.y.quant:
         return None
+    if 0 in x.shape + updates.shape:
+        return x
     add, dims, depth = at.op, at.dims(x), int(indices.shape[-1])
     count = at.product(dims[:depth])
     if indices.known is not None and isinstance(count, int):

@@ -12,7 +12,7 @@ import numpy as np
 from nnkit.ir import Ints, Value
 from nnkit.lowering.patch import NodePatch, need
 from nnkit.lowering.registry import decomposes
-from nnkit.ops.nn.grid_sample import GridSample
+from nnkit.ops.nn.grid_sample import FARTHEST, GridSample
 from nnkit.ops.nn.im2col import DeformConv
 from nnkit.ops.nn.window import Windowed
 
@@ -51,29 +51,35 @@ def _sampled(at: NodePatch, op: GridSample, x: Value, positions: Sequence[Value]
     """[batch, samples, channels] of the channels-first `x`. A position is [batch, samples, 1]."""
     add, sizes = at.op, _sizes(x)
     pixels = at.transpose(at.reshaped(x, [*at.dims(x)[:2], math.prod(sizes)]), (0, 2, 1))
-    axes = []
+    area, axes = math.prod(sizes), []
+    if op.padding_mode == "zeros":  # a weight of 0 would not cancel an infinite pixel
+        pixels = at.padded(pixels, {1: (0, 1)})
     for axis, (along, size) in enumerate(zip(positions, sizes, strict=True)):
+        along = add("Clip", along, -FARTHEST, FARTHEST)
         if op.mode == "nearest":
             taps = [(add("Round", _reflected(at, op, along, size)), at.constant(1, np.float32))]
         else:
             taps = [(_reflected(at, op, i, size), w) for i, w in _taps(at, op.mode, along)]
-        axes.append([_inside(at, op, *tap, size, math.prod(sizes[axis + 1 :])) for tap in taps])
-    terms = []
-    for corner in itertools.product(*axes):
-        offsets, weights = zip(*corner, strict=True)
-        found = add("GatherND", pixels, at.chained("Add", offsets), batch_dims=1, strict=True)
-        terms.append(add("Mul", found, at.chained("Mul", weights)))
-    return at.chained("Add", terms)
+        stride = math.prod(sizes[axis + 1 :])
+        axes.append([(*_offset(at, index, size, stride), weight) for index, weight in taps])
+
+    def term(corner: Sequence[tuple[Value, Value, Value]]) -> Value:
+        offsets, outsides, weights = zip(*corner, strict=True)
+        offset = at.chained("Add", offsets)
+        if op.padding_mode == "zeros":
+            offset = add("Where", at.chained("Or", outsides), area, offset)
+        found = add("GatherND", pixels, offset, batch_dims=1, strict=True)
+        return add("Mul", found, at.chained("Mul", weights))
+
+    # Each term is added before the next is gathered, so that few are in memory at a time.
+    return at.chained("Add", map(term, itertools.product(*axes)))
 
 
-def _inside(
-    at: NodePatch, op: GridSample, index: Value, weight: Value, size: int, stride: int
-) -> tuple[Value, Value]:
-    """A tap's offset among the flattened pixels, and its weight, which may be 0 beyond an edge."""
+def _offset(at: NodePatch, index: Value, size: int, stride: int) -> tuple[Value, Value]:
+    """The offset of a tap's nearest pixel, and whether the tap is outside the image."""
     clipped = at.op("Clip", index, 0, size - 1)
-    if op.padding_mode == "zeros":
-        weight = at.op("Where", at.op("Equal", clipped, index), weight, 0)
-    return at.op("Mul", at.cast(clipped, np.int32), stride), weight
+    is_outside = at.op("Greater", at.op("Abs", at.op("Sub", index, clipped)), 0)
+    return at.op("Mul", at.cast(clipped, np.int32), stride), is_outside
 
 
 @decomposes("GridSample", on="float32", before_layout=True)

@@ -135,7 +135,9 @@ def _one_direction(at: NodePatch, op: Cells, given: Mapping[str, Value], side: i
         bias, ports["B"] = at.ops("Split", [own["B"]], {"num_outputs": 2})
         inflows = at.op("Add", inflows, bias)
     if lengths:
-        ports["lengths"] = at.op("Unsqueeze", at.cast(lengths, np.int64), [1])
+        # Looking the lengths up refuses any that are negative or too long.
+        valid = at.arange(at.indices.add(at.indices.dim(x, 0), 1), 0, 1)
+        ports["lengths"] = at.op("Unsqueeze", at.op("Gather", valid, lengths, strict=True), [1])
     shape = at.indices.vector([at.indices.dim(x, 1), op.hidden_size])
     zeros = at.op("Expand", np.zeros((), x.dtype), shape)
     states = [own.get(port, zeros) for port in ("initial_h", "initial_c")[: op.states]]

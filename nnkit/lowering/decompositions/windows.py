@@ -81,6 +81,8 @@ def max_pool_indices_as_comparisons(at: NodePatch, op: MaxPoolIndices, x: Value)
     sweeps, order = op.sweeps(tuple(sizes), op.kernel_shape), -1 if op.storage_order else 1
     strides = [math.prod(sizes[axis::order][1:]) for axis in range(len(sizes))]
     attrs = {name: value for name, value in at.node.attrs.items() if name != "storage_order"}
+    is_nan = at.op("IsNaN", x)
+    x = at.op("Where", is_nan, -np.inf, x)
     largest = at.op("MaxPool", x, **attrs)
     padded = at.padded(x, margins(op, x, op.kernel_shape), np.nan)
     within = at.constant(0, np.int64)
@@ -91,8 +93,14 @@ def max_pool_indices_as_comparisons(at: NodePatch, op: MaxPoolIndices, x: Value)
         within = at.op("Where", is_largest, np.dot([cut.start for cut in under], strides), within)
     starts = np.ix_(*(np.arange(s.positions) * s.stride - s.before for s in sweeps))
     corners = np.asarray(sum(map(np.multiply, starts, strides)))[..., None]
+    # A NaN is passed over, unless it is the first element of its window.
+    firsts = [np.where(i < 0, i % s.dilation, i) for i, s in zip(starts, sweeps, strict=True)]
+    for axis, first in enumerate(firsts, 1):
+        is_nan = at.op("Gather", is_nan, first.ravel().clip(max=sizes[axis - 1] - 1), axis=axis)
+    at_first = np.asarray(sum(map(np.multiply, firsts, strides)))[..., None]
+    found = at.op("Where", is_nan, at_first, at.op("Add", within, corners))
     area, batch = math.prod(sizes), at.indices.dim(x, 0)
     total = at.indices.scalar(at.indices.multiply(batch, channels * area))
     planes = at.op("Range", np.int64(0), total, area)
     planes = at.reshape(planes, (-1, *(1,) * len(sizes), channels))
-    return at.op("Add", at.op("Add", within, corners), planes)
+    return at.op("Add", found, planes)

@@ -16,7 +16,7 @@ from nnkit.ops.nn.interpolation import LINEAR, cubic
 
 _FILTERS = {"linear": LINEAR, "cubic": cubic(-0.75)}
 # Positions beyond this would not survive the cast to an index.
-_FAR = 2.0**40
+FARTHEST = 2.0**40
 
 
 @op
@@ -56,7 +56,7 @@ class GridSample(Op):
             positions = (coordinates + 1) / 2 * (size - 1)
         else:
             positions = ((coordinates + 1) * size - 1) / 2
-        positions = np.clip(positions, -_FAR, _FAR)
+        positions = np.clip(positions, -FARTHEST, FARTHEST)
         if self.mode == "nearest":
             indices = np.rint(self._folded(positions, size)).astype(np.int64)[..., None]
             weights = np.ones(indices.shape)
@@ -109,7 +109,7 @@ class RoiAlign(Op):
         require(np.all((samples >= 0) & (samples < len(x))), "a box names no image of the batch")
         shift = 0.5 * (self.coordinate_transformation_mode == "half_pixel")
         boxes = boxes * self.spatial_scale - shift
-        require(np.all(np.abs(boxes) < _FAR), "a box is not finite")
+        require(np.all(np.abs(boxes) < FARTHEST), "a box is not finite")
         y = np.zeros((len(boxes), self.output_height, self.output_width, x.shape[1]), x.dtype)
         images = np.ascontiguousarray(np.moveaxis(x, 1, -1))
         for pooled, (left, top, right, bottom), sample in zip(y, boxes, samples, strict=True):

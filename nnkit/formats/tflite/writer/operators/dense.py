@@ -90,7 +90,7 @@ def matmul_at_usual_rank(at: NodePatch, op: MatMul, a: Value, b: Value) -> Value
         return at.op("Squeeze", at.again(at.op("Unsqueeze", a, [0]), b), [-min(b.rank, 2)])
     if b.rank == 1:
         return at.op("Squeeze", at.again(a, at.op("Unsqueeze", b, [1])), [-1])
-    if at.y.rank <= MAX_RANKS["BATCH_MATMUL"] or at.y.type.size is None:
+    if at.y.rank <= MAX_RANKS["BATCH_MATMUL"] or None in (a.type.size, b.type.size):
         return None
     batch = at.y.shape[:-2]
     stacks = (at.op("Expand", x, [*batch, *x.shape[-2:]]) for x in (a, b))

@@ -168,7 +168,7 @@ def bitcast_as_byte_view(at: NodePatch, op: Op, x: Value) -> Value | None:
 def elementwise_at_lower_rank(at: NodePatch, op: Op, *given: Value | None) -> Value | None:
     """Neighbouring axes that broadcast alike become one. If that is not enough, none broadcasts."""
     y, operands = at.y, [x for x in given if x and x.rank]
-    if y.rank <= MAX_RANK or y.type.size is None:
+    if y.rank <= MAX_RANK or any(x.type.size is None for x in operands):
         return None
     shapes = [raised(x.shape, y.rank) for x in operands]
     axes = [axis for axis in range(y.rank) if y.shape[axis] != 1]
