@@ -225,3 +225,12 @@ def test_a_target_s_class_can_be_named_on_the_command_line(tmp_path):
     assert "Gelu" not in op_counts(one_op("Gelu", X).apply(target))
     with pytest.raises(InputError, match=r"write Board\(\)"):
         one_op("Gelu", X).apply(type(target))
+
+
+@pytest.mark.parametrize("op", ["BitCast", "ByteView"])
+@pytest.mark.parametrize(("dtype", "opset"), [("uint32", 20), ("float32", 26)])
+def test_the_same_bits_need_a_later_opset_only_for_floats(op, dtype, opset):
+    x = np.int32([-7, 1, 1 << 30])
+    proto = exported(one_op(op, x, to=dtype))
+    assert proto.opset_import[0].version == opset
+    np.testing.assert_array_equal(run_onnxruntime(proto, {"x": x})["y"], x.view(dtype), strict=True)

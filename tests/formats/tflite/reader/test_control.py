@@ -134,7 +134,8 @@ def test_quantized_tensors_pass_through_a_branch_as_integers():
     assert assert_matches_litert(file.to_bytes(y)).outputs[0].quant.zero_point == 3
 
 
-def test_a_composite_runs_as_its_decomposition_and_counts_its_weights():
+@pytest.mark.parametrize("backend", ["numpy", "opencl"])
+def test_a_composite_runs_as_its_decomposition_and_counts_its_weights(backend, opencl):
     file = TFLiteFile()
     body = file.subgraph()
     body.returns(
@@ -154,7 +155,8 @@ def test_a_composite_runs_as_its_decomposition_and_counts_its_weights():
     )
     table = file.table.operators[0].builtinOptions2
     table.name, table.compositeAttributes = "my.dense", [0]
-    model = assert_matches_litert(file.to_bytes(y))
+    model = assert_matches_litert(file.to_bytes(y), backend=backend)
+    assert backend == "numpy" or model.compile(backend).backend.plan.host_steps == []
     assert model.summary()[["op", "parameters", "macs"]].values.tolist() == [
         ["STABLEHLO_COMPOSITE", 12, 24]
     ]
