@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import itertools
 from collections import deque
@@ -16,7 +17,6 @@ from nnkit.lowering.dtypes import in_floats, takes_other_dtypes, widenings
 from nnkit.lowering.patch import NodePatch
 from nnkit.lowering.registry import DECOMPOSITIONS, Lowering
 from nnkit.ops import OPS, Op
-from nnkit.ops.base import require
 from nnkit.ops.inference import is_shape_like
 from nnkit.passes import to_nchw, to_nhwc
 from nnkit.rewrite import Patch, Rule, with_subgraphs
@@ -77,6 +77,7 @@ class _Legalizer:
         if len(layouts) > 1:
             raise InputError("the target needs another layout than the file format has")
         self._channels_last = next(iter(layouts), None)
+        self._lowerings = functools.cache(self._lowerings_of)
         self._widenings = widenings(lambda graph, node: not self._refuses(targets, graph, node))
 
     def legalized(self, graph: Graph) -> Graph:
@@ -132,24 +133,25 @@ class _Legalizer:
     def _sweep(self, graph: Graph, before_layout: bool) -> dict[int, list[BaseTarget]]:
         """Lower each node in place, and return the targets that were asked about it."""
         checkers = self._checkers(graph)
+        keys = [key for key in checkers if self._lowerings(graph.node(key).op, before_layout)]
         # With each node, the forms of those that it was made from.
-        pending: deque[tuple[int, tuple[object, ...]]] = deque((key, ()) for key in checkers)
+        pending: deque[tuple[int, tuple[object, ...]]] = deque((key, ()) for key in keys)
         while pending:
             key, earlier = pending.popleft()
             if key not in graph:
                 continue
-            node, first_new, form = graph.node(key), graph.next_id, None
+            node, first_new = graph.node(key), graph.next_id
+            operands = graph.inputs_of(node)
+            # Decompositions can lead in a circle, as those of Atan and Atan2 do.
+            is_circle = bool(earlier) and _form(node, operands) in earlier
             for rule in self._rules(checkers.get(key, self._targets), graph, node, before_layout):
-                form = form or _form(graph, node)
-                # Decompositions can lead in a circle, as those of Atan and Atan2 do.
-                is_circle = isinstance(rule, Lowering) and form in earlier
-                if not is_circle and rewrite_node(rule, graph, node):
-                    require(
-                        len(earlier) < _MAX_DEPTH,
-                        f"{rule.name} never stops at {node.describe()}: it matches its own result",
-                    )
-                    made = reversed(range(first_new, graph.next_id))
-                    pending.extendleft((new, (*earlier, form)) for new in made)
+                if not (is_circle and isinstance(rule, Lowering)) and rewrite_node(
+                    rule, graph, node
+                ):
+                    if len(earlier) == _MAX_DEPTH:
+                        raise GraphError(f"{rule.name} never stops at {node.describe()}")
+                    made, forms = range(first_new, graph.next_id), (*earlier, _form(node, operands))
+                    pending.extendleft((new, forms) for new in reversed(made))
                     break
         return checkers
 
@@ -162,32 +164,30 @@ class _Legalizer:
         else:
             own = (rule for target in targets for rule in target.rules)
             yield from (rule for rule in own if node.op in rule.roots or not rule.roots)
-        lowerings = self._lowerings(node)
-        if before_layout:
-            lowerings = [lowering for lowering in lowerings if lowering.before_layout]
+        lowerings = self._lowerings(node.op, before_layout)
         if lowerings and self._refuses(targets, graph, node):
             yield from lowerings
 
-    def _lowerings(self, node: Node) -> list[Lowering]:
-        has_own = OPS[node.op].decompose is not Op.decompose
+    def _lowerings_of(self, op: str, before_layout: bool) -> list[Lowering]:
         if_taken, in_any_case = self._widenings
-        return [
-            *(lowering for target in self._targets for lowering in target.lowerings[node.op]),
-            *([_OWN_DECOMPOSITION] if has_own else []),
+        lowerings = [
+            *(lowering for target in self._targets for lowering in target.lowerings[op]),
+            *([] if OPS[op].decompose is Op.decompose else [_OWN_DECOMPOSITION]),
             if_taken,
-            *DECOMPOSITIONS[node.op],
+            *DECOMPOSITIONS[op],
             *(lowering for target in self._targets[::-1] for lowering in target.fallbacks),
             _IN_FLOATS,
             in_any_case,
         ]
+        return [lowering for lowering in lowerings if lowering.before_layout or not before_layout]
 
     def _refuses(self, targets: Sequence[BaseTarget], graph: Graph, node: Node) -> bool:
         return any(_reason(target, graph, node) for target in targets)
 
 
-def _form(graph: Graph, node: Node) -> object:
+def _form(node: Node, inputs: Sequence[Value | None]) -> object:
     """What makes two nodes the same to a lowering: op, attributes, types, and shapes or axes."""
-    operands = [x for x in graph.inputs_of(node) if x]
+    operands = [x for x in inputs if x]
     known = [x.known.tobytes() for x in operands if x.known is not None and is_shape_like(x.type)]
     attrs = [x.tobytes() if isinstance(x, np.ndarray) else x for x in node.attrs.values()]
     return node.op, attrs, [x.type.anonymous for x in operands], known

@@ -20,7 +20,8 @@ def headroom(node: Node, x: Quantization, weights: Value) -> Array:
         steps = np.broadcast_to(reach(quant), sizes)
     else:
         zero_point = quant.zero_point.reshape(-1, *[1] * (weights.rank - axis - 1))
-        steps = np.abs(weights.data.astype(np.int32) - zero_point)
+        narrowest = np.int16 if weights.dtype.itemsize == 1 else np.int32  # which is faster
+        steps = np.abs(np.subtract(weights.data, zero_point, dtype=narrowest))
     if node.op == "MatMul":  # each of a stack of matrices has sums of its own
         totals = steps.sum(max(weights.rank - 2, 0), np.int64).max(initial=0)
     else:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from nnkit.formats.onnx.schemas import schema_of
 from nnkit.formats.onnx.writer.opsets import (
     NO_KERNEL_SINCE,
     Obstacle,
     has_op,
     require_opset,
+    signature_of,
     takes,
     type_variable,
 )
@@ -84,15 +84,15 @@ def _plain(value: Any) -> Any:
 
 def schema_mismatch(draft: OnnxNode, opset: int) -> str | None:
     op = draft.op
-    if not has_op(op, opset) or (schema := schema_of(op, "", opset)) is None:
+    if not has_op(op, opset):
         return f"opset {opset} has no {op}"
     if opset >= NO_KERNEL_SINCE.get(op, opset + 1):
         return f"onnxruntime cannot run the {op} of opset {opset}"
-    known = schema.attributes
+    known, max_inputs = signature_of(op, opset)
     for key, value in draft.attrs.items():
         if key not in known or opset < _VALUES_SINCE.get((op, key, value), 0):
             return f"the {op} of opset {opset} cannot have {key}={value}"
-    if len(draft.inputs) > schema.max_input:
+    if len(draft.inputs) > max_inputs:
         return f"the {op} of opset {opset} cannot take {draft.inputs[-1]} at run time"
     if op == "GridSample" and opset < 20 and any(y and y.rank != 4 for y in draft.outputs):
         return f"the {op} of opset {opset} takes only images"

@@ -56,5 +56,13 @@ def takes(op: str, opset: int, variable: str, dtype: np.dtype[Any]) -> bool:
     return f"tensor({name})" in allowed.get(variable, [variable])
 
 
+@functools.cache
+def signature_of(op: str, opset: int) -> tuple[frozenset[str], int]:
+    """The names of its attributes, and the most inputs that it takes."""
+    schema = defs.get_schema(op, opset)
+    return frozenset(schema.attributes), schema.max_input
+
+
+@functools.cache
 def has_op(op: str, opset: int) -> bool:
     return defs.has(op, opset)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-
 from nnkit.formats.onnx.writer import dtypes, products, resizing, shaping, windows
 from nnkit.formats.onnx.writer.nodes import onnx_node, schema_mismatch
 from nnkit.formats.onnx.writer.opsets import Obstacle
@@ -27,11 +25,13 @@ _ALWAYS = (
 )
 # Each with the first opset that has no need of it.
 _UNTIL = {shaping.list_unequal_parts: 18, windows.avoid_dropped_ceil_window: 22}
-# Steps toward quantized nodes that Q/DQ ops can express, each applied to the whole graph in turn.
+# Steps toward quantized nodes that Q/DQ ops can express.
 _QUANTIZED = (
-    [Lowering(fused_recurrent_as_loop, *FUSED_RECURRENT)],
-    [products.quantize_at_run_time, resizing.resize_with_fixed_point_weights],
-    [products.multiply_by_rows, products.store_weights_unsigned],
+    Lowering(fused_recurrent_as_loop, *FUSED_RECURRENT),
+    resizing.resize_with_fixed_point_weights,
+    products.quantize_at_run_time,
+    products.multiply_by_rows,
+    products.store_weights_unsigned,
 )
 
 
@@ -54,7 +54,5 @@ class OnnxTarget(BaseTarget):
         return schema_mismatch(draft, self._opset) or dtypes.missing_kernel(graph, node)
 
     def prepare(self, graph: Graph) -> Graph:
-        graph = to_nchw(graph)
-        for rules in _QUANTIZED:
-            graph = edited_everywhere(graph, functools.partial(apply_rules, rules=rules))
+        graph = edited_everywhere(to_nchw(graph), lambda each: apply_rules(each, _QUANTIZED))
         return quantized_to_qdq(graph)
