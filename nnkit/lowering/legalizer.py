@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import itertools
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -15,7 +14,7 @@ from nnkit.ir import Graph, Node, Value, subgraphs_of
 from nnkit.lowering.base import BaseTarget
 from nnkit.lowering.dtypes import in_floats, takes_other_dtypes, widenings
 from nnkit.lowering.patch import NodePatch
-from nnkit.lowering.registry import DECOMPOSITIONS, Lowering
+from nnkit.lowering.registry import Lowering, all_decompositions
 from nnkit.ops import OPS, Op
 from nnkit.ops.inference import is_shape_like
 from nnkit.passes import to_nchw, to_nhwc
@@ -70,8 +69,6 @@ _IN_FLOATS = Lowering(in_floats)
 
 class _Legalizer:
     def __init__(self, targets: Sequence[BaseTarget]) -> None:
-        # Importing them registers them, which loading and running a model need not wait for.
-        importlib.import_module("nnkit.lowering.decompositions")
         self._targets = targets
         layouts = {target.channels_last for target in targets} - {None}
         if len(layouts) > 1:
@@ -174,7 +171,7 @@ class _Legalizer:
             *(lowering for target in self._targets for lowering in target.lowerings[op]),
             *([] if OPS[op].decompose is Op.decompose else [_OWN_DECOMPOSITION]),
             if_taken,
-            *DECOMPOSITIONS[op],
+            *all_decompositions()[op],
             *(lowering for target in self._targets[::-1] for lowering in target.fallbacks),
             _IN_FLOATS,
             in_any_case,

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
+import pkgutil
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Literal, TypeVar
 
 from nnkit.errors import UnsupportedError
 from nnkit.ir import Node, Value
+from nnkit.lowering import decompositions
 from nnkit.lowering.patch import NodePatch
 from nnkit.rewrite import NoMatch, Patch, Rule
 
@@ -72,5 +76,13 @@ class Lowerings:
         return add
 
 
-DECOMPOSITIONS = Lowerings()
-decomposes = DECOMPOSITIONS.register
+_DECOMPOSITIONS = Lowerings()
+decomposes = _DECOMPOSITIONS.register
+
+
+@functools.cache
+def all_decompositions() -> Lowerings:
+    """Importing a family registers it, which loading and running a model need not wait for."""
+    for family in pkgutil.iter_modules(decompositions.__path__):
+        importlib.import_module(f"{decompositions.__name__}.{family.name}")
+    return _DECOMPOSITIONS

@@ -8,9 +8,8 @@ import pytest
 from onnx.backend.test.case.node import collect_testcases
 
 import nnkit
-import nnkit.lowering.decompositions
 from nnkit.lowering import Target, legalize, refusals
-from nnkit.lowering.registry import DECOMPOSITIONS
+from nnkit.lowering.registry import all_decompositions
 from nnkit.ops import OPS
 from tests.formats.onnx.reader.test_conformance import as_array, feeds_of, is_plain
 from tests.support.onnx_models import load
@@ -57,7 +56,7 @@ def cases():
     return by_op
 
 
-@pytest.mark.parametrize("op", sorted(name for name in OPS if DECOMPOSITIONS[name]))
+@pytest.mark.parametrize("op", sorted(name for name in OPS if all_decompositions()[name]))
 def test_a_decomposition_gives_the_expected_outputs(op, cases):
     target, removed = Without(op), 0
     for name, model, feeds, expected in cases.get(op, [])[:25]:
