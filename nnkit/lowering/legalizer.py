@@ -142,9 +142,9 @@ class _Legalizer:
             # Decompositions can lead in a circle, as those of Atan and Atan2 do.
             is_circle = bool(earlier) and _form(node, operands) in earlier
             for rule in self._rules(checkers.get(key, self._targets), graph, node, before_layout):
-                if not (is_circle and isinstance(rule, Lowering)) and rewrite_node(
-                    rule, graph, node
-                ):
+                if is_circle and isinstance(rule, Lowering):
+                    continue
+                if rewrite_node(rule, graph, node):
                     if len(earlier) == _MAX_DEPTH:
                         raise GraphError(f"{rule.name} never stops at {node.describe()}")
                     made, forms = range(first_new, graph.next_id), (*earlier, _form(node, operands))
