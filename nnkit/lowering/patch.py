@@ -62,6 +62,10 @@ class NodePatch(Patch):
             return x
         return self.op("Quantize", x, quant=quant) if quant else self.op("Dequantize", x)
 
+    def scalar(self, item: Index) -> Value:
+        """An int64 of rank 0, which is a constant if `item` is a number."""
+        return self.reshape(self.indices.vector([item]), ())
+
     def product(self, dims: Sequence[Index]) -> Index:
         return reduce(self.indices.multiply, [1, *dims])
 

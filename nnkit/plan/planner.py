@@ -48,14 +48,20 @@ def make_plan(
     as_float16 = {value.name for value in graph.values} if float16 else None
     planned = partial(_planned, tiling=tiling, keep=set(keep), as_float16=as_float16)
     lowered = decomposed(graph, (node for node in graph.nodes if node.op not in GENERATORS), tiling)
+    # A plan that is too large falls back on host steps, which need no room in the arena.
     try:
         plan = planned(lowered)
-        # Whether a generator covers a node shows only once it has been tried.
-        hosted = (stage.nodes[0] for stage in plan.stages if stage.on_host)
-        further = decomposed(lowered, (node for node in hosted if node.op in GENERATORS), tiling)
-        return plan if further is lowered else planned(further)
-    except UnsupportedError:  # too large, but host steps need no room in the arena
+    except UnsupportedError:
+        if lowered is graph:
+            raise
         return planned(graph)
+    # Whether a generator covers a node shows only once it has been tried.
+    hosted = (stage.nodes[0] for stage in plan.stages if stage.on_host)
+    further = decomposed(lowered, (node for node in hosted if node.op in GENERATORS), tiling)
+    try:
+        return plan if further is lowered else planned(further)
+    except UnsupportedError:
+        return plan
 
 
 def _planned(
@@ -127,9 +133,9 @@ def _choose_kernels(
 ) -> Iterator[_Work]:
     if memory.is_alias(group[0]):
         yield _Work(group, ())
-    elif (made := generate(Job(graph, group, tiling, memory, float16))) is not None or not group[
-        1:
-    ]:
+        return
+    made = generate(Job(graph, group, tiling, memory, float16))
+    if made is not None or len(group) == 1:
         yield _Work(group, made)
     else:
         for node in group:

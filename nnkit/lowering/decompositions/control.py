@@ -19,12 +19,16 @@ from nnkit.settings import limits
 # Each round may get a copy of the weights while it is lowered.
 _MAX_UNROLLED_BYTES = 1 << 28
 
-Step = Callable[[Sketch, Value, dict[str, Value]], Sequence[Value]]
+StepFunction = Callable[[Sketch, Value, dict[str, Value]], Sequence[Value]]
 """Takes a sketch, the round's number and the ports, and gives an output and the new states."""
 
 
 def scan(
-    at: NodePatch, step: Step, rounds: Index, ports: Mapping[str, Value], states: Sequence[str]
+    at: NodePatch,
+    step: StepFunction,
+    rounds: Index,
+    ports: Mapping[str, Value],
+    states: Sequence[str],
 ) -> list[Value]:
     """A Loop over `step`: its stacked outputs, and then the last values of the ports `states`."""
     passed = [*states, *(p for p, x in ports.items() if p not in states and x.data is None)]
@@ -39,8 +43,7 @@ def scan(
     results = [layer.constant(np.True_), *news, y]
     named = {layer.fresh_name(f"result{port}"): value for port, value in enumerate(results)}
     body = builder.finish(layer.commit(named, made_up=named)).freeze()
-    count = at.reshape(at.indices.vector([rounds]), ())
-    arguments: list[Operand] = [count, np.True_, *(ports[port] for port in passed)]
+    arguments: list[Operand] = [at.scalar(rounds), np.True_, *(ports[port] for port in passed)]
     *news, y = at.ops("Loop", arguments, {"body": body, "carried": len(states)})
     return [y, *news]
 

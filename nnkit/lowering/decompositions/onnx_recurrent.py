@@ -155,7 +155,7 @@ def _one_direction(at: NodePatch, op: Cells, given: Mapping[str, Value], side: i
 def _looped(at: NodePatch, cell: _Cell, inflows: Value, states: list[Value]) -> list[Value]:
     steps, is_backward = at.indices.dim(inflows, 0), cell.side or cell.op.direction == "reverse"
     carried = {f"state {n}": state for n, state in enumerate(states)}
-    last = at.reshape(at.indices.vector([at.indices.subtract(steps, 1)]), ())
+    last = at.scalar(at.indices.subtract(steps, 1))
 
     def step(sketch: Sketch, number: Value, ports: dict[str, Value]) -> list[Value]:
         time = sketch.op("Sub", ports["last"], number) if is_backward else number

@@ -9,10 +9,8 @@ import numpy as np
 from nnkit.ir import Array, Value
 from nnkit.lowering.patch import NodePatch, need
 from nnkit.lowering.registry import decomposes
-from nnkit.ops.nn.resize import GRIDS, Grid, Resize
+from nnkit.ops.nn.resize import CROP, GRIDS, Grid, Resize
 from nnkit.rewrite import Operand
-
-CROP = "tf_crop_and_resize"
 
 
 def gathered(
@@ -99,10 +97,7 @@ def resized_sizes(
     """Each axis that may change, with its old and its new size as int64 scalars."""
     for axis, size in zip(op.resized_axes(x.rank), at.indices.elements(sizes), strict=True):
         if x.shape[axis] != at.y.shape[axis]:
-            old, new = (
-                at.reshape(at.indices.vector([n]), ()) for n in (at.indices.dim(x, axis), size)
-            )
-            yield axis, old, new
+            yield axis, at.scalar(at.indices.dim(x, axis)), at.scalar(size)
 
 
 def _onnx_nearest(at: NodePatch, op: Resize, old: Value, new: Value) -> Value:

@@ -59,7 +59,7 @@ _ONNX_POSITIONS: dict[str, Callable[[Array, Array, int, int], Array]] = {
         old / 2 * (1 - new / (scale * old)) + (x + 0.5) / scale - 0.5
     ),
 }
-_CROP = "tf_crop_and_resize"
+CROP = "tf_crop_and_resize"
 _COMMON_SCALES = {"not_larger": np.min, "not_smaller": np.max}
 
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
@@ -134,7 +134,7 @@ class Resize(Op):
 
     @property
     def selects(self) -> bool:
-        return self.mode == "nearest" and self.coordinate_transformation_mode != _CROP
+        return self.mode == "nearest" and self.coordinate_transformation_mode != CROP
 
     @property
     def _filters(self) -> bool:
@@ -156,7 +156,7 @@ class Resize(Op):
         given = sizes or scales
         require(bool(sizes) != bool(scales), "it needs either scales or sizes")
         require(given and length_of(given) == len(axes), f"it resizes {len(axes)} axes")
-        if self.coordinate_transformation_mode == _CROP:
+        if self.coordinate_transformation_mode == CROP:
             require(roi and roi.type.admits([2 * len(axes)]), "its roi needs two numbers an axis")
         shape = list(x.shape)
         wanted = self._fitted([shape[axis] for axis in axes], listed_dims(sizes)) if sizes else ()
@@ -191,7 +191,7 @@ class Resize(Op):
         require_choice("nearest_mode", self.nearest_mode, tuple(_ROUNDINGS))
         require_choice("arithmetic", self.arithmetic, ("onnx", "litert"))
         name, is_litert = self.coordinate_transformation_mode, self.arithmetic == "litert"
-        modes = tuple(GRIDS) if is_litert else (*_ONNX_POSITIONS, _CROP)
+        modes = tuple(GRIDS) if is_litert else (*_ONNX_POSITIONS, CROP)
         require_choice("coordinate_transformation_mode", name, modes)
         if is_litert:
             require(count == 2 and has_sizes, "LiteRT's arithmetic needs the sizes of two axes")
@@ -286,7 +286,7 @@ class Resize(Op):
             factors = [self._common_scale(olds, sizes.tolist())] * len(axes)
             news = self._fitted(olds, sizes.tolist())
         crops = [None] * len(axes)
-        if self.coordinate_transformation_mode == _CROP:
+        if self.coordinate_transformation_mode == CROP:
             require(np.isfinite(np.asarray(roi)).all(), "its roi is not finite")
             crops = list(np.asarray(roi, np.float32).reshape(2, -1).T)
         return list(map(_Target, axes, map(int, news), factors, crops))

@@ -32,13 +32,11 @@ _COUNTING = ("Shape", "ArgMax", "ArgMin", "NonZero")
 
 def with_equal_scales(at: NodePatch, op: Op, *operands: Value | None) -> list[Value] | None:
     """An op that picks among its operands can be requantized before or after, with one rounding."""
-    quants = [x.quant for x in data_values(at.graph, at.node)]
     takes_alike = at.node.op in WRITERS and WRITERS[at.node.op][1] == "alike"
-    if not (
-        takes_alike and at.y.quant and len(set(quants)) > 1 and all(map(is_single_scale, quants))
-    ):
+    if not (op.selects and takes_alike and at.y.quant):
         return None
-    if not op.selects:
+    quants = {x.quant for x in data_values(at.graph, at.node)}
+    if len(quants) == 1 or not all(map(is_single_scale, quants)):
         return None
     given = [
         at.stored_as(x, at.y.quant) if x and port not in op.control_ports else x

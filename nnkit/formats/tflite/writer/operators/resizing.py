@@ -9,8 +9,8 @@ import numpy as np
 from nnkit.formats.tflite.writer.drafts import NodeWriter, lowers, writes
 from nnkit.ir import Value
 from nnkit.lowering import NodePatch, need
-from nnkit.lowering.decompositions.resize import CROP, resize_weights
-from nnkit.ops.nn.resize import GRIDS, Resize
+from nnkit.lowering.decompositions.resize import resize_weights
+from nnkit.ops.nn.resize import CROP, GRIDS, Resize
 
 # Weights that differ by less than this, for each element of the axis, are equal but for rounding.
 _ROUNDING = 2e-7
