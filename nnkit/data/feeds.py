@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnkit.data.input_ranges import Range, input_ranges, with_larger_integers
-from nnkit.data.input_sizes import Shapes, input_shapes, no_size_fits
+from nnkit.data.input_sizes import Shapes, input_shapes, no_size_fits, spelled_size
 from nnkit.errors import InputError, NNKitError
 from nnkit.ir import Array, Dim, Graph, Value, format_shape
 
@@ -50,6 +50,10 @@ def checked_feeds(graph: Graph, inputs: Inputs) -> dict[str, Array]:
         for dim, size in zip(value.shape, array.shape, strict=True):
             if sizes.setdefault(dim, size) != size:
                 raise InputError(f"{complaint} of size {sizes[dim]} along {dim!r}, not {size}")
+    # Inference takes such a dim for the sum that it spells.
+    for dim, size in sizes.items():
+        if isinstance(dim, str) and (spelled := spelled_size(dim, sizes)) not in (None, size):
+            raise InputError(f"the inputs of {graph.name} need {spelled} along {dim!r}, not {size}")
     return feeds
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from nnkit.errors import InputError, NNKitError
 from nnkit.ir import Dim, Graph, Ints, format_shape
@@ -58,14 +58,24 @@ def no_size_fits(graph: Graph) -> InputError:
     )
 
 
+def spelled_size(dim: str, sizes: Mapping[Dim, int]) -> int | None:
+    """The size of an input's dim whose name is a sum of others, such as `length+past`."""
+    total = 0
+    for term in dim.replace("-", "+-").split("+"):
+        factors = term.removeprefix("-").split("*")
+        if factors == [dim] or not all(name in sizes or name.isdecimal() for name in factors):
+            return None
+        size = math.prod(sizes[name] if name in sizes else int(name) for name in factors)
+        total += -size if term.startswith("-") else size
+    return total
+
+
 def _with_sizes(graph: Graph, sizes: dict[Dim, int]) -> Shapes:
     def size_of(dim: Dim) -> int:
         if isinstance(dim, int):
             return dim
-        terms = [term.strip() for term in dim.split("+")]  # as in "past + length"
-        if all(term in sizes or term.isdecimal() for term in terms):
-            return sum(sizes[term] if term in sizes else int(term) for term in terms)
-        return sizes[dim]
+        spelled = spelled_size(dim.replace(" ", ""), sizes)
+        return sizes[dim] if spelled is None else spelled
 
     return {value.name: tuple(map(size_of, value.shape)) for value in graph.own_inputs}
 

@@ -1,14 +1,27 @@
 """The intermediate representation: typed values and op nodes in one networkx graph."""
 
+from nnkit.ir.dims import (
+    UNKNOWN,
+    Dim,
+    best_known,
+    bound_of,
+    dim_difference,
+    dim_min,
+    dim_product,
+    dim_quotient,
+    dim_sum,
+    is_anonymous,
+    is_at_least,
+    names_in,
+    substituted,
+)
 from nnkit.ir.graph import Edit, Graph, Variable, nested_nodes, subgraphs_of
 from nnkit.ir.layers import Layer, layers_of, tensor_names
 from nnkit.ir.module import Aliases, Module
 from nnkit.ir.provenance import Origin, SourceLayer, Step
 from nnkit.ir.records import Node, Value
 from nnkit.ir.types import (
-    UNKNOWN,
     Array,
-    Dim,
     Ints,
     Quantization,
     Shape,
@@ -39,13 +52,24 @@ __all__ = [
     "TensorType",
     "Value",
     "Variable",
+    "best_known",
+    "bound_of",
+    "dim_difference",
+    "dim_min",
+    "dim_product",
+    "dim_quotient",
+    "dim_sum",
     "format_shape",
     "frozen",
     "inverse",
+    "is_anonymous",
+    "is_at_least",
     "layers_of",
+    "names_in",
     "nested_nodes",
     "read_only",
     "size_of",
     "subgraphs_of",
+    "substituted",
     "tensor_names",
 ]

@@ -16,8 +16,9 @@ from typing import Any, NamedTuple
 import networkx as nx
 
 from nnkit.errors import GraphError
+from nnkit.ir.dims import UNKNOWN
 from nnkit.ir.records import Node, Value
-from nnkit.ir.types import UNKNOWN, Array, Shape
+from nnkit.ir.types import Array, Shape
 
 
 class Edit(NamedTuple):

@@ -11,13 +11,11 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from nnkit.ir.dims import UNKNOWN, Dim
+
 Array = NDArray[Any]
 Ints = tuple[int, ...]
-Dim = int | str
 Shape = tuple[Dim, ...]
-
-# What type inference returns for a size that it cannot know. The graph gives each a fresh name.
-UNKNOWN = "?"
 
 
 # Checks format their messages before they fail, and NumPy is slow to name a dtype.
@@ -152,7 +150,8 @@ class Quantization:
 class TensorType:
     """A tensor's stored `dtype`, its `shape`, and its `quant` if it is quantized.
 
-    A dim is a size or a name. Dims of equal names have equal sizes.
+    A dim is a size, a name, or a sum of products of names such as `batch*length`. Equal dims have
+    equal sizes.
 
     >>> print(nnkit.TensorType(np.dtype("float32"), ("batch", 10)))
     float32[batch, 10]

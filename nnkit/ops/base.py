@@ -161,11 +161,6 @@ class Op:
         ports = (port for port, x in operands if x.type.size != 1 or x.rank == len(perm))
         return Permuted(tuple(ports), perm)
 
-    @property
-    def carries_dims(self) -> bool:
-        """Whether names of dims pass through it when it works on a shape."""
-        return self.moves_data
-
     def as_step(self, x: Value, output: Value) -> Step | None:
         """The change of layout from first operand to output, if the op does nothing else."""
         return None

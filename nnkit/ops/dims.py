@@ -1,11 +1,12 @@
-"""Helpers for dims and axes in type inference. There is no algebra on names."""
+"""Helpers for dims and axes in type inference."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import cast
 
 from nnkit.errors import GraphError
-from nnkit.ir import UNKNOWN, Dim, Ints, Shape, Value, format_shape
+from nnkit.ir import UNKNOWN, Dim, Ints, Shape, Value, best_known, bound_of, format_shape
 from nnkit.ops.base import require
 
 
@@ -47,6 +48,12 @@ def listed_dims(vector: Value) -> Shape:
     return (UNKNOWN,) * length if elements is None else tuple(elements.tolist())
 
 
+def single_dim(number: Value) -> Dim:
+    """The one element of a shape-like operand, as far as it is known."""
+    elements = number.contents if number.data is None else number.data
+    return UNKNOWN if elements is None else cast("Dim", elements.item())
+
+
 def mapped(dim: Dim, function: Callable[[int], int]) -> Dim:
     return UNKNOWN if isinstance(dim, str) else function(dim)
 
@@ -54,7 +61,7 @@ def mapped(dim: Dim, function: Callable[[int], int]) -> Dim:
 def same_dim(a: Dim, b: Dim, what: str) -> Dim:
     """The better known of two dims that must be equal."""
     require(a == b or isinstance(a, str) or isinstance(b, str), f"{what} differ: {a} and {b}")
-    return b if isinstance(b, int) else a
+    return a if a == b else best_known((a, b))
 
 
 def broadcast(*shapes: Sequence[Dim]) -> Shape:
@@ -66,7 +73,9 @@ def broadcast(*shapes: Sequence[Dim]) -> Shape:
         if len(sizes) > 1:
             listed = " and ".join(map(format_shape, shapes))
             raise GraphError(f"the shapes {listed} do not broadcast")
-        candidates = sizes or stretched or {1}
+        # A slice that ends at a dim either has that size, or 1, or does not broadcast against it.
+        clipped = {dim for dim in stretched if (bound := bound_of(dim)) and bound[0] in stretched}
+        candidates = sizes or stretched - clipped or {1}
         result.append(candidates.pop() if len(candidates) == 1 else UNKNOWN)
     return tuple(result)
 

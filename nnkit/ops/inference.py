@@ -13,7 +13,8 @@ import numpy as np
 from nnkit.errors import GraphError
 from nnkit.ir import UNKNOWN, Array, Ints, Quantization, TensorType, Value, read_only
 from nnkit.ops.base import Op, ports_of, require, without_controls
-from nnkit.ops.evaluation import evaluate, outputs_list
+from nnkit.ops.evaluation import evaluate
+from nnkit.ops.shape_arithmetic import carries_dims, run_on_dims
 from nnkit.ops.tensor.shape import Shape
 
 # Enough for a shape or a list of pads, and too little for inference to become a run.
@@ -76,7 +77,7 @@ def _infer_contents(
     if all(value.known is not None for value in present):
         results = evaluate(op, [value.known if value else None for value in operands])
         return [read_only(result) for result in results]
-    if not op.carries_dims:
+    if not carries_dims(op, without_controls(op, operands)[0].dtype):
         return None
     arrays: list[Array | None] = []
     for port, value in enumerate(operands):
@@ -88,7 +89,7 @@ def _infer_contents(
         if value and elements is None:
             return None
         arrays.append(elements)
-    results = outputs_list(op.run(*arrays)) if op.moves_data else outputs_list(arrays[0])
+    results = run_on_dims(op, arrays)
     return [_packed(result, type_) for result, type_ in zip(results, types, strict=True)]
 
 

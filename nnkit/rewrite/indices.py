@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nnkit.errors import UnsupportedError
-from nnkit.ir import Value
+from nnkit.ir import Value, is_at_least
 from nnkit.ops.base import require
-from nnkit.ops.dims import listed_dims
+from nnkit.ops.dims import listed_dims, single_dim
 from nnkit.ops.tensor.slice import FAR
 from nnkit.rewrite import Sketch
 
@@ -117,5 +117,5 @@ class Indices:
 
 
 def _is_size(item: Value) -> bool:
-    """Whether it is some tensor's named dim, and so not negative."""
-    return item.known is None and item.contents is not None
+    """Whether it is made of tensors' named dims, and so not negative."""
+    return item.known is None and is_at_least(single_dim(item), 0)

@@ -20,6 +20,7 @@ from nnkit.ir import (
     SourceLayer,
     TensorType,
     Value,
+    best_known,
     frozen,
     read_only,
     size_of,
@@ -240,7 +241,10 @@ def with_names(node: Node, names: Mapping[str, str]) -> Node:
 
 def taking_over(new: Value, old: Value) -> Value:
     """`new` with the origins of `old`, and with its dims where it knows no better."""
-    shape = [n if isinstance(n, int) else o for n, o in zip(new.shape, old.shape, strict=True)]
+    shape = [
+        n if isinstance(n, int) else best_known((o, n))
+        for n, o in zip(new.shape, old.shape, strict=True)
+    ]
     return replace(new, type=new.type.with_shape(shape), origins=old.origins)
 
 

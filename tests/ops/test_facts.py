@@ -155,7 +155,7 @@ def run(op, operands):
 
 def test_every_fact_is_checked_here():
     others = {"family", "kinds", "port_names", "widens_float16", "in_onnx", "folds"}
-    others |= {"control_ports", "carries_dims"}
+    others |= {"control_ports"}
     members = inspect.getmembers(Op, lambda member: not callable(member))
     assert {name for name, _ in members if not name.startswith("_")} - others == set(FACTS)
 

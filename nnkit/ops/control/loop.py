@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnkit.errors import GraphError
-from nnkit.ir import UNKNOWN, Array, Dim, Graph, TensorType, Value
+from nnkit.ir import UNKNOWN, Array, Dim, Graph, TensorType, Value, is_at_least
 from nnkit.ops.base import Op, op, require
 from nnkit.ops.control.subgraphs import (
     Control,
@@ -16,6 +16,7 @@ from nnkit.ops.control.subgraphs import (
     require_truth_value,
     result_types,
 )
+from nnkit.ops.dims import single_dim
 from nnkit.settings import limits
 
 
@@ -50,12 +51,10 @@ class Loop(Control):
     def rounds(self, limit: Value, condition: Value) -> Dim:
         """How often the body runs, if that is known before a run."""
         verdicts = (condition.known, self.body.value(self.body.outputs[0]).known)
-        count = limit.contents if limit.data is None else limit.data
-        if count is None or not all(known is not None and known.all() for known in verdicts):
+        if not all(known is not None and known.all() for known in verdicts):
             return UNKNOWN
-        rounds: Dim = count.item()
-        if isinstance(rounds, str):
-            return rounds
+        if isinstance(rounds := single_dim(limit), str):
+            return rounds if is_at_least(rounds, 0) else UNKNOWN
         return max(rounds, 0) if rounds <= limits.loop_rounds else UNKNOWN
 
     def run(self, limit: Array, condition: Array, *arguments: Array) -> list[Array]:

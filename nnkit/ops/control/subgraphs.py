@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 
 from nnkit.errors import GraphError
-from nnkit.ir import UNKNOWN, Array, Dim, Graph, TensorType, Value
+from nnkit.ir import UNKNOWN, Array, Dim, Graph, TensorType, Value, substituted
 from nnkit.ops.base import Op, op, require
 from nnkit.ops.interpreter import Interpreter
 from nnkit.ops.quantized.kernels.base import Stored, exact
@@ -47,9 +47,7 @@ def result_types(graph: Graph, arguments: Sequence[Value]) -> list[TensorType]:
         require(fits, f"{graph.name} takes {parameter.type}, not {argument.type}")
         outer |= dict(zip(parameter.shape, argument.shape, strict=True))
     return [
-        result.type.real.with_shape(
-            [d if isinstance(d, int) else outer.get(d, UNKNOWN) for d in result.shape]
-        )
+        result.type.real.with_shape([substituted(dim, outer) for dim in result.shape])
         for result in map(graph.value, graph.outputs)
     ]
 

@@ -130,7 +130,3 @@ class Cast(Unary):
         limits, wide = np.iinfo(self.to), x.astype(np.float64)
         fitting = np.maximum(wide, limits.min).astype(self.to)
         return np.where(wide < float(limits.max), fitting, self.to.type(limits.max))
-
-    @property
-    def carries_dims(self) -> bool:
-        return self.to in (np.int32, np.int64)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnkit.ir import UNKNOWN, Array, Dim, Ints, TensorType, Value
+from nnkit.ir import UNKNOWN, Array, Dim, Ints, TensorType, Value, dim_product
 from nnkit.ops.base import NUMBERS, Op, Permuted, op, require, require_choice
 from nnkit.ops.dims import axes_of, length_of, listed_dims
 from nnkit.ops.nn.interpolation import LINEAR, cubic, normalized, resampled
@@ -356,7 +356,7 @@ def _scaled(dim: Dim, scales: Array | None, index: int) -> Dim:
     scale = np.float32(scales[index])
     require(0 < scale < 2**31, f"it cannot scale by {scale}")
     if isinstance(dim, str):
-        return dim if scale == 1 else UNKNOWN
+        return dim_product(dim, int(scale)) if scale.is_integer() else UNKNOWN
     return int(np.float32(dim) * scale)
 
 

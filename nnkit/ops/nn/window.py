@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from nnkit.ir import UNKNOWN, Array, Dim, Ints, Shape, Value
+from nnkit.ir import UNKNOWN, Array, Dim, Ints, Shape, Value, dim_sum
 from nnkit.ops.base import Op, require, require_choice
 
 AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
@@ -132,11 +133,16 @@ class Windowed(Strided):
     def swept_shape(self, x: Value, kernel: Ints, channels: Dim) -> Shape:
         self.check_window(x, kernel)
         batch, spatial, _ = self.split(x.shape)
-        counts = [
-            UNKNOWN if isinstance(dim, str) else self.sweep(axis, dim, kernel).positions
-            for axis, dim in enumerate(spatial)
-        ]
+        counts = [self._positions(axis, dim, kernel) for axis, dim in enumerate(spatial)]
         return self.join(batch, counts, channels)
+
+    def _positions(self, axis: int, dim: Dim, kernel: Ints) -> Dim:
+        if isinstance(dim, int):
+            return self.sweep(axis, dim, kernel).positions
+        if self.strides and self.strides[axis] != 1:
+            return UNKNOWN
+        # With a stride of 1, the window takes as much from one size as from any other.
+        return dim_sum(dim, self.sweep(axis, sys.maxsize, kernel).positions - sys.maxsize)
 
 
 def padded(x: Array, sweeps: Sequence[Sweep], fill: Any) -> Array:

@@ -6,7 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from nnkit.ir import UNKNOWN, Array, Dim, Ints, TensorType, Value
+from nnkit.ir import UNKNOWN, Array, Dim, Ints, TensorType, Value, dim_product, dim_sum
 from nnkit.ops.base import Permuted, op, require, require_choice
 from nnkit.ops.dims import axes_of, axis_of, known_ints, listed_dims, same_dim
 from nnkit.ops.tensor.shape import Movement
@@ -27,10 +27,7 @@ class Concat(Movement):
             for axis, (dim, more) in enumerate(zip(shape, other.shape, strict=True)):
                 if axis != along:
                     shape[axis] = same_dim(dim, more, f"the inputs' sizes on axis {axis}")
-                elif isinstance(dim, int) and isinstance(more, int):
-                    shape[axis] = dim + more
-                else:
-                    shape[axis] = UNKNOWN
+        shape[along] = dim_sum(*(x.shape[along] for x in (first, *others)))
         return first.type.with_shape(shape)
 
     def run(self, *operands: Array) -> Array:
@@ -61,9 +58,7 @@ class Tile(Movement):
 
 def _repeated(dim: Dim, count: Dim) -> Dim:
     require(isinstance(count, str) or count >= 0, f"it cannot repeat {count} times")
-    if isinstance(dim, int) and isinstance(count, int):
-        return dim * count
-    return dim if count == 1 else count if dim == 1 else UNKNOWN
+    return dim_product(dim, count)
 
 
 @op
@@ -101,13 +96,15 @@ class Pad(Indexing):
         require(pads.rank == 1, f"its pads must be a vector, not {pads.type}")
         require(axes is None or axes.rank == 1, "its axes must be a vector")
         require(fill is None or fill.type.size == 1, "it must pad with a single value")
-        if (amounts := self.known_amounts(x, pads, axes)) is None:
+        if (amounts := self.known_amounts(x, pads, axes)) is not None:
+            return x.type.with_shape(list(map(self._padded_dim, x.shape, amounts)))
+        if axes or pads.contents is None or pads.shape != (2 * x.rank,):
             return x.type.with_shape((UNKNOWN,) * x.rank)
-        return x.type.with_shape(list(map(self._padded_dim, x.shape, amounts)))
+        return x.type.with_shape(list(map(dim_sum, x.shape, *pads.contents.reshape(2, -1))))
 
     def _padded_dim(self, dim: Dim, amount: tuple[int, int]) -> Dim:
         if isinstance(dim, str):
-            return dim if sum(amount) == 0 else UNKNOWN
+            return dim_sum(dim, *amount)
         left = dim + sum(min(side, 0) for side in amount)
         crops_fill = self.mode == "constant" and dim + sum(amount) >= 0
         require(left >= 0 or crops_fill, f"it crops more than the {dim} elements that there are")

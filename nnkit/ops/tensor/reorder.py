@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkit.ir import UNKNOWN, Array, Dim, Ints, TensorType, Value
+from nnkit.ir import Array, Dim, Ints, TensorType, Value, dim_product, dim_quotient
 from nnkit.ops.base import Permuted, op, require, require_choice
-from nnkit.ops.dims import mapped, same_dim
+from nnkit.ops.dims import same_dim
 from nnkit.ops.nn.window import Spatial
 from nnkit.ops.tensor.shape import Movement
 
 
 def _divided(dim: Dim, divisor: int) -> Dim:
     if isinstance(dim, str):
-        return UNKNOWN
+        return dim_quotient(dim, divisor)
     require(dim % divisor == 0, f"the size {dim} is no multiple of {divisor}")
     return dim // divisor
 
@@ -30,7 +30,7 @@ class SpaceToDepth(Movement, Spatial):
     def infer(self, x: Value) -> TensorType:
         _check_blocks(x, size := self.blocksize)
         batch, spatial, channels = self.split(x.shape)
-        deeper = mapped(channels, lambda depth: depth * size * size)
+        deeper = dim_product(channels, size, size)
         return x.type.with_shape(self.join(batch, [_divided(d, size) for d in spatial], deeper))
 
     def run(self, x: Array) -> Array:
@@ -51,7 +51,7 @@ class DepthToSpace(Movement, Spatial):
         _check_blocks(x, size := self.blocksize)
         require_choice("mode", self.mode, ("DCR", "CRD"))
         batch, spatial, channels = self.split(x.shape)
-        larger = [mapped(dim, lambda length: length * size) for dim in spatial]
+        larger = [dim_product(dim, size) for dim in spatial]
         return x.type.with_shape(self.join(batch, larger, _divided(channels, size * size)))
 
     def run(self, x: Array) -> Array:

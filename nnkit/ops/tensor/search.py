@@ -6,9 +6,19 @@ import math
 
 import numpy as np
 
-from nnkit.ir import UNKNOWN, Array, Dim, Ints, TensorType, Value
+from nnkit.ir import (
+    UNKNOWN,
+    Array,
+    Dim,
+    Ints,
+    TensorType,
+    Value,
+    dim_difference,
+    dim_quotient,
+    is_at_least,
+)
 from nnkit.ops.base import NUMBERS, Op, Permuted, op, require
-from nnkit.ops.dims import axis_of, listed_dims
+from nnkit.ops.dims import axis_of, listed_dims, single_dim
 
 _INT64 = np.dtype(np.int64)
 
@@ -26,13 +36,13 @@ class Range(GivesIndices):
 
     def infer(self, start: Value, limit: Value, delta: Value) -> TensorType:
         require(start.rank == limit.rank == delta.rank == 0, "its inputs must be scalars")
+        if start.known is not None and limit.known is not None and delta.known is not None:
+            return start.type.with_shape((_count(start.known, limit.known, delta.known),))
         length: Dim = UNKNOWN
-        if start.known is not None and delta.known is not None:
-            if limit.known is not None:
-                length = _count(start.known, limit.known, delta.known)
-            elif limit.contents is not None and start.known == 0 and delta.known == 1:
-                length = limit.contents.item()
-        return start.type.with_shape((length,))
+        if start.dtype.kind == "i":
+            first, last, step = map(single_dim, (start, limit, delta))
+            length = dim_quotient(dim_difference(last, first), step)
+        return start.type.with_shape((length if is_at_least(length, 0) else UNKNOWN,))
 
     def run(self, start: Array, limit: Array, delta: Array) -> Array:
         steps = np.full(_count(start, limit, delta), delta)

@@ -18,7 +18,10 @@ from nnkit.ir import (
     Step,
     TensorType,
     Value,
+    dim_product,
+    dim_quotient,
     format_shape,
+    is_at_least,
     size_of,
 )
 from nnkit.ops.base import ANYTHING, Op, Permuted, op, require
@@ -122,11 +125,18 @@ class Reshape(Regrouping):
         if negative not in ([], [-1]) or any(axis >= len(old) for axis in copies):
             raise misfit
         new = [old[axis] if axis in copies else dim for axis, dim in enumerate(listed)]
-        if negative:
-            rest = _quotient(old, tuple(dim for dim in new if dim != -1))
-            if rest is None:
-                raise misfit
-            new[new.index(-1)] = rest
+        # A computed entry that may be negative may be the -1.
+        open_ = [
+            axis
+            for axis, dim in enumerate(new)
+            if dim == -1 or (isinstance(dim, str) and not (dim in old or is_at_least(dim, 0)))
+        ]
+        others = tuple(dim for axis, dim in enumerate(new) if axis not in open_)
+        rest = _quotient(old, others) if len(open_) == 1 else UNKNOWN
+        if rest is None and negative:
+            raise misfit
+        for axis in open_:
+            new[axis] = UNKNOWN if rest is None else rest
         if None not in (sizes := {size_of(old), size_of(new)}) and len(sizes) > 1:
             raise misfit
         return tuple(new)
@@ -140,8 +150,10 @@ def _quotient(whole: Dims, part: Dims) -> Dim | None:
         return None
     if names == part_names:
         return None if size % part_size else size // part_size
-    left = list((names - part_names).elements())
-    return left[0] if len(left) == 1 and size == part_size and part_names <= names else UNKNOWN
+    return dim_quotient(
+        dim_product(size, *(names - part_names).elements()),
+        dim_product(part_size, *(part_names - names).elements()),
+    )
 
 
 @op

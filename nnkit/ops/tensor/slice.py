@@ -4,7 +4,20 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkit.ir import UNKNOWN, Array, Dim, Ints, Shape, TensorType, Value, format_shape
+from nnkit.ir import (
+    UNKNOWN,
+    Array,
+    Dim,
+    Ints,
+    Shape,
+    TensorType,
+    Value,
+    dim_difference,
+    dim_min,
+    dim_quotient,
+    format_shape,
+    is_at_least,
+)
 from nnkit.ops.base import Permuted, op, require
 from nnkit.ops.dims import axes_of, axis_of, known_ints, length_of, listed_dims
 from nnkit.ops.tensor.shape import Movement
@@ -50,14 +63,24 @@ class Slice(Indexing):
         if isinstance(start, int) and isinstance(end, int) and isinstance(step, int):
             if isinstance(dim, int):
                 return len(range(dim)[self._span(dim, start, end, step)])
-            backward = step == -1 and (start == -1 or start >= FAR) and end <= -FAR
-            if backward or ((start, step) == (0, 1) and end >= FAR):
+            if step == -1 and (start == -1 or start >= FAR) and end <= -FAR:
                 return dim
-            if self.strict and step == 1 and 0 <= start <= end < FAR:
-                return end - start
-        elif (start, step) == (0, 1) and (end == dim or self.strict):
-            return end
-        return UNKNOWN
+        if step != 1:
+            return UNKNOWN
+        first, last = self._place(dim, start), self._place(dim, end)
+        is_ordered = first == 0 or last == dim or self.strict or is_at_least(last, first)
+        length = dim_difference(last, first) if is_ordered else UNKNOWN
+        return UNKNOWN if isinstance(length, int) and length < 0 else length
+
+    def _place(self, dim: Dim, bound: Dim) -> Dim:
+        """Where a bound of a forward slice lies, from 0 to `dim`."""
+        if isinstance(bound, int) and abs(bound) >= FAR:
+            return dim if bound > 0 else 0
+        if self.strict or bound in (0, dim):
+            return bound
+        if isinstance(bound, int) and bound < 0:
+            return dim_difference(dim, dim_min(dim, -bound))
+        return dim_min(bound, dim) if is_at_least(bound, 0) else UNKNOWN
 
     def _span(self, size: int, start: int, end: int, step: int) -> slice:
         if self.strict:
@@ -124,7 +147,7 @@ class Split(Indexing):
     def _equal_sizes(self, dim: Dim) -> Shape:
         count = self.num_outputs
         if isinstance(dim, str):
-            return (dim if count == 1 else UNKNOWN,) * count
+            return (dim_quotient(dim, count),) * count
         size = -(-dim // count)
         last = dim - size * (count - 1)
         fits = last == size or (last > 0 and not self.strict)

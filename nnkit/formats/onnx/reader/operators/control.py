@@ -14,7 +14,7 @@ from nnkit.formats.onnx.reader.context import OnnxCall, reads
 from nnkit.formats.onnx.reader.dispatch import inline_graph
 from nnkit.formats.onnx.reader.subgraph import SubgraphReader
 from nnkit.formats.onnx.tensors import text
-from nnkit.ir import UNKNOWN, Graph, Ints, TensorType, Value
+from nnkit.ir import UNKNOWN, Dim, Graph, Ints, TensorType, Value, is_anonymous
 from nnkit.ops.base import require
 from nnkit.ops.control.subgraphs import carried_type
 from nnkit.ops.dims import axis_of, same_dim
@@ -30,13 +30,12 @@ class Body(SubgraphReader):
         super().__init__(proto, f"{call.operator.label}/{role}", call.scope.nested())
         self.input_names = [text(entry.name) for entry in proto.input]
         self._captures = {name: call.scope.value(name) for name in call.operator.captures}
-        self._dims: dict[str, str] = defaultdict(self.builder.graph.fresh_dim)
+        self._dims: dict[Dim, str] = defaultdict(self.builder.graph.fresh_dim)
 
     def parameter(self, stem: str, type_: TensorType) -> Value:
         """An input of the outer graph's `type_`, whose made-up dim names mean nothing here."""
         shape = [
-            self._dims[dim] if isinstance(dim, str) and dim[0] == UNKNOWN != dim else dim
-            for dim in type_.shape
+            self._dims[dim] if dim != UNKNOWN and is_anonymous(dim) else dim for dim in type_.shape
         ]
         return self.builder.input(self.fresh_name(stem), type_.with_shape(shape))
 
