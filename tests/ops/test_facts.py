@@ -20,7 +20,8 @@ FACTS = (
 MOVES = "moves_data selects exact"
 # With default attributes. A new op fails until it is here, after a look at each fact of `Op`.
 STATED = {
-    "": """ArgMax ArgMin BasicLSTM BidirectionalLSTM BidirectionalRNN ByteView Composite CumProd
+    "": """ArgMax ArgMin Attention GroupNormalization RMSNormalization RotaryEmbedding
+        BasicLSTM BidirectionalLSTM BidirectionalRNN ByteView Composite CumProd
         CumSum DFT DeformConv Det DetectionOutput DetectionPostProcess Einsum GridSample Hardmax If
         InstanceNormalization LRN LayerNormalization Loop LpPool MaxPoolIndices NonMaxSuppression
         NonZero Opaque PaddedNonMaxSuppression RandomNormalLike RandomUniformLike Range ReduceL1

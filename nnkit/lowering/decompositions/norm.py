@@ -4,10 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from nnkit.ir import Value
 from nnkit.lowering.patch import NodePatch
 from nnkit.lowering.registry import decomposes
-from nnkit.ops.nn.norm import LRN, ByChannel, LayerNormalization, LpNormalization
+from nnkit.ops.dims import reshape_target
+from nnkit.ops.nn.norm import (
+    LRN,
+    ByChannel,
+    GroupNormalization,
+    LayerNormalization,
+    LpNormalization,
+    RMSNormalization,
+)
 from nnkit.ops.tensor.slice import FAR
 from nnkit.rewrite import Sketch
 from nnkit.rewrite.indices import Cut
@@ -43,8 +53,49 @@ def instance_norm_as_moments(at: NodePatch, op: ByChannel, x: Value, *vectors: V
 def layer_norm_as_moments(
     at: NodePatch, op: LayerNormalization, x: Value, scale: Value, bias: Value | None = None
 ) -> Value:
-    y = at.op("Mul", standardized(at, x, list(range(x.rank)[op.axis :]), op.epsilon), scale)
+    y = at.op("Mul", standardized(at, x, op.axes(x.rank), op.epsilon), scale)
     return at.op("Add", y, bias) if bias else y
+
+
+@decomposes("RMSNormalization", on="float", before_layout=True)
+def rms_norm_as_mean(at: NodePatch, op: RMSNormalization, x: Value, scale: Value) -> Value:
+    mean = at.op("ReduceMean", at.op("Mul", x, x), op.axes(x.rank))
+    y = at.op("Div", x, at.op("Sqrt", at.op("Add", mean, op.epsilon)))
+    return y if scale.data is not None and (scale.data == 1).all() else at.op("Mul", y, scale)
+
+
+@decomposes("GroupNormalization", on="float")
+def group_norm_by_reshaping(
+    at: NodePatch, op: GroupNormalization, x: Value, scale: Value, bias: Value
+) -> Value:
+    """It follows the layout change, so that the groups are formed without a Transpose."""
+    groups, channels = op.num_groups, at.indices.dim(x, x.rank - 1 if op.channels_last else 1)
+    if groups == channels and x.rank > 2:
+        return at.op(
+            "InstanceNormalization",
+            x,
+            scale,
+            bias,
+            epsilon=op.epsilon,
+            channels_last=op.channels_last,
+        )
+    if op.channels_last and groups == 1:
+        y = standardized(at, x, list(range(1, x.rank)), op.epsilon)
+    elif op.channels_last:
+        shape = at.indices.vector([0, -1, groups, at.indices.divide(channels, groups)])
+        y = _restored(at, standardized(at, at.op("Reshape", x, shape), (1, 3), op.epsilon), x)
+    else:
+        neutral = np.ones(groups, x.dtype), np.zeros(groups, x.dtype)
+        lines = at.op("Reshape", x, [0, groups, -1])
+        y = _restored(at, at.op("InstanceNormalization", lines, *neutral, epsilon=op.epsilon), x)
+    scale, bias = (_along_channels(at, op, x, vector) for vector in (scale, bias))
+    return at.op("Add", at.op("Mul", y, scale), bias)
+
+
+def _restored(at: NodePatch, y: Value, x: Value) -> Value:
+    """`y` in the shape of `x`, without shape code if no more than one dim is free."""
+    target = reshape_target(x.shape)
+    return at.reshape_like(y, x) if target is None else at.reshape(y, target)
 
 
 @decomposes("LpNormalization", on="float", before_layout=True)

@@ -1,4 +1,4 @@
-"""Batch, instance, layer, Lp and local response normalization."""
+"""Batch, instance, group, layer, RMS, Lp and local response normalization."""
 
 from __future__ import annotations
 
@@ -73,8 +73,32 @@ class InstanceNormalization(ByChannel):
 
 
 @op
-class LayerNormalization(Op):
-    """Over all axes from `axis` on."""
+class GroupNormalization(ByChannel):
+    """Each group of neighbouring channels of each sample by itself. The weights are by channel."""
+
+    num_groups: int
+
+    def infer(self, x: Value, scale: Value, bias: Value) -> TensorType:
+        self.check_vectors(x, scale, bias)
+        channels, groups = x.shape[-1 if self.channels_last else 1], self.num_groups
+        fits = groups > 0 and (isinstance(channels, str) or not channels % groups)
+        require(fits, f"{channels} channels are not {groups} groups")
+        return x.type
+
+    def run(self, x: Array, scale: Array, bias: Array) -> Array:
+        if not x.size:
+            return x
+        groups = self.num_groups, len(scale) // self.num_groups
+        if self.channels_last:
+            y = _standardized(x.reshape(len(x), -1, *groups), (1, 3), self.epsilon)
+        else:
+            y = _standardized(x.reshape(len(x), *groups, -1), (2, 3), self.epsilon)
+        y = y.reshape(x.shape) * self.along_channels(scale, x) + self.along_channels(bias, x)
+        return np.asarray(y, x.dtype)
+
+
+class OverLastAxes(Op):
+    """A normalization over all axes from `axis` on."""
 
     family = "reduction"
     widens_float16 = True
@@ -82,16 +106,14 @@ class LayerNormalization(Op):
     axis: int = -1
     epsilon: float = 1e-5
 
-    def infer(self, x: Value, scale: Value, bias: Value | None = None) -> TensorType:
+    def check_weights(self, x: Value, *weights: Value | None) -> None:
         axis_of(self.axis, x.rank)
-        for value in filter(None, (scale, bias)):
+        for value in filter(None, weights):
             fits = x.type.admits(broadcast(x.shape, value.shape))
             require(fits, f"{value.name!r} is {value.type}, which does not broadcast to {x.type}")
-        return x.type
 
-    def run(self, x: Array, scale: Array, bias: Array | None = None) -> Array:
-        y = _standardized(x, tuple(range(x.ndim)[self.axis :]), self.epsilon) * scale
-        return np.asarray(y if bias is None else y + bias, x.dtype)
+    def axes(self, rank: int) -> Ints:
+        return tuple(range(rank)[self.axis :])
 
     def permuted(self, perm: Ints, x: Value, *weights: Value | None) -> Permuted | None:
         """If the normalized axes stay the last ones. Its weights must have the shape of those."""
@@ -105,6 +127,36 @@ class LayerNormalization(Op):
             port: np.asarray(w.data).transpose(order) for port, w in enumerate(weights, 1) if w
         }
         return Permuted((0,), perm, operands=moved)
+
+
+@op
+class LayerNormalization(OverLastAxes):
+    """Over all axes from `axis` on."""
+
+    def infer(self, x: Value, scale: Value, bias: Value | None = None) -> TensorType:
+        self.check_weights(x, scale, bias)
+        return x.type
+
+    def run(self, x: Array, scale: Array, bias: Array | None = None) -> Array:
+        y = _standardized(x, self.axes(x.ndim), self.epsilon) * scale
+        return np.asarray(y if bias is None else y + bias, x.dtype)
+
+
+@op
+class RMSNormalization(OverLastAxes):
+    """Divides by the root mean square over all axes from `axis` on."""
+
+    in_onnx = False
+
+    def infer(self, x: Value, scale: Value) -> TensorType:
+        self.check_weights(x, scale)
+        return x.type
+
+    def run(self, x: Array, scale: Array) -> Array:
+        if not x.size:
+            return x
+        mean = np.square(x).mean(self.axes(x.ndim), np.float64, keepdims=True)
+        return np.asarray(x / np.sqrt(mean + self.epsilon).astype(x.dtype) * scale, x.dtype)
 
 
 @op

@@ -138,6 +138,20 @@ def standardize(job: Job, x: Value, scale: Value, bias: Value | None = None) -> 
     finish(job, formula, formula.let("float", scaled))
 
 
+@generates("RMSNormalization", tail=True)
+def root_mean_square(job: Job, x: Value, scale: Value) -> None:
+    axes = job.op.axes(x.rank)
+    length = literal(math.prod(sizes(x)[axis] for axis in axes))
+    folds = [
+        Fold("squares", "float", "v * v"),
+        Fold("root", "float", f"sqrt(squares / {length} + {literal(job.op.epsilon)})", None),
+    ]
+    normalized, formula = job.scratch(sizes(x)), Formula()
+    along(job, x, axes, folds, Term("v / root", "float"), normalized, each=True)
+    scaled = f"{formula.read(normalized)} * {formula.read(scale)}"
+    finish(job, formula, formula.let("float", scaled))
+
+
 @generates("LRN", tail=True)
 def local_response(job: Job, x: Value) -> None:
     op, formula, channels = job.op, Formula(), sizes(x)[-1]

@@ -84,7 +84,7 @@ def _plain(value: Any) -> Any:
 
 def schema_mismatch(draft: OnnxNode, opset: int) -> str | None:
     op = draft.op
-    if not has_op(op, opset):
+    if not has_op(op, opset) or (op == "GroupNormalization" and opset < 21):
         return f"opset {opset} has no {op}"
     if opset >= NO_KERNEL_SINCE.get(op, opset + 1):
         return f"onnxruntime cannot run the {op} of opset {opset}"

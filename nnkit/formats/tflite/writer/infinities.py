@@ -21,7 +21,7 @@ _PASSING = (*_CLAMPING, "Where", "Cast", "Abs", "Neg")
 
 def keep_infinities(graph: Graph, unchanged: Container[int]) -> None:
     """On the way to a test for them, and from a constant that holds one to an output."""
-    tested = (name for node in graph.nodes if _is_a_test(graph, node) for name in node.inputs)
+    tested = (name for node in graph.nodes for name in _tested(graph, node))
     wanted = _leading_to(graph, filter(None, tested), through=("Softmax",))
     if returned := _leading_to(graph, graph.outputs):
         wanted |= _after_an_infinity(graph, returned)
@@ -40,10 +40,12 @@ def _holds_one(x: Value) -> bool:
     return x.data is not None and x.dtype.kind == "f" and bool(np.isinf(x.data).any())
 
 
-def _is_a_test(graph: Graph, node: Node) -> bool:
-    if node.op == "Equal":
-        return any(map(_holds_one, map(graph.value, node.present_inputs)))
-    return node.op in ("IsInf", "IsNaN")
+def _tested(graph: Graph, node: Node) -> Iterable[str | None]:
+    if node.op == "Attention":
+        return node.inputs[3:4] if node.attrs["zeros_empty_rows"] else ()
+    if node.op == "Equal" and any(map(_holds_one, map(graph.value, node.present_inputs))):
+        return node.inputs
+    return node.inputs if node.op in ("IsInf", "IsNaN") else ()
 
 
 def _leading_to(graph: Graph, names: Iterable[str], through: Container[str] = ()) -> set[int]:

@@ -12,6 +12,7 @@ from nnkit.formats.onnx.reader.context import OnnxCall, reads
 from nnkit.formats.onnx.reader.dispatch import expanded
 from nnkit.ir import Ints, Value
 from nnkit.ops.base import require
+from nnkit.rewrite.indices import Indices
 from nnkit.rewrite.moments import moments
 
 
@@ -216,15 +217,28 @@ def group_normalization(
     stash_type: int = 1,
 ) -> Value:
     """Before opset 21, scale and bias have an entry for each group, not for each channel."""
-    require(x.rank >= 2 and num_groups > 0, f"{x.type} does not have {num_groups} groups")
-    if isinstance(channels := x.shape[1], int):
-        require(channels % num_groups == 0, f"{channels} channels are not {num_groups} groups")
-    add = call.op
-    groups = add("Reshape", x, [0, num_groups, -1])
     if call.opset < 21:
-        y = add("InstanceNormalization", groups, scale, bias, epsilon=epsilon)
-        return call.sketch.reshape_like(y, x)
-    neutral = [add("Expand", np.array(number, x.dtype), [num_groups]) for number in (1, 0)]
-    y = call.sketch.reshape_like(add("InstanceNormalization", groups, *neutral, epsilon=epsilon), x)
-    scale, bias = (call.sketch.reshape(v, (-1,) + (1,) * (x.rank - 2)) for v in (scale, bias))
-    return add("Add", add("Mul", y, scale), bias)
+        require(x.rank >= 2 and num_groups > 0, f"{x.type} does not have {num_groups} groups")
+        indices = Indices(call.sketch)
+        shape = indices.vector([num_groups, indices.divide(indices.dim(x, 1), num_groups)])
+        scale, bias = (_for_each_channel(call, vector, shape) for vector in (scale, bias))
+    return call.op("GroupNormalization", x, scale, bias, num_groups=num_groups, epsilon=epsilon)
+
+
+def _for_each_channel(call: OnnxCall, by_group: Value, shape: Value) -> Value:
+    if by_group.data is not None and shape.data is not None:
+        return call.sketch.constant(by_group.data.repeat(shape.data[1]), name=by_group.name)
+    column = call.sketch.reshape(by_group, (-1, 1))
+    return call.op("Reshape", call.op("Expand", column, shape), [-1])
+
+
+@reads("RMSNormalization", "SimplifiedLayerNormalization")
+def rms_normalization(
+    call: OnnxCall, x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Value:  # fmt: skip
+    """The statistics are computed in float32, or in float64 for a float64 input."""
+    wide = np.promote_types(x.dtype, scale.dtype)
+    operands = (call.sketch.cast(operand, wide) for operand in (x, scale))
+    y = call.op("RMSNormalization", *operands, axis=axis, epsilon=epsilon)
+    return call.sketch.cast(y, scale.dtype)
