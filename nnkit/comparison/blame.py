@@ -142,7 +142,7 @@ class Blame:
         found: dict[str, str] = {}
         for node in reversed(self._first.graph.nodes):
             later = (x if x in self._readings else found.get(x) for x in node.outputs)
-            if following := next(filter(None, later), None):
+            if node.op != "Shape" and (following := next(filter(None, later), None)):
                 found.update((x, following) for x in node.present_inputs if x not in self._pairs)
         return found
 

@@ -17,6 +17,7 @@ from nnkit.comparison.align.layouts import Layout, Profile, natural_layouts
 from nnkit.comparison.align.lockstep import HORIZON, Lockstep, Match
 from nnkit.comparison.align.tensor_index import EQUAL
 from nnkit.comparison.graph_index import PASSING, TAIL
+from nnkit.errors import NNKitError
 from nnkit.ir import Step
 
 SIMILAR = 0.5
@@ -172,15 +173,20 @@ class Hypotheses:
         return {first.kind(first.root[name]), second.kind(second.root[self._name])}
 
     def _test(self, name: str, match: Match, before: Mapping[str, Match]) -> Outcome:
-        if (after := self._lockstep.trial(name, match)) is None:
+        try:
+            return self._outcome(name, match, before)
+        except NNKitError:
             return "refuted"
+
+    def _outcome(self, name: str, match: Match, before: Mapping[str, Match]) -> Outcome:
         hypothesis, outcomes = match.pairs[-1].first.name, set[Outcome]()
         same = {*self._first.lineage(hypothesis), *self._first.offspring(hypothesis)}
         rearranged = set(self._second.offspring(name, ["layout"]))
-        for later, found in after.items():
+        for later, found in self._lockstep.trial(name, match):
             earlier = before[later].distance if later in before else math.inf
             if found is None or found.distance > 2 * earlier + EQUAL:
-                outcomes.add("refuted" if later in before else "open")
+                if later in before:
+                    return "refuted"  # at once, as a wrong tensor spoils all that follow it
             elif any(pair.first.name in same for pair in found.pairs):
                 params = self._second.quant_params
                 is_rounding = params.step(later) and not params.step(name)
@@ -195,7 +201,7 @@ class Hypotheses:
                 )
         if "premature" in outcomes and self._is_end_of_both(name, hypothesis):
             outcomes.remove("premature")
-        ranking: tuple[Outcome, ...] = ("refuted", "premature", "confirmed")
+        ranking: tuple[Outcome, ...] = ("premature", "confirmed")
         return next((outcome for outcome in ranking if outcome in outcomes), "open")
 
     def _is_end_of_both(self, name: str, hypothesis: str) -> bool:

@@ -17,7 +17,7 @@ from nnkit.comparison.align.layouts import Layout, Profile, all_layouts
 from nnkit.comparison.align.pairs import Hint, Override, Pair
 from nnkit.comparison.align.tensor_index import EQUAL, TensorIndex
 from nnkit.comparison.graph_index import PASSING, TAIL, GraphIndex
-from nnkit.errors import NNKitError, UnsupportedError
+from nnkit.errors import UnsupportedError
 from nnkit.ir import Array, Ints, Node
 from nnkit.ops import Kernel, refuse_opaque
 
@@ -28,6 +28,7 @@ _MAX_NEARBY = 96
 _MAX_TIES = 12
 SPARE_BYTES, _MAX_GROWTH = 1 << 30, 8
 _NEAR_QUANTIZED, _NEAR_FLOAT16 = 0.25, 0.02
+_TIE = 1.1
 
 
 class TooLarge(UnsupportedError):
@@ -142,23 +143,18 @@ class Lockstep:
         """Pair a value, but leave the later ones as they are."""
         self._store(name, self.results[name]._replace(match=match))
 
-    def trial(self, name: str, match: Match) -> dict[str, Match | None] | None:
-        """What would be found next if the value were paired so. None if that cannot be run."""
+    def trial(self, name: str, match: Match) -> Iterator[tuple[str, Match | None]]:
+        """What would be found next if the value were paired so. Nodes run only as it is read."""
         results = ChainMap({name: self._matched(self.results[name], match)}, self.results)
-        found: dict[str, Match | None] = {}
         queue = _Queue(self.second, self.second.users(name))
         for count, node in enumerate(queue):
             if count < _MAX_NEARBY and node.outputs[0] in self.results:
-                try:
-                    made = self._run(node, results)
-                except NNKitError:
-                    return None
+                made = self._run(node, results)
                 results.update(made)
                 for output, result in made.items():
-                    found[output] = result.match
+                    yield output, result.match
                     if not result.match or self.second.roles[node.id] in PASSING:
                         queue.add(self.second.users(output))
-        return found
 
     def closing(self, name: str) -> tuple[dict[str, Match], bool]:
         """The next matched values after an unmatched one, and whether every path meets one."""
@@ -327,7 +323,12 @@ class Lockstep:
         near = [ours for ours, (distance, _) in found.items() if distance <= self.near]
         if not near:
             return None
-        best = min(near, key=lambda x: (x not in hinted, found[x][0], -self.first.order[x]))
+        # A bias may be smaller than the rounding, and then its input is the nearer by chance.
+        least = min(found[x][0] for x in near)
+        ends = [x for x in near if found[x][0] <= _TIE * least and self.first.position(x) == "end"]
+        best = min(
+            near, key=lambda x: (x not in hinted, x not in ends, found[x][0], -self.first.order[x])
+        )
         # What the first side only rounds or rearranges is the same tensor still.
         lineage = self.first.lineage(best)
         kin = {*(x for x in lineage if found.get(x, (math.inf,))[0] <= 1.001 * found[best][0])}
