@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -15,18 +16,19 @@ from nnkit.backends.external.user import BackendLike, is_backend_class
 from nnkit.comparison.aggregate import Aggregate
 from nnkit.comparison.align.dumps import DumpBackend, DumpingBackend
 from nnkit.comparison.align.pairs import Overrides
-from nnkit.comparison.comparer import Comparer, SideRefused
+from nnkit.comparison.comparer import STEPS, Comparer, SideRefused
 from nnkit.comparison.default_inputs import DefaultInputs
 from nnkit.comparison.diagnose.substitution import Substitution
 from nnkit.comparison.isolation import Side
 from nnkit.comparison.metrics import Tolerance
 from nnkit.comparison.replay import Replay, choices_of
 from nnkit.comparison.verdict import Finding
-from nnkit.data.datasets import Dataset, labelled_feeds
+from nnkit.data.datasets import Dataset, labelled_feeds, several_inputs
 from nnkit.data.images import Preprocessing
 from nnkit.errors import InputError
 from nnkit.ir import Array
 from nnkit.model import Model
+from nnkit.progress import progress
 from nnkit.report import Report
 
 if TYPE_CHECKING:
@@ -77,15 +79,18 @@ def compare(
     comparer = Comparer(a, b, tolerance, pairs, is_noise=inputs is None and not has_dump)
     if inputs is None and has_dump:
         inputs = comparer.dumped_inputs()
-    if inputs is None:
-        aggregate = _on_noise(comparer, seed)
-    else:
-        aggregate = _on_inputs(comparer, labelled_feeds(first.graph, inputs, options), has_dump)
+    has_own_bar = inputs is not None and several_inputs(first.graph, inputs) is not None
+    with nullcontext(lambda: None) if has_own_bar else progress("Comparing", STEPS) as step_done:
+        comparer.step_done = step_done
+        if inputs is None:
+            aggregate = _on_noise(comparer, seed)
+        else:
+            aggregate = _on_inputs(comparer, labelled_feeds(first.graph, inputs, options), has_dump)
+        if aggregate.result == "different" and not aggregate.culprits:
+            aggregate.blame(Substitution(comparer.graphs, aggregate.worst).causes())
     aggregate.note(*(Finding("equal", text) for text in comparer.unexercised(aggregate.count)))
     if signatures := [x.module.entry for x in (first, other) if len(x.signatures) > 1]:
         aggregate.note(Finding("equal", f"only the signature {signatures[0]!r} was compared"))
-    if aggregate.result == "different" and not aggregate.culprits:
-        aggregate.blame(Substitution(comparer.graphs, aggregate.worst).causes())
     worst = {v.name: aggregate.worst.feeds[0][v.name] for v in first.inputs if inputs is not None}
     again = partial(compare, first, other, backends=backends, pairs=pairs, preprocess=preprocess)
     replay = Replay(again, choices_of(first.graph, inputs, seed, aggregate, worst))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -29,6 +29,8 @@ from nnkit.errors import NNKitError
 from nnkit.ir import Array
 
 _SAME_NUMBERS = 0.01
+STEPS = 5
+"""Of one input: the first run, the alignment, the second run, the layers and the outputs."""
 
 
 class SideRefused(Exception):
@@ -81,6 +83,7 @@ class Comparer:
         self.interface.ignored.update(x.written for x in self._streams[0].exposed if x.written)
         self._is_noise, self._rtol = is_noise, tolerance.rtol
         self._has_culprit = False
+        self.step_done: Callable[[], object] = lambda: None
         # Once an input has shown which ends stand for each other, that holds for all others.
         self._paired_inputs: list[object] | None = None
         self._paired_outputs = self.interface.outputs
@@ -112,6 +115,7 @@ class Comparer:
             layers = self.layers.blame(ours.observed, theirs.observed, alignment)
         else:
             layers = self.layers.none(obstacle)
+        self.step_done()
         settled = {**self._paired_outputs, **alignment.outputs}
         most = _SAME_NUMBERS if alignment.pairs else math.inf
         paired = pair_by_numbers(self.interface, settled, ours.outputs, theirs.outputs, most)
@@ -124,6 +128,7 @@ class Comparer:
         if not layers.compared_count and any(x.backend.may_hide_layers for x in self.sides):
             ends |= self._unexplained_drifts(ends, checks)
         self._has_culprit |= bool(layers.culprit_count)
+        self.step_done()
 
         arrays = {name: ours.outputs[name] for name in paired if name in ours.outputs}
         flat = {name: _flatness(x) for name, x in arrays.items() if not is_informative(x)}
@@ -154,14 +159,17 @@ class Comparer:
             given = {**feeds, **states[0]}
             run = self.layers.observe(given)
             ours = SideRun(feeds, given, run, self._streams[0].run(feeds, run))
+        self.step_done()
         alignment, obstacle = self.layers.align(
             run, pairings.choices, states[1], self._paired_outputs
         )
+        self.step_done()
         inputs = self.layers.second_feeds(alignment.inputs, run.tensors if run else feeds)
         with _running(is_first=False):
             given = {**inputs, **states[1]}
             run = Run.of(self.sides[1], given, alignment.pairs) if alignment.pairs else None
             theirs = SideRun(inputs, given, run, self._streams[1].run(inputs, run))
+        self.step_done()
         return ours, theirs, alignment, obstacle
 
     def _blamed_again(

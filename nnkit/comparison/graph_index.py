@@ -9,7 +9,7 @@ from typing import Literal
 
 from nnkit.comparison.quant_params import QuantParams
 from nnkit.ir import Array, Graph, Ints, Layer, Node, Value, layers_of, subgraphs_of, tensor_names
-from nnkit.ops import OPS
+from nnkit.ops import OPS, op_of
 from nnkit.ops.axis_roles import ChannelPlace, Roles, axis_roles, channel_places
 from nnkit.ops.base import WEIGHTED_FAMILIES
 from nnkit.ops.math.random import Random
@@ -111,6 +111,28 @@ class GraphIndex:
             if is_random(node) or (node.op != "Shape" and names.intersection(node.present_inputs)):
                 names.update(node.outputs)
         return names
+
+    @functools.cached_property
+    def run_time_scales(self) -> set[str]:
+        """The parameters that dynamic quantization chooses, and their products with constants."""
+        names: set[str] = set()
+        for node in self.graph.nodes:
+            if OPS[node.op].converts and op_of(node).quantizes_dynamically:
+                names.update(node.outputs[1:])
+            elif (operands := self.operands(node)) and names.issuperset(operands):
+                names.update(node.outputs)
+        return names
+
+    def only_scales(self, node: Node) -> bool:
+        """Whether it applies a scale or an offset, which another model may have in its weights."""
+        return self.roles[node.id] == "affine" or self._rescales(node)
+
+    def is_unscaled(self, name: str) -> bool:
+        """Whether it holds sums of integers that a run-time scale has yet to make real numbers."""
+        return name not in self.run_time_scales and any(map(self._rescales, self.users(name)))
+
+    def _rescales(self, node: Node) -> bool:
+        return node.op == "Mul" and not self.run_time_scales.isdisjoint(node.inputs)
 
     def ancestors(self, name: str) -> list[Node]:
         """The nodes that a value is computed by."""

@@ -75,13 +75,13 @@ def difference(first: Array, second: Array, step: float | None = None) -> Differ
         first, second = without_masks(first, second)
     gap = gaps(first, second)
     largest = float(gap.max(initial=0))
-    powers = [_power(x) for x in (first, second, gap)]
+    powers = [power(x) for x in (first, second, gap)]
     if first is not given[0] or not math.isfinite(sum(powers)):
         nans, infs = (
             (int(f(given[0]).sum()), int(f(given[1]).sum())) for f in (np.isnan, np.isinf)
         )
         first, second = (np.where(np.isfinite(x), x, 0) for x in (first, second))
-        powers = [_power(x.astype(np.result_type(x, np.float64))) for x in (first, second, gap)]
+        powers = [power(x.astype(np.result_type(x, np.float64))) for x in (first, second, gap)]
     ours, theirs, error = powers
     magnitudes = np.abs(first) if first.dtype.kind == "c" else first
     peak = max(float(magnitudes.max(initial=0)), -float(magnitudes.min(initial=0)))
@@ -141,10 +141,13 @@ def without_masks(first: Array, second: Array) -> tuple[Array, Array]:
         return np.where(hidden, -size, first), np.where(hidden, -size * ratio, second)
 
 
-def _power(array: Array) -> float:
+def power(array: Array) -> float:
+    """The sum of the squared magnitudes."""
     flat = array.ravel("K")
     flat = flat if flat.dtype.kind in "fc" and flat.itemsize > 2 else flat.astype(np.float64)
     with np.errstate(all="ignore"):
+        if flat.dtype == np.float64:  # BLAS would wait for its threads, long if the cores are busy
+            return float(np.einsum("i,i", flat, flat))
         return float(np.vdot(flat, flat).real)
 
 

@@ -15,11 +15,11 @@ import pyopencl as cl
 from nnkit.backends.opencl.buffers import allocate
 from nnkit.backends.opencl.cache import guarded, kernel_of
 from nnkit.backends.opencl.device import build, cores, is_gpu, refusing_failures
-from nnkit.backends.opencl.waiting import progress
 from nnkit.errors import DeviceError, InputError
 from nnkit.ir import Array
 from nnkit.ops import Kernel, Visitor
 from nnkit.plan import Launch, Place, Plan, PlanStage
+from nnkit.progress import progress
 
 
 class _Call(NamedTuple):
@@ -49,7 +49,10 @@ class DeviceSession:
         self._host_kernels = {
             id(stage): Kernel(graph, stage.nodes[0]) for stage in plan.stages if stage.on_host
         }
-        with refusing_failures(f"set up {graph.name}"), progress(graph.name, 3) as step_done:
+        with (
+            refusing_failures(f"set up {graph.name}"),
+            progress(f"Compiling {graph.name!r}", 3) as step_done,
+        ):
             self._queue = cl.CommandQueue(context)
             # The kernels of an interrupted run must not outlive their memory.
             weakref.finalize(self, self._queue.finish)

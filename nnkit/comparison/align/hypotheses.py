@@ -96,6 +96,7 @@ class Hypotheses:
             Candidate(name, depth, *self._layout(name, profiles[name]))
             for name, depth in depths.items()
             if (profiles[name].size, profiles[name].is_whole) == (ours.size, ours.is_whole)
+            and self._first.is_unscaled(name) == self._second.is_unscaled(self._name)
             and self._is_clamped_alike(name)
             and self._lockstep.may_pair(name, self._name)
         ]

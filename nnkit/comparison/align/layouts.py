@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnkit.comparison.metrics import MASK_LEVELS, finite_peak, masked
+from nnkit.comparison.metrics import MASK_LEVELS, finite_peak, masked, power
 from nnkit.ir import Array, Ints, Origin, Quantization, Step, inverse
 
 _SAMPLE = 512
@@ -134,8 +134,9 @@ def _made_finite(numbers: Array) -> Array:
     hidden = masked(numbers)
     hidden = np.zeros(numbers.shape, bool) if hidden is None or hidden.all() else hidden
     unit = min(finite_peak(numbers[~hidden]), _HUGE) or 1
-    depths = np.log10(-numbers.clip(np.finfo(np.float32).min, -1))
-    finite = np.where(hidden, -unit * (1 + depths / 10), numbers).astype(numbers.dtype)
+    finite = numbers.copy()
+    depths = np.log10(-numbers[hidden].clip(np.finfo(np.float32).min, -1))
+    finite[hidden] = -unit * (1 + depths / 10)
     finite = np.nan_to_num(finite, nan=-7 * unit, posinf=5 * unit, neginf=-5 * unit)
     return np.asarray(finite.clip(-_HUGE, _HUGE))
 
@@ -150,6 +151,7 @@ class Profile:
         self.is_whole = real.dtype.kind in "iub"
         self.numbers = real if real.dtype == np.float32 else real.astype(np.float64)
         self.shape, self.size = stored.shape, stored.size
+        self._samples: dict[Layout, Array] = {}
 
     @functools.cached_property
     def outline(self) -> Array:
@@ -160,9 +162,7 @@ class Profile:
         if not MASK_LEVELS[0] < least <= greatest <= _HUGE:
             self.numbers = _made_finite(self.numbers)
             least, greatest = self.numbers.min(), self.numbers.max()
-        flat = self.numbers.ravel("K")
-        with np.errstate(over="ignore"):
-            rms = min(math.sqrt(np.dot(flat, flat) / self.size), _HUGE)
+        rms = min(math.sqrt(power(self.numbers) / self.size), _HUGE)
         return np.array([least, greatest, rms], np.float64)
 
     @functools.cached_property
@@ -178,9 +178,15 @@ class Profile:
     def _sample(self) -> Array:
         return self.sample(Layout())
 
+    @functools.cached_property
+    def _spread(self) -> float:
+        return max(float(self._sample.std()), 0.01 * float(self.outline[2]), 1e-30)
+
     def sample(self, layout: Layout) -> Array:
-        self.outline  # noqa: B018 (it makes the numbers finite)
-        return sample(self.numbers, layout).astype(np.float64)
+        if layout not in self._samples:
+            self.outline  # noqa: B018 (it makes the numbers finite)
+            self._samples[layout] = sample(self.numbers, layout).astype(np.float64)
+        return self._samples[layout]
 
     def distance(self, other: Profile, layout: Layout) -> float:
         """The error against this tensor's own spread: 0 if equal, about 1.4 if unrelated."""
@@ -189,8 +195,7 @@ class Profile:
         gap = self._sample - other.sample(layout)
         # The outlines tell what a sample of a sparse tensor misses.
         error = max(math.sqrt(gap @ gap / gap.size), abs(self.outline[2] - other.outline[2]))
-        spread = max(float(self._sample.std()), 0.01 * self.outline[2], 1e-30)
-        return float(error / spread)
+        return float(error / self._spread)
 
     def scatter(self, other: Profile, layout: Layout) -> float:
         """A measure of the error that neither an offset nor a few outliers swamp."""

@@ -329,7 +329,9 @@ class Lockstep:
         best = min(
             near, key=lambda x: (x not in hinted, x not in ends, found[x][0], -self.first.order[x])
         )
-        # What the first side only rounds or rearranges is the same tensor still.
+        # What the first side only rounds or rearranges is the same tensor still. In another layout
+        # other elements are sampled, so the distances differ.
+        best = [x for x in self.first.lineage(best, ["layout"]) if x in near][-1]
         lineage = self.first.lineage(best)
         kin = {*(x for x in lineage if found.get(x, (math.inf,))[0] <= 1.001 * found[best][0])}
         step, params = self.second.quant_params.step(name), self.first.quant_params

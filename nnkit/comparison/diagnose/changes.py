@@ -42,7 +42,7 @@ def changes(
     ).get_opcodes()
     # A scale or a bias that only one side keeps apart is within the other's weights.
     is_folded = any(
-        side.roles[node.id] == "affine"
+        side.only_scales(node)
         for tag, i, j, k, m in edits
         if tag != "equal"
         for side, nodes in ((first, ours[i:j]), (second, theirs[k:m]))
@@ -57,7 +57,7 @@ def changes(
                     yield from _constants(first, second, a, b, turned)
             continue
         here, there = (
-            " + ".join(n.op for n in nodes if not (is_folded and side.roles[n.id] == "affine"))
+            " + ".join(n.op for n in nodes if not (is_folded and side.only_scales(n)))
             for side, nodes in ((first, ours[i:j]), (second, theirs[k:m]))
         )
         if here and there:

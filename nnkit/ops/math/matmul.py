@@ -94,6 +94,10 @@ class MatMul(Product):
         return a.type.with_shape(broadcast(a.shape[:-2], b.shape[:-2]) + a.shape[-2:-1] + columns)
 
     def run(self, a: Array, b: Array) -> Array:
+        if a.dtype.kind in "iu" and _magnitude(a) * _magnitude(b) * a.shape[-1] <= 2**53:
+            # BLAS has no integers, but float64 holds these sums exactly.
+            sums = np.asarray(a.astype(np.float64) @ b.astype(np.float64))
+            return sums.astype(np.int64).astype(a.dtype)
         return np.asarray(a @ b)
 
     def channel_axis(self, weights: Value) -> int:
@@ -101,6 +105,10 @@ class MatMul(Product):
 
     def macs(self, output: Value, a: Value, b: Value) -> int | None:
         return size_of((*output.shape, a.shape[-1]))
+
+
+def _magnitude(integers: Array) -> int:
+    return max(int(integers.max(initial=0)), -int(integers.min(initial=0)))
 
 
 @op

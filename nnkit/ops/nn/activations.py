@@ -84,6 +84,9 @@ class Elu(Rectifier):
         return np.where(x < 0, self.alpha * np.expm1(x), x)
 
 
+_BLOCK = 1 << 14
+
+
 @functools.cache
 def _erfc_exponent() -> Chebyshev:
     """`log(erfc(z)) + z**2` is smooth in `t = 2 / (2 + z)`; beyond z = 18 no float32 is left."""
@@ -97,6 +100,9 @@ def _erfc_exponent() -> Chebyshev:
 
 def erfc(x: Array) -> Array:
     """The complementary error function, which NumPy lacks, in float64 to about ten digits."""
+    if x.size > _BLOCK:  # its fifty passes are twice as fast within the cache
+        blocks = np.array_split(x.ravel(), -(-x.size // _BLOCK))
+        return np.concatenate(list(map(erfc, blocks))).reshape(x.shape)
     z = np.abs(x, dtype=np.float64)
     t = 2 / (2 + z)
     tail = t * np.exp(_erfc_exponent()(t) - z * z)

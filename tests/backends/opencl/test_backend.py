@@ -13,7 +13,7 @@ import pyopencl as cl
 import pytest
 
 import nnkit
-from nnkit.backends.opencl import backend, buffers, device, session, waiting
+from nnkit.backends.opencl import backend, buffers, device, session
 from nnkit.data.feeds import seeded_feeds
 from tests.support.graphs import random_network
 from tests.support.oracles import (
@@ -174,7 +174,7 @@ def test_a_terminal_shows_a_bar_while_compiling(monkeypatch):
         return device.build(*arguments)
 
     monkeypatch.setattr(sys, "stderr", terminal)
-    monkeypatch.setattr(waiting, "_DELAY", 0.001)
+    monkeypatch.setattr("nnkit.progress._DELAY", 0.001)
     monkeypatch.setattr(session, "build", slow_build)
     load_bytes(small_network()).compile("opencl")
     assert "Compiling 'model.tflite'" in shown[0]

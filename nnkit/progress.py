@@ -1,4 +1,4 @@
-"""A progress bar for the wait while a driver compiles."""
+"""A progress bar for a wait that may be long."""
 
 from __future__ import annotations
 
@@ -6,19 +6,27 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from tqdm import tqdm
 
 # A shorter wait needs no bar.
 _DELAY = 1.0
+_has_bar = ContextVar("has_bar", default=False)
 
 
 @contextmanager
-def progress(name: str, steps: int) -> Iterator[Callable[[], object]]:
-    """Yields what to call after each step. A terminal or notebook shows it, a log does not."""
+def progress(description: str, steps: int) -> Iterator[Callable[[], object]]:
+    """Yields what to call after each step. A step after the last fills the bar anew.
+
+    A terminal or notebook shows it, a log does not.
+    """
+    if _has_bar.get():  # a notebook has one line to redraw
+        yield lambda: None
+        return
     in_notebook = "ipykernel" in sys.modules
     bar = tqdm(
-        desc=f"Compiling {name!r}",
+        desc=description,
         total=steps,
         delay=_DELAY,
         leave=False,
@@ -29,15 +37,17 @@ def progress(name: str, steps: int) -> Iterator[Callable[[], object]]:
     )
     done = threading.Event()
 
-    def keep_time() -> None:  # a driver says nothing while it compiles
+    def keep_time() -> None:  # one step may take most of the time
         while not done.wait(_DELAY / 4):
             bar.update(0)
 
     clock = threading.Thread(target=keep_time, daemon=True)
     clock.start()
+    token = _has_bar.set(True)
     try:
-        yield bar.update
+        yield lambda: bar.update(1 if bar.n < steps else 1 - steps)
     finally:
+        _has_bar.reset(token)
         done.set()
         clock.join()
         bar.close()
