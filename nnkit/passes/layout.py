@@ -19,6 +19,8 @@ from nnkit.ops import Permuted, op_of
 from nnkit.ops.nn.window import Spatial
 from nnkit.passes.base import Pass
 from nnkit.passes.cancelling import tidy_transposes
+from nnkit.passes.cleanup import REGROUPINGS
+from nnkit.passes.reshaped_regions import push_across_reshapes
 from nnkit.passes.transposes import (
     compute_permuted,
     how_to_permute,
@@ -62,10 +64,14 @@ def _change_layout(graph: Graph, channels_last: bool, io: bool | Sequence[str] =
             how = Permuted(op.layout_ports, perm, {"channels_last": channels_last})
             compute_permuted(graph, node, perm, how, rule_name)
             perms.add(perm)
-    for perm in sorted(perms, key=lambda perm: (-len(perm), perm)):
+    if not perms:
+        return graph
+    layouts = sorted(perms, key=lambda perm: (-len(perm), perm))
+    for perm in layouts:
         push_transposes(graph, perm, rule_name)
-    if perms:
-        tidy_transposes(graph)
+    if any(node.op in REGROUPINGS for node in graph.nodes):
+        push_across_reshapes(graph, layouts, rule_name)
+    tidy_transposes(graph)
     return graph
 
 

@@ -153,12 +153,12 @@ def _change_in_cost(graph: Graph, region: dict[int, Permuted], perm: Ints) -> tu
         value, producer = graph.value(name), graph.producer(name)
         if value.data is not None or (producer and producer.id in region):
             continue
-        cost = _cost(raised(value.shape, len(perm)), perm)
+        cost = cost_of(raised(value.shape, len(perm)), perm)
         if producer and perm_of(graph, producer) == inverse(perm):
             # In x + T(x), a Transpose that is its own inverse would serve the other operand.
             is_reused = perm == inverse(perm) and producer.inputs[0] in entries
             is_kept = is_reused or name in graph.outputs
-            if not is_kept and _only_permuted_in(region, _readers(graph, name), name):
+            if not is_kept and _only_permuted_in(region, readers(graph, name), name):
                 elements, feeding = elements - cost, feeding - 1
         elif not any(perm_of(graph, user) == perm for user in graph.consumers(name)):
             elements, feeding = elements + cost, feeding + 1
@@ -168,7 +168,7 @@ def _change_in_cost(graph: Graph, region: dict[int, Permuted], perm: Ints) -> tu
 def _change_at_exit(
     graph: Graph, region: dict[int, Permuted], value: Value, result: Ints, perm: Ints
 ) -> int:
-    users = _readers(graph, value.name)
+    users = readers(graph, value.name)
     if (
         len(users) == 1
         and value.name not in graph.outputs
@@ -178,10 +178,10 @@ def _change_at_exit(
     others = [user for user in users if perm_of(graph, user) != result]
     stays_inside = not others or (result == perm and _only_permuted_in(region, others, value.name))
     needs_way_back = value.name in graph.outputs or not stays_inside
-    return _cost(value.shape, result) * (needs_way_back - (len(others) < len(users)))
+    return cost_of(value.shape, result) * (needs_way_back - (len(others) < len(users)))
 
 
-def _readers(graph: Graph, name: str) -> list[Node]:
+def readers(graph: Graph, name: str) -> list[Node]:
     """The users of a value's elements. Its shape can be read in any layout."""
     return [user for user in graph.consumers(name) if user.op != "Shape"]
 
@@ -195,7 +195,7 @@ def _only_permuted_in(region: dict[int, Permuted], users: Iterable[Node], name: 
     )
 
 
-def _cost(shape: Shape, perm: Ints) -> int:
+def cost_of(shape: Shape, perm: Ints) -> int:
     if not moves_elements(shape, perm):
         return 0 if is_identity(perm) else 1  # a Reshape: nearly free, but a node
     return math.prod(dim if isinstance(dim, int) else _TYPICAL_DIM for dim in shape)
