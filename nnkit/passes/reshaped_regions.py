@@ -53,7 +53,7 @@ from nnkit.passes.transposes import (
     perm_of,
     readers,
 )
-from nnkit.rewrite import apply_rules
+from nnkit.rewrite import NoMatch, Patch, apply_rules, rule
 
 
 class _Move(NamedTuple):
@@ -62,8 +62,20 @@ class _Move(NamedTuple):
 
 
 _Region = dict[int, _Move]
-_MERGING = merge_transposes, shape_before_transpose
 _MAX_ROUNDS = 3
+_MAX_GROWTH = 1.1
+
+
+@rule("Shape", quantized=True)
+def shape_before_added_transpose(
+    patch: Patch, node: Node
+) -> Value | Sequence[Value] | NoMatch | None:
+    """The source's Transpose may end a shuffle, whose result keeps its shape."""
+    producer = patch.graph.producer(node.present_inputs[0])
+    return shape_before_transpose.rewrite(patch, node) if producer and producer.made_by else None
+
+
+_MERGING = merge_transposes, shape_before_added_transpose
 
 
 def push_across_reshapes(graph: Graph, layouts: Sequence[Ints], rule_name: str) -> None:
@@ -110,8 +122,8 @@ def _moves(graph: Graph, layout: Ints, crosses: bool) -> _Region:
             moves[node.id] = move
         if node.id in moves:
             perm, how = moves[node.id]
-            operands = (graph.value(str(node.inputs[port])) for port in how.ports)
-            wanted.update((x.name, perm) for x in operands if x.rank == len(perm))
+            values = (graph.value(str(node.inputs[port])) for port in how.ports)
+            wanted.update((x.name, perm) for x in values if x.rank == len(perm))
     return {node.id: moves[node.id] for node in nodes if node.id in moves}
 
 
@@ -169,11 +181,10 @@ def _regrouping(graph: Graph, node: Node, perm: Ints, result: Ints) -> Permuted 
     with suppress(GraphError):
         if node.op != "Reshape" and infer_types(op_of(node), [turned, *argument])[0].shape == shape:
             return Permuted((0,), result)
-    target = reshape_target(shape)
-    if not target and node.op == "Reshape" and 0 not in listed_dims(argument[0]):
+    if target := reshape_target(shape) or constant_target(turned, shape):
+        return Permuted((0,), result, operands={1: np.array(target, np.int64)}, op="Reshape")
+    if node.op == "Reshape" and 0 not in listed_dims(argument[0]):
         return Permuted((0,), result, reordered={1: result})
-    if entries := target or constant_target(turned, shape):
-        return Permuted((0,), result, operands={1: np.array(entries, np.int64)}, op="Reshape")
     return None
 
 
@@ -192,22 +203,23 @@ def _regions(graph: Graph, moves: _Region) -> list[_Region]:
 
 
 def _gains(graph: Graph, region: _Region) -> bool:
-    """Whether fewer Transposes are left, and no more elements are transposed."""
+    """Whether fewer Transposes are left, and hardly more elements are transposed."""
     made: dict[tuple[str, Ints], bool] = {}
     for key, (perm, how) in region.items():
         node = graph.node(key)
         for port in how.ports:
             made.setdefault((str(node.inputs[port]), perm), False)
         made.update({(name, how.result): True for name in node.outputs})
-    count = elements = 0
+    count = added = removed = 0
     for (name, perm), is_made in made.items():
         value = graph.value(name)
         if value.data is None and not is_identity(perm):
             change = _change_at(graph, region, value, perm, is_made)
             shape = raised(value.shape, len(perm))
             count += change * moves_elements(shape, perm)
-            elements += change * cost_of(shape, perm)
-    return count < 0 and elements <= 0
+            added += max(change, 0) * cost_of(shape, perm)
+            removed += max(-change, 0) * cost_of(shape, perm)
+    return count < 0 and added <= _MAX_GROWTH * removed
 
 
 def _change_at(graph: Graph, region: _Region, value: Value, perm: Ints, is_made: bool) -> int:
@@ -237,7 +249,7 @@ def _change_in_run(graph: Graph, run: Sequence[Node], before: Ints = (), after: 
     if not has_transpose(run) or not knows_shapes(graph, run, operand_of(graph, run)):
         return 1
     shape = operand_of(graph, run).shape
-    start = axes_of_shape([shape[axis] for axis in before] if before else shape)
+    start = axes_of_shape(tuple(shape[axis] for axis in before) if before else shape)
     old = traced(graph, run, axes_of_shape(shape))
     new = traced(graph, run, reordered(start, inverse(before)) if before else start)
     if old is None or new is None:

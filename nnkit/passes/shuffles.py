@@ -18,6 +18,7 @@ from nnkit.ops.tensor.shape import Shape as ShapeOp
 from nnkit.passes.cleanup import REGROUPINGS, bypassed
 from nnkit.passes.factors import (
     Axes,
+    Factor,
     axes_of_shape,
     by_first_axis,
     flattened,
@@ -142,7 +143,7 @@ def _views(axes: Axes, x: Value) -> Iterator[tuple[Axes, Ints]]:
         yield reordered(axes, back), inverse(back)
     # Factors that stay neighbours share an axis. Named dims stay apart, to be copied by a 0.
     is_joined = reshape_target(shape_of_axes(axes)) is not None
-    view = [[] for dim in x.shape[:1] if dim == 1]
+    view: list[list[Factor]] = [[] for dim in x.shape[:1] if dim == 1]
     for factor in sorted(order):
         last = view[-1][-1] if view and view[-1] else None
         is_next = last and order.index(factor) == order.index(last) + 1

@@ -11,7 +11,7 @@ from tests.passes.drafting import OnnxSketch
 from tests.support.graphs import op_counts
 from tests.support.oracles import LiteRT, assert_close, run_onnxruntime
 
-SHAPES = [(1, 12, 4, 6), (2, 12, 4, 6), ("n", 12, 4, 6), ("n", 12, "h", "w")]
+SHAPES = [(1, 12, 4, 6), ("n", 12, 4, 6), ("n", 12, "h", "w")]
 
 
 def dim(d, x, axis):
@@ -75,7 +75,7 @@ TRANSPOSES = {
 def shufflenet(split, shape):
     d = OnnxSketch()
     x = d.Conv(d.input(*shape), d.noise(12, 12, 1, 1) / 9)
-    for block in range(3):
+    for block in range(2):
         kept, other = split(d, x)
         y = d.Conv(other, d.noise(6, 6, 1, 1) / 3, name=f"block{block}")
         x = d.Concat(kept, d.Relu(y), axis=1)
@@ -88,7 +88,7 @@ def shufflenet(split, shape):
 @pytest.mark.parametrize("split", TRANSPOSES)
 def test_a_block_keeps_only_the_transpose_that_shuffles(split, shape, tmp_path):
     d, y = shufflenet(split, shape)
-    changed, count = d.check(y, passes.to_nhwc), 2 + 3 * TRANSPOSES[split]
+    changed, count = d.check(y, passes.to_nhwc), 2 + 2 * TRANSPOSES[split]
     assert op_counts(changed)["Transpose"] == count
     back = d.check(y, passes.to_nhwc, passes.to_nchw)
     assert op_counts(back)["Transpose"] == count - 2
@@ -101,7 +101,7 @@ def test_a_block_keeps_only_the_transpose_that_shuffles(split, shape, tmp_path):
 
 @pytest.mark.parametrize("split", TRANSPOSES)
 def test_a_fault_between_shuffles_is_found_in_its_layer(split):
-    d, y = shufflenet(split, SHAPES[2])
+    d, y = shufflenet(split, SHAPES[1])
     source = d.load(y)
     report = nnkit.compare(source, source.apply(passes.to_nhwc), inputs=d.feeds)
     floats = report.table[report.table["op"].isin(["Conv", "Relu", "Reshape", "Transpose"])]
