@@ -185,7 +185,8 @@ def _regrouping(graph: Graph, node: Node, perm: Ints, result: Ints) -> Permuted 
         return Permuted((0,), result, operands={1: np.array(target, np.int64)}, op="Reshape")
     if node.op == "Reshape" and 0 not in listed_dims(argument[0]):
         return Permuted((0,), result, reordered={1: result})
-    return None
+    is_readable = all(isinstance(dim, int) or dim in x.shape for dim in shape)
+    return Permuted((0,), result, {"allowzero": True}, op="Reshape") if is_readable else None
 
 
 def _regions(graph: Graph, moves: _Region) -> list[_Region]:

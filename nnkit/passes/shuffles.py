@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from nnkit.ir import Dim, Graph, Ints, Node, Shape, Value, inverse
+from nnkit.ir import Graph, Ints, Node, Shape, Value, inverse
 from nnkit.ops import op_of
 from nnkit.ops.dims import reshape_target
 from nnkit.ops.tensor.shape import Shape as ShapeOp
@@ -29,7 +29,7 @@ from nnkit.passes.factors import (
     shape_of_axes,
 )
 from nnkit.passes.shapes import constant_target
-from nnkit.passes.transposes import perm_of, readers
+from nnkit.passes.transposes import dims_read_from, perm_of, readers
 from nnkit.rewrite import NoMatch, Patch, rule
 
 # Of a run that cannot be traced as a whole, this many shorter ones are tried.
@@ -126,7 +126,7 @@ def merge_into_shuffle(patch: Patch, node: Node) -> Value | NoMatch:
             moved = shape_of_axes(reordered(view, perm))
             if result := result and _reshaped(patch, result, moved, shape_of_axes(axes), x):
                 for user, dims in _shape_reads(graph, run[:-1]):
-                    patch.replace(graph.value(user.outputs[0]), _listed(patch, dims, x))
+                    patch.replace(graph.value(user.outputs[0]), dims_read_from(patch, dims, x))
                 return bypassed(patch, node, result)
     return NoMatch("it ends no run whose Transposes can be one")
 
@@ -166,15 +166,4 @@ def _reshaped(patch: Patch, y: Value, old: Shape, new: Shape, x: Value) -> Value
     dims = [dim if isinstance(dim, int) or dim in x.shape else -1 for dim in new]
     if dims.count(-1) > 1:
         return None
-    return patch.op("Reshape", y, _listed(patch, dims, x), allowzero=-1 not in dims)
-
-
-def _listed(patch: Patch, dims: Sequence[Dim], x: Value) -> Value:
-    """The dims as a vector. Those with names are read from `x`."""
-    sizes = [dim for dim in dims if isinstance(dim, int)]
-    if len(sizes) == len(dims):
-        return patch.constant(sizes, "int64")
-    known = patch.op("Shape", patch.value(x.name))
-    if any(dim not in x.shape for dim in sizes):
-        known = patch.op("Concat", known, sizes, axis=0)
-    return patch.op("Gather", known, [[*x.shape, *sizes].index(dim) for dim in dims])
+    return patch.op("Reshape", y, dims_read_from(patch, dims, x), allowzero=-1 not in dims)

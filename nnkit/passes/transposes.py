@@ -7,12 +7,13 @@ T ─ Relu ─┬─ T⁻¹ ─> a                  Relu ─┬─> a
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import cast
 
 import networkx as nx
 
-from nnkit.ir import Graph, Ints, Node, Shape, Value, inverse
+from nnkit.ir import Dim, Graph, Ints, Node, Shape, Value, inverse
 from nnkit.ops import Permuted, op_of
 from nnkit.ops.base import without_controls
 from nnkit.ops.dims import raised
@@ -37,6 +38,10 @@ def compute_permuted(graph: Graph, node: Node, perm: Ints, how: Permuted, rule_n
     for port, order in how.reordered.items():
         operands[port] = patch.op("Gather", operands[port], order)
     olds = graph.outputs_of(node)
+    if how.op == "Reshape" and not how.operands:  # no constant can say its target
+        x = graph.value(node.present_inputs[0])
+        x = replace(done[x.name], type=x.type.with_shape([x.shape[axis] for axis in perm]))
+        operands[1] = dims_read_from(patch, [olds[0].shape[axis] for axis in how.result], x)
     quants = [old.quant and old.quant.transposed(how.result) for old in olds]
     listed = [operands.get(port) for port in range(max(operands) + 1)]
     if how.op:
@@ -46,6 +51,17 @@ def compute_permuted(graph: Graph, node: Node, perm: Ints, how: Permuted, rule_n
     for old, new in zip(olds, news, strict=True):
         patch.replace(old, transposed(patch, new, inverse(how.result)) if new.rank else new)
     patch.commit()
+
+
+def dims_read_from(patch: Patch, dims: Sequence[Dim], x: Value) -> Value:
+    """The dims as a vector. Those with names are read from `x`."""
+    sizes = [dim for dim in dims if isinstance(dim, int)]
+    if len(sizes) == len(dims):
+        return patch.constant(sizes, "int64")
+    known = patch.op("Shape", patch.value(x.name))
+    if any(dim not in x.shape for dim in sizes):
+        known = patch.op("Concat", known, sizes, axis=0)
+    return patch.op("Gather", known, [[*x.shape, *sizes].index(dim) for dim in dims])
 
 
 def _transposed_operand(patch: Patch, x: Value, perm: Ints) -> Value:

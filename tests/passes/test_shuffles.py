@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import nnkit
 from nnkit import passes
 from tests.passes.drafting import OnnxSketch
+from tests.support import corpus
 from tests.support.graphs import op_counts
 from tests.support.oracles import LiteRT, assert_close, run_onnxruntime
 
@@ -143,3 +144,24 @@ def test_any_run_of_reshapes_keeps_its_result_and_gains_no_transpose(data):
     y = d.Conv(d.Reshape(y, [-1, *shape]), np.float32(d.noise(2, shape[0], 1, 1) / 9))
     changed = d.check([y, *outputs], passes.to_nhwc)
     assert op_counts(changed)["Transpose"] <= transposes + 4 + len(outputs)
+
+
+@pytest.mark.parametrize("split", [torchvision, folded_batch])
+def test_a_quantized_shuffle_keeps_one_transpose(split):
+    d, parameters = OnnxSketch(), (0.25, np.int8(3))
+
+    def rounded(x):
+        return d.DequantizeLinear(d.QuantizeLinear(x, *parameters), *parameters)
+
+    # Exact in floats, so that no runtime rounds another way.
+    x = rounded(d.MaxPool(rounded(d.input("n", 12, 4, 6)), kernel_shape=[1, 1]))
+    ys = [rounded(d.MaxPool(rounded(y), kernel_shape=[4, 6])) for y in split(d, x)]
+    assert op_counts(d.check(ys, passes.to_nhwc))["Transpose"] == 2
+
+
+@pytest.mark.skipif(not corpus.MANIFEST, reason="NNKIT_CORPUS is not set")
+def test_fastestdet_keeps_a_transpose_for_each_shuffle_and_each_end(tmp_path):
+    model = nnkit.load(corpus.FOLDER / "onnx/fastestdet.onnx")
+    model.save(tmp_path / "model.tflite")
+    assert op_counts(model.apply(passes.to_nhwc))["Transpose"] == 13 + 2
+    assert op_counts(nnkit.load(tmp_path / "model.tflite"))["Transpose"] == 13 + 2
