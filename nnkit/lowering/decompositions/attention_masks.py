@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnkit.ir import Value
+from nnkit.ir import Dim, Value
 from nnkit.lowering.patch import NodePatch
 from nnkit.ops.nn.attention import Attention
 from nnkit.rewrite.indices import Index
@@ -29,9 +29,9 @@ def masks_of(
     mask: Value | None, past: Value | None, lengths: Value | None,
 ) -> Masks:  # fmt: skip
     """For 4-D queries and keys. `keys` are those of the `past` and then the `new_keys`."""
-    total = _key_count(at, new_keys, past)
+    total = key_count(at, new_keys, past)
     if mask and op.pads_mask:
-        mask = padded_mask(at, mask, keys, total)
+        mask = padded_mask(at, mask, keys.shape[2], total)
     mask = mask and at.raise_rank(mask, 1)
     conditions = _by_position(at, op, q, total, past, lengths)
     # A query sees its own position, or the first key if no window ends on its left.
@@ -55,8 +55,8 @@ def masks_of(
     return Masks(bias, visible, is_empty) if bias else Masks(total_bias, None, is_empty)
 
 
-def _key_count(at: NodePatch, new_keys: Value, past: Value | None) -> Index:
-    count = at.shared_dim(new_keys, 2)
+def key_count(at: NodePatch, new_keys: Value, past: Value | None) -> Index:
+    count = at.shared_dim(new_keys, -2)
     return _sum(at, at.shared_dim(past, 2), count) if past else count
 
 
@@ -66,9 +66,9 @@ def _sum(at: NodePatch, a: Index, b: Index) -> Index:
     return b if a == 0 else a if b == 0 else at.shared("Add", a, b)
 
 
-def padded_mask(at: NodePatch, mask: Value, keys: Value, total: Index) -> Value:
-    """`mask` with an entry for each of the `total` keys."""
-    if not mask.rank or mask.shape[-1] == keys.shape[2]:
+def padded_mask(at: NodePatch, mask: Value, dim: Dim, total: Index) -> Value:
+    """`mask` with an entry for each key. `dim` and `total` are both their number."""
+    if not mask.rank or mask.shape[-1] == dim:
         return mask
     size = at.shared_dim(mask, mask.rank - 1)
     before = np.zeros(2 * mask.rank - 1, np.int64)

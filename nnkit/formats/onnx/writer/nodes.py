@@ -25,7 +25,7 @@ from nnkit.ops.dims import known_ints
 from nnkit.ops.math.reduction import Reduce
 
 # Where they would change a result, a rule has rewritten the node.
-_OWN_ATTRIBUTES = ("strict", "rounding", "saturates")
+_OWN_ATTRIBUTES = ("strict", "rounding", "saturates", "pads_mask", "zeros_empty_rows")
 # Attributes' values that are younger than the attributes.
 _VALUES_SINCE = {
     ("Pad", "mode", "wrap"): 19,
@@ -36,7 +36,7 @@ _VALUES_SINCE = {
         for extreme in ("max", "min")
     },
 }
-_NEWER_OPS = ("BitCast", "CumProd")
+_NEWER_OPS = ("Attention", "BitCast", "CumProd", "RMSNormalization", "RotaryEmbedding")
 """Opset 22 lacks them, but a later one has them as nnkit does."""
 
 
@@ -172,6 +172,16 @@ def _roi_align(draft: OnnxNode, node: Node, opset: int) -> None:
     draft.attrs[key] = node.attrs[key]
     if opset < 16 and node.attrs[key] == "output_half_pixel":
         del draft.attrs[key]
+
+
+@_writes_attributes("Attention")
+def _attention(draft: OnnxNode, node: Node, opset: int) -> None:
+    if (q := draft.inputs[0]) and q.rank == 4:
+        draft.attrs = {k: v for k, v in draft.attrs.items() if not k.endswith("num_heads")}
+    if node.attrs["is_causal"]:
+        draft.attrs.pop("right_window_size", None)
+    if "scale" in draft.attrs:
+        draft.attrs["scale"] = float(draft.attrs["scale"])
 
 
 @_writes_attributes("DFT")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from nnkit.formats.onnx.writer import dtypes, products, resizing, shaping, windows
+from nnkit.formats.onnx.writer import attention, dtypes, products, resizing, shaping, windows
 from nnkit.formats.onnx.writer.nodes import onnx_node, schema_mismatch
 from nnkit.formats.onnx.writer.opsets import Obstacle
 from nnkit.formats.onnx.writer.scope import LOWERINGS
 from nnkit.ir import Graph, Node
 from nnkit.lowering import BaseTarget, Lowering
 from nnkit.lowering.decompositions.fused_recurrent import FUSED_RECURRENT, fused_recurrent_as_loop
+from nnkit.lowering.legalizer import rewrite_node
 from nnkit.ops import OPS
 from nnkit.ops.control.subgraphs import Control
 from nnkit.passes import quantized_to_qdq, to_nchw
@@ -51,8 +52,20 @@ class OnnxTarget(BaseTarget):
             draft = onnx_node(graph, node, self._opset)
         except Obstacle as obstacle:
             return str(obstacle)
-        return schema_mismatch(draft, self._opset) or dtypes.missing_kernel(graph, node)
+        return (
+            schema_mismatch(draft, self._opset)
+            or dtypes.missing_kernel(graph, node)
+            or attention.wrong_attention(graph, node, self._opset)
+        )
 
     def prepare(self, graph: Graph) -> Graph:
         graph = edited_everywhere(to_nchw(graph), lambda each: apply_rules(each, _QUANTIZED))
-        return quantized_to_qdq(graph)
+        graph = quantized_to_qdq(graph)
+        if self._opset < attention.SINCE:
+            return graph
+        graph = graph.copy()
+        # Once only, since the types cannot always show that it has been done.
+        for rule in (attention.complete_mask, attention.angles_for_each_sample):
+            for key in [node.id for node in graph.nodes if node.op in rule.roots]:
+                rewrite_node(rule, graph, graph.node(key))
+        return graph
