@@ -70,10 +70,11 @@ class NodePatch(Patch):
                 return y
             return self.constant(evaluate(op_of(node), [x.data for x in inputs])[0])
         first = next(x for x in inputs if x.data is None or x.quant)
-        for other in self.graph.consumers(first.name) if first.name in self.graph else ():
-            if (other.op, other.attrs, len(other.inputs)) == (op, node.attrs, len(inputs)):
-                twin = self.value(other.outputs[0])
-                if not twin.quant and all(map(_is_same, self.graph.inputs_of(other), inputs)):
+        users = self.graph.consumers(first.name) if first.name in self.graph else ()
+        for other in (*users, *self._nodes):
+            if (other.op, other.attrs, len(other.present_inputs)) == (op, node.attrs, len(inputs)):
+                twin, theirs = self.value(other.outputs[0]), map(self.value, other.present_inputs)
+                if not twin.quant and all(map(_is_same, theirs, inputs)):
                     return twin
         return y
 
@@ -141,9 +142,9 @@ class NodePatch(Patch):
         return [self.transpose(y, inverse(perm)) for y in compute(self.transpose(x, perm))]
 
 
-def _is_same(a: Value | None, b: Value) -> bool:
-    if a is None or a.data is None or b.data is None:
-        return a is not None and a.name == b.name
+def _is_same(a: Value, b: Value) -> bool:
+    if a.data is None or b.data is None:
+        return a.name == b.name
     return a.name == b.name or (a.type == b.type and np.array_equal(a.data, b.data))
 
 

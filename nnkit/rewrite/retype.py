@@ -28,7 +28,9 @@ def with_input_shapes(graph: Graph, shapes: Mapping[str, Shape]) -> Graph:
         except GraphError as error:
             raise InputError(f"{node.describe()} cannot run on this input: {error}") from None
         for old, (type_, contents) in zip(olds, inferred, strict=True):
-            dims = zip(type_.shape, old.shape, strict=True)
+            # The rank after a SqueezeAll depends on the sizes.
+            known = old.shape if old.rank == len(type_.shape) else type_.shape
+            dims = zip(type_.shape, known, strict=True)
             named = type_.with_shape([earlier if dim == UNKNOWN else dim for dim, earlier in dims])
             graph.put_value(replace(old, type=named, contents=contents))
     return graph

@@ -18,7 +18,7 @@ from tests.support.onnx_models import load
 NOT_REMOVED_HERE = {
     *("Abs", "Sign", "Gather", "GatherND", "MatMul", "Pow"),
     *("Atan2", "Rsqrt", "SquaredDifference", "ScaledSoftmax", "Composite", "BasicLSTM", "SVDF"),
-    *("SequenceRNN", "BidirectionalRNN", "SequenceLSTM", "BidirectionalLSTM"),
+    *("SequenceRNN", "BidirectionalRNN", "SequenceLSTM", "BidirectionalLSTM", "SqueezeAll"),
 }
 
 

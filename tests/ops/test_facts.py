@@ -26,7 +26,7 @@ STATED = {
         InstanceNormalization LRN LayerNormalization Loop LpPool MaxPoolIndices NonMaxSuppression
         NonZero Opaque PaddedNonMaxSuppression RandomNormalLike RandomUniformLike Range ReduceL1
         ReduceL2 ReduceLogSum ReduceLogSumExp ReduceProd ReduceSumSquare Refuse Rfft2d RoiAlign
-        STFT SVDF SequenceLSTM SequenceRNN Shape Trilu Unique While""",
+        STFT SVDF SequenceLSTM SequenceRNN Shape SqueezeAll Trilu Unique While""",
     "elementwise": """Acos Acosh And Asin Asinh Atan Atan2 Atanh BitCast BitShift BitwiseAnd
         BitwiseNot BitwiseOr BitwiseXor ComplexAbs Cos Cosh Equal Erf Expm1 Greater GreaterOrEqual
         HardSigmoid Imag IsInf IsNaN Less LessOrEqual Log1p Mod Not Or Pow Real Reciprocal Sin

@@ -109,3 +109,76 @@ def group_norm(seed):
     operands = [(dice.floats(*shape), "B.XYZ"[: len(shape)]), dice.floats(6), dice.floats(6)]
     groups, free = dice.pick(1, 2, 3, 6), dice.pick(True, False)
     return OneLayer("GroupNormalization", operands, free=free, num_groups=groups, epsilon=0.01)
+
+
+def contrib(op, operands, outputs, **attrs):
+    return OneLayer(op, operands, outputs, opset=21, domain="com.microsoft", **attrs)
+
+
+def grouped_query(seed):
+    """A first prompt, a later one or a step, with no past, a growing one or a buffer."""
+    dice = Dice(seed)
+    pick, groups = dice.pick, dice.pick(1, 2, 4)
+    cache = pick(None, "grows", "grows", "buffer")
+    past, length = pick((0, 4), (3, 1), (3, 2)) if cache else (0, pick(1, 4))
+    batch, total = 1 if past and length > 1 else 2, past + length
+    last = np.int32([total - 1, total - pick(1, min(3, total))][:batch])
+    widths = [64, 16 * groups, 16 * groups]
+    widths = pick(widths, [sum(widths), 0, 0])
+    operands = [(dice.floats(batch, length, width), "BL.") if width else None for width in widths]
+    room = 7 if cache == "buffer" else past
+    operands += [cache and (dice.floats(batch, groups, room, 16), "B.P.") for _ in range(2)]
+    operands += [(last, "B"), (np.array(total, np.int32), "")]
+    attrs = dice.some(scale=0.2, softcap=1.5, local_window_size=2, do_rotary=1)
+    if {"softcap", "local_window_size"} <= attrs.keys():
+        last[:] = total - 1  # onnxruntime's two kernels differ on what padding tokens then give
+    operands += [None] * 4
+    if "do_rotary" in attrs:
+        attrs |= dice.some(rotary_interleaved=1)
+        operands[7:9] = dice.floats(2, 9, 8)
+        operands[9] = pick(None, (dice.rng.integers(0, 5, (batch, length)), "BL"))
+    if pick(0, 0, 1):
+        operands[10] = dice.floats(1, pick(1, 4), length, total), "..LT"
+    attrs |= {"num_heads": 4, "kv_num_heads": groups}
+    return contrib("GroupQueryAttention", operands, "y keys values", **attrs)
+
+
+def _padding(dice, length, total):
+    padded = (dice.rng.random((2, length, total)) > 0.4).astype(np.int32)
+    padded[..., 0] = 1
+    lengths = np.int32([total, max(total - 2, 1)]), "B"
+    return dice.pick(None, lengths, (padded[:, 0], "BT"), (padded, "BLT"))
+
+
+def multi_head(seed):
+    dice = Dice(seed)
+    pick, length, attrs = dice.pick, dice.pick(1, 3), dice.some(scale=0.2, unidirectional=1)
+    keys, letter = pick((length, "L"), (length, "L"), (4, "K"))
+    rank, attrs = pick(3, 3, 4), attrs if letter == "L" else {}
+    past = pick(0, 2) if rank == 3 else 0
+    operands = [dice.tokens(3, 4, length, 8)]
+    operands += [dice.tokens(rank, 4, keys, 8, letter) for _ in range(2)]
+    offsets = dice.floats(1, 4, length, keys + past), "..LT"
+    operands += [pick(None, dice.floats(96)), _padding(dice, length, keys + past)]
+    operands += [pick(None, offsets)] + [dice.tokens(4, 4, past, 8, "P") for _ in range(past)]
+    outputs = "y keys values" if past else "y"
+    return contrib("MultiHeadAttention", operands, outputs, num_heads=4, **attrs)
+
+
+def projecting(seed):
+    dice = Dice(seed)
+    length, past = dice.pick(1, 3), dice.pick(0, 2)
+    operands = [(dice.floats(2, length, 6), "BL."), dice.floats(6, 24), dice.floats(24)]
+    operands += [_padding(dice, length, length + past)]
+    operands += [(dice.floats(2, 2, 2, past, 4), ".B.P.") if past else None]
+    attrs = dice.some(scale=0.2, unidirectional=1)
+    return contrib("Attention", operands, "y present", num_heads=2, **attrs)
+
+
+def contrib_rotary(seed):
+    dice = Dice(seed)
+    attrs = dice.some(interleaved=1) | dice.pick({}, {"num_heads": 3, "rotary_embedding_dim": 4})
+    ids = dice.pick((dice.rng.integers(0, 9, (2, 3)), "BL"), (np.int64([2]), "."))
+    caches = dice.floats(2, 9, attrs.get("rotary_embedding_dim", 8) // 2)
+    operands = [dice.tokens(dice.pick(3, 4), 3, 3, 8), ids, *caches]
+    return contrib("RotaryEmbedding", operands, "y", **attrs)

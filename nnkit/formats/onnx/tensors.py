@@ -21,11 +21,18 @@ DTYPES: dict[int, np.dtype[Any]] = {
     code: helper.tensor_dtype_to_np_dtype(code)
     for code in map(TensorProto.DataType.Value, [*_PLAIN.split(), "COMPLEX64", "COMPLEX128"])
 }
+# Their bits, and the narrowest type of nnkit's that holds each of their numbers exactly.
 _NARROW: dict[int, tuple[int, int]] = {
     TensorProto.INT4: (4, TensorProto.INT8),
     TensorProto.UINT4: (4, TensorProto.UINT8),
     TensorProto.INT2: (2, TensorProto.INT8),
     TensorProto.UINT2: (2, TensorProto.UINT8),
+    TensorProto.BFLOAT16: (16, TensorProto.FLOAT),
+    TensorProto.FLOAT8E4M3FN: (8, TensorProto.FLOAT16),
+    TensorProto.FLOAT8E4M3FNUZ: (8, TensorProto.FLOAT16),
+    TensorProto.FLOAT8E5M2: (8, TensorProto.FLOAT16),
+    TensorProto.FLOAT8E5M2FNUZ: (8, TensorProto.FLOAT16),
+    TensorProto.FLOAT4E2M1: (4, TensorProto.FLOAT16),
 }
 
 
@@ -90,7 +97,7 @@ class Storage:
         return tuple(self._folder / location for location in self._locations)
 
     def array(self, tensor: TensorProto | SparseTensorProto, widen: bool = False) -> Array:
-        """With `widen`, integers of 2 and 4 bits come as those of 8."""
+        """With `widen`, types that nnkit lacks, such as int4 and bfloat16, come as wider ones."""
         if isinstance(tensor, SparseTensorProto):
             return self._densified(tensor)
         name, shape = text(tensor.name), tuple(tensor.dims)

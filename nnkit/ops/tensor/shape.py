@@ -175,6 +175,33 @@ class Squeeze(Regrouping):
 
 
 @op
+class SqueezeAll(Op):
+    """Drops every axis of size 1, also a free one. Its type is that for free dims other than 1.
+
+    It states no facts, so that no pass takes it for a Reshape to that type.
+    """
+
+    family = "shape"
+    kinds = ANYTHING
+    in_onnx = False
+
+    rank: int = -1
+    """The rank for which later nodes were made, or -1 if they take any."""
+
+    def infer(self, x: Value) -> TensorType:
+        shape = [dim for dim in x.shape if dim != 1]
+        require(
+            self.rank in (-1, len(shape)),
+            f"it would squeeze {format_shape(x.shape)} to a rank of {len(shape)}, but later layers "
+            f"were read for {self.rank}; load the model with shapes=",
+        )
+        return x.type.with_shape(shape)
+
+    def run(self, x: Array) -> Array:
+        return x.squeeze()
+
+
+@op
 class Unsqueeze(Regrouping):
     def infer(self, x: Value, axes: Value) -> TensorType:
         rank = x.rank + length_of(axes)

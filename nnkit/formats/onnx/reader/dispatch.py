@@ -68,7 +68,7 @@ def _results(call: OnnxCall, operands: list[Value | None]) -> Value | Sequence[V
             raise UnsupportedError(f"as opset {schema.since_version} defines it")
         schemas.check(schema, operator)
         call.only(schema.attributes, call.attrs)
-    elif not domain:
+    elif not domain and op != "SimplifiedLayerNormalization":  # onnxruntime puts its own there
         raise UnsupportedError(f"opset {call.opset} has no such op")
     for opsets, reader in READERS.get((domain, op), ()):
         if call.opset in opsets:

@@ -12,7 +12,7 @@ from onnx import AttributeProto, ModelProto, NodeProto
 from nnkit.errors import FileError, UnsupportedError
 from nnkit.formats.onnx.reader.sequences import without_sequences
 from nnkit.formats.onnx.records import Operator, functions_of, operators_of
-from nnkit.formats.onnx.tensors import Storage
+from nnkit.formats.onnx.tensors import Storage, text
 from nnkit.ir import Value
 from nnkit.settings import beyond, limits
 
@@ -28,6 +28,8 @@ class File:
         self.seeds = None if seed is None else np.random.default_rng(seed)
         """Gives each random operator a seed of its own."""
         self.functions = functions_of(model)
+        self.stored_types = {text(x.name): x.data_type for x in model.graph.initializer}
+        """The types that the main graph's initializers have in the file, before any widening."""
         self.opaque_count = 0
         self.refusal_count = 0
         """How many branches have been read that refuse when they are taken."""

@@ -14,6 +14,7 @@ from nnkit.formats.onnx.reader.context import OnnxCall
 from nnkit.formats.onnx.reader.dispatch import read_operator
 from nnkit.formats.onnx.reader.guards import READ_ONLY_TYPES, Guards
 from nnkit.formats.onnx.reader.scope import Scope
+from nnkit.formats.onnx.reader.uses import typed_uses
 from nnkit.formats.onnx.records import Operator, initializers_of
 from nnkit.formats.onnx.tensors import DTYPES, shape_of, text
 from nnkit.ir import UNKNOWN, TensorType, Value
@@ -55,10 +56,7 @@ class SubgraphReader:
         """Add the initializers and the nodes, and return the outputs."""
         results = [text(entry.name) for entry in self.proto.output]
         operators = self.scope.operators(self.proto.node, results, initializers_of(self.proto))
-        # Widening changes nothing for an op that only reads the numbers.
-        kept_narrow = set(results).union(
-            *(o.inputs + o.captures for o in operators if o.op != "DequantizeLinear")
-        )
+        kept_narrow = typed_uses(operators, results)
         for name, tensor in initializers_of(self.proto).items():
             if name not in self.builder.graph.inputs:
                 try:

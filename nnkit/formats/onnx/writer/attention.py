@@ -46,7 +46,10 @@ def complete_mask(
     if op.pads_mask:
         mask = padded_mask(at, mask, dims[1], total)
     if mask.shape[-2:] != dims:
-        sizes = (np.array([x], np.int64) if isinstance(x, int) else x for x in (at.shared_dim(q, -2), total))
+        sizes = (
+            np.array([x], np.int64) if isinstance(x, int) else x
+            for x in (at.shared_dim(q, -2), total)
+        )
         mask = at.shared("Expand", mask, at.shared("Concat", *sizes, axis=0))
     return None if mask is given else at.redo(at.node, [q, k, v, mask, past, *others])
 

@@ -159,6 +159,11 @@ def _split(draft: OnnxNode, node: Node, opset: int) -> None:
         draft.attrs.pop("num_outputs", None)
 
 
+@_writes_attributes("SqueezeAll")
+def _squeeze_all(draft: OnnxNode, node: Node, opset: int) -> None:
+    draft.op, draft.attrs = "Squeeze", {}
+
+
 @_writes_attributes("GridSample")
 def _grid_sample(draft: OnnxNode, node: Node, opset: int) -> None:
     if opset < 20 and draft.attrs.get("mode") == "cubic":

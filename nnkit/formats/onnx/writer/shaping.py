@@ -100,3 +100,13 @@ def range_(scope: Scope, node: Node) -> None:
     return scope.add(
         "Range", [start, add("Add", start, reach), delta], [scope.name(node.outputs[0])]
     )
+
+
+@writes("SqueezeAll")
+def squeeze_all(scope: Scope, node: Node) -> None:
+    """A Reshape that copies each dim fails at a lower rank than later nodes were made for."""
+    if node.attrs["rank"] <= 0 or scope.graph.is_quantized(node):
+        return add_plain(scope, node)
+    squeezed = scope.op("Squeeze", scope.name(node.inputs[0]))
+    copies = scope.constant(np.zeros(node.attrs["rank"], np.int64))
+    return scope.add("Reshape", [squeezed, copies], [scope.name(node.outputs[0])])

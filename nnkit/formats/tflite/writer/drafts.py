@@ -173,6 +173,7 @@ _ADVICE = dict.fromkeys(
     (name for name in OPS if "Linear" in name or name.endswith(("Integer", "RangeLSTM"))),
     "TFLite needs fixed scales; save the float or the statically quantized model",
 )
+_ADVICE["SqueezeAll"] = "its rank depends on a free dim; load the model with shapes="
 
 
 def write_node(graph: Graph, node: Node) -> list[Draft]:

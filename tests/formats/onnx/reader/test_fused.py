@@ -68,6 +68,13 @@ CASES = [
         "y - - sum",
         {"epsilon": 0.1},
     ),
+    ("SkipSimplifiedLayerNormalization", [TOKENS / 999, floats(5, 6) / 999, floats(6)], "y", {}),
+    (
+        "SkipSimplifiedLayerNormalization",
+        [TOKENS, floats(2, 5, 6), *floats(2, 6)],
+        "y - - sum",
+        {"epsilon": 0.1},
+    ),
     ("EmbedLayerNormalization", [ids(9, 2, 5), ids(2, 2, 5), *TABLES, PADDED], "y lengths sum", {}),
     (
         "EmbedLayerNormalization",
@@ -108,7 +115,6 @@ def test_it_runs_and_is_exported_in_onnxs_own_operators(case):
 @pytest.mark.parametrize(
     ("op", "operands", "attrs", "reason"),
     [
-        ("Attention", [TOKENS, *PROJECTION], {"num_heads": 2, "unidirectional": 1}, "causal"),
         ("Attention", [TOKENS, *PROJECTION], {"num_heads": 2, "do_rotary": 1}, "do_rotary"),
         ("Attention", [TOKENS, *PROJECTION], {"num_heads": 5}, "three times 5 heads"),
         ("Attention", [TOKENS, *PROJECTION, np.int32([5, 5, 1, 0])], {"num_heads": 2}, "reshape"),

@@ -140,14 +140,17 @@ def test_a_quantized_lstm_refuses_a_short_sequence(quantized):
         load(quantized(quantization.quantize_dynamic, proto)).run(inputs)
 
 
-@pytest.mark.parametrize("has_zeros", [False, True])
-@pytest.mark.parametrize("bits", [2, 4, 8])
+@pytest.mark.parametrize(
+    ("bits", "has_zeros"), [*((n, x) for n in (2, 4, 8) for x in (False, True)), (4, "floats")]
+)
 def test_weights_in_blocks(bits, has_zeros):
     def packed(*shape):
         return RNG.integers(0, 256, shape, np.uint8)
 
     constants = {"w": packed(5, 3, 32 * bits // 8), "scales": floats(5, 3), "bias": floats(5)}
     constants |= {"zeros": packed(5, -(-3 * bits // 8))} if has_zeros else {}
+    if has_zeros == "floats":
+        constants["zeros"] = floats(5, 3) + 8
     ports, inputs = f"x w scales {'zeros' if has_zeros else '-'} - bias", {"x": floats(2, 4, 70)}
     nodes = [
         node("MatMulNBits", ports, "y", domain="com.microsoft", K=70, N=5, bits=bits, block_size=32)

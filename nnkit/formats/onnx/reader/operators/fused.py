@@ -96,3 +96,13 @@ def skip_layer_normalization(
     """The outputs for training are not supported."""
     total = _plus(call, call.op("Add", x, skip), bias)
     return [call.op("LayerNormalization", total, gamma, beta, epsilon=epsilon), None, None, total]
+
+
+@reads_contrib("SkipSimplifiedLayerNormalization")
+def skip_rms_normalization(
+    call: OnnxCall, x: Value, skip: Value, gamma: Value, bias: Value | None,
+    *, epsilon: float = 1e-12,
+) -> list[Value | None]:  # fmt: skip
+    """The outputs for training are not supported."""
+    total = _plus(call, call.op("Add", x, skip), bias)
+    return [call.op("RMSNormalization", total, gamma, epsilon=epsilon), None, None, total]

@@ -9,12 +9,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from nnkit.errors import UnsupportedError
 from nnkit.formats.onnx.reader.context import OnnxCall, reads
 from nnkit.ir import Array, Ints, Value
 from nnkit.ops.base import require
 from nnkit.ops.dims import axis_of
+from nnkit.rewrite import Operand
 
 reads_contrib = partial(reads, domain="com.microsoft")
 
@@ -164,10 +166,42 @@ def matmul_of_blocks(
     stored = _unpacked(b, bits, N, blocks * block_size)[:, :K]
     scales = call.sketch.reshape(scales, (N, blocks))
     middle = np.full((N, blocks), 1 << bits - 1, np.uint8)
-    offsets = _unpacked(zeros, bits, N, blocks) if zeros else middle
-    weights = call.op("DequantizeLinear", stored, scales, offsets, block_size=block_size)
+    if zeros and zeros.dtype.kind == "f":
+        shifts = call.op("Mul", call.sketch.reshape(zeros, (N, blocks)), scales)
+        weights = call.op("DequantizeLinear", stored, scales, block_size=block_size)
+        shifts = call.op("Gather", shifts, np.arange(K) // block_size, axis=1)
+        weights = call.op("Sub", weights, shifts)
+    else:
+        offsets = _unpacked(zeros, bits, N, blocks) if zeros else middle
+        weights = call.op("DequantizeLinear", stored, scales, offsets, block_size=block_size)
     y = call.op("MatMul", a, call.sketch.transpose(weights, (1, 0)))
     return call.op("Add", y, bias) if bias else y
+
+
+@reads_contrib("GatherBlockQuantized")
+def gather_of_blocks(
+    call: OnnxCall, table: Value, indices: Value, scales: Value, zeros: Value | None, *,
+    bits: int = 4, block_size: int = 128, gather_axis: int = 0, quantize_axis: int = 1,
+) -> Value:  # fmt: skip
+    """The rows of a matrix of integers. An index outside it is an error, where onnxruntime gives
+    zeros."""
+    if table.rank != 2 or (gather_axis % 2, quantize_axis % 2) != (0, 1) or table.data is None:
+        raise UnsupportedError("anything but rows of a constant matrix, with blocks along them")
+    require(scales.rank == 2 and scales.type.size, f"its scales cannot be {scales.type}")
+    stored: list[Operand] = [table, zeros]
+    if call.scope.file.stored_types.get(table.name) == TensorProto.UINT8:
+        require(bits in (2, 4, 8), f"it cannot unpack {bits} bits")
+        (rows, width), blocks = table.data.shape, int(scales.shape[1])
+        middle = np.full((rows, blocks), 1 << bits - 1, np.uint8)
+        offsets = _unpacked(zeros, bits, rows, blocks) if zeros else middle
+        stored = [_unpacked(table, bits, rows, width * 8 // bits), offsets]
+    elif table.name not in call.scope.file.stored_types:
+        raise UnsupportedError(f"{table.name!r}, which is no initializer of the main graph")
+    picked = [x if x is None else call.op("Gather", x, indices) for x in (*stored, scales)]
+    numbers, zero_points, factors = picked
+    return call.op(
+        "DequantizeLinear", numbers, factors, zero_points, axis=-1, block_size=block_size
+    )
 
 
 def _unpacked(packed: Value, bits: int, rows: int, columns: int) -> Array:

@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.errors import UnsupportedError
 from nnkit.formats.onnx.reader.context import OnnxCall, reads
+from nnkit.formats.onnx.reader.operators.shaping import positions
 from nnkit.formats.onnx.tensors import dtype_of
 from nnkit.ir import Ints, Value
 from nnkit.ops.base import require
+from nnkit.ops.quantized.qdq import DequantizeLinear, is_single
 
 
 @reads("QuantizeLinear")
@@ -35,11 +38,31 @@ def dequantize_linear(
     call: OnnxCall, x: Value, scale: Value, zero_point: Value | None, *,
     axis: int = 1, block_size: int = 0, output_dtype: int = 0,
 ) -> Value:  # fmt: skip
-    """Initializers of 2 and 4 bits that only this op uses are widened to 8."""
+    """Initializers of 2 and 4 bits are widened to 8, and those of float8 and float4 to float16."""
     dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
     scale = scale if scale.dtype == dtype else call.sketch.cast(scale, np.float32)
-    y = call.op("DequantizeLinear", x, scale, zero_point, axis=axis, block_size=block_size)
+    if x.dtype == np.float16:
+        y = _scaled_floats(call, x, scale, zero_point, axis, block_size)
+    else:
+        y = call.op("DequantizeLinear", x, scale, zero_point, axis=axis, block_size=block_size)
     return call.sketch.cast(y, dtype)
+
+
+def _scaled_floats(
+    call: OnnxCall, x: Value, scale: Value, zero_point: Value | None, axis: int, block_size: int
+) -> Value:
+    if zero_point and (zero_point.data is None or zero_point.data.any()):
+        raise UnsupportedError("floats with a zero point other than 0")
+    sketch = call.sketch
+    DequantizeLinear(axis=axis, block_size=block_size).check_parameters(x, scale, None)
+    if is_single(scale):
+        scale = sketch.reshape(scale, ())
+    elif block_size:
+        places = sketch.reshape(positions(call, x, axis % x.rank), (-1,))
+        scale = call.op("Gather", scale, call.op("Div", places, block_size), axis=axis)
+    else:
+        scale = sketch.reshape(scale, (-1, *(1,) * (x.rank - axis % x.rank - 1)))
+    return call.op("Mul", sketch.cast(x, np.float32), sketch.cast(scale, np.float32))
 
 
 @reads("ConvInteger", "QLinearConv")

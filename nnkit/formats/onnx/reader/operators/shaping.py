@@ -9,6 +9,7 @@ import numpy as np
 from nnkit.errors import UnsupportedError
 from nnkit.formats.onnx.reader.context import OnnxCall, reads
 from nnkit.formats.onnx.reader.dispatch import expanded
+from nnkit.formats.onnx.reader.uses import suits_any_rank
 from nnkit.formats.onnx.tensors import dtype_of
 from nnkit.ir import Array, Ints, Value, size_of
 from nnkit.ops.base import require, require_choice
@@ -44,11 +45,18 @@ def flatten(call: OnnxCall, x: Value, *, axis: int) -> Value:
 
 @reads("Squeeze")
 def squeeze(call: OnnxCall, x: Value, listed: Value | None, *, axes: Ints = ()) -> Value:
-    """An empty list of axes counts as none, as in onnxruntime."""
+    """An empty list of axes counts as none, as in onnxruntime. Without axes, a free dim of size 1
+    lowers the rank. Such a run is refused unless only elementwise operators follow."""
     if listed and listed.type.size != 0:
         return call.op("Squeeze", x, vector(call, listed))
     if not axes and x.type.size is None:
-        raise UnsupportedError("no axes, and sizes that are not fixed; load the model with shapes=")
+        if call.scope.depth:
+            raise UnsupportedError(
+                "no axes, and sizes that are not fixed; load the model with shapes="
+            )
+        is_free = suits_any_rank(call.scope.file.model.graph, call.operator.outputs[0])
+        rank = sum(dim != 1 for dim in x.shape)
+        return call.op("SqueezeAll", x, rank=-1 if is_free else rank)
     return call.op("Squeeze", x, axes or None)
 
 
