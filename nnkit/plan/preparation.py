@@ -40,13 +40,24 @@ def prepared(graph: Graph, shapes: Mapping[str, Shape], keep: Collection[str]) -
 
 
 def _simplified(graph: Graph) -> Graph:
-    apply_rules(graph, [fold_for_device, Lowering(inline_composite, "Composite")])
+    apply_rules(graph, [fold_for_device, skip_empty_past, Lowering(inline_composite, "Composite")])
     return to_nhwc(graph)
 
 
 @rule(quantized=True)
 def fold_for_device(patch: Patch, node: Node) -> list[Value] | NoMatch:
     return fold(patch, node, max_growth=1 << 30, unpack_weights=True)
+
+
+@rule("Attention", "Concat")
+def skip_empty_past(patch: Patch, node: Node) -> list[Value] | NoMatch:
+    """A decoder's first run has empty caches. They have no buffers, but constants need none."""
+    operands = patch.graph.inputs_of(node)
+    empty = [x for x in operands if x and x.data is None and x.type.size == 0]
+    if not empty:
+        return NoMatch("it has no empty operand")
+    constants = {x: patch.constant(np.empty(sizes(x), x.dtype)) for x in empty}
+    return patch.redo(node, [x and constants.get(x, x) for x in operands])
 
 
 def decomposed(graph: Graph, nodes: Iterable[Node], tiling: Tiling) -> Graph:

@@ -1,5 +1,7 @@
 """onnxruntime's operators for transformers, and narrow weights, against onnxruntime."""
 
+from functools import partial
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ import nnkit
 from tests.support import attention as files
 from tests.support.attention import Dice, OneLayer, contrib
 from tests.support.graphs import op_counts
-from tests.support.onnx_models import assert_matches_onnxruntime, load, model, node
+from tests.support.onnx_models import assert_matches_onnxruntime, load, model, node, typed
 from tests.support.oracles import assert_all_close, exported, run_onnxruntime
 from tests.support.tflite_exports import assert_crosses
 
@@ -141,3 +143,60 @@ def test_arithmetic_in_bfloat16_is_refused(first):
     proto = model([first, node("Cast", "a", "y", to=1)], feeds, "y", constants)
     with pytest.raises(nnkit.UnsupportedError, match="bfloat16"):
         load(proto).run(feeds)
+
+
+def decoder():
+    """Two layers as onnxruntime-genai writes them, with lengths from the attention mask."""
+    dice, contrib_node = Dice(2), partial(node, domain="com.microsoft")
+    nodes = [
+        node("Gather", "table ids", "x0"),
+        node("ReduceSum", "mask axes", "count"),
+        node("Sub", "count one", "last64"),
+        node("Cast", "last64", "last", to=6),
+        node("Shape", "mask", "dims"),
+        node("Gather", "dims one", "total64"),
+        node("Cast", "total64", "total", to=6),
+        node("SimplifiedLayerNormalization", "x0 gamma", "n0", axis=-1, epsilon=1e-5),
+    ]
+    inputs = [
+        typed("ids", np.int64, ["batch", "length"]),
+        typed("mask", np.int64, ["batch", "all"]),
+    ]
+    for n in range(2):
+        nodes += [
+            contrib_node("MatMulNBits", f"n{n} w scales", f"qkv{n}", K=64, N=128, block_size=32),
+            contrib_node("GroupQueryAttention", f"qkv{n} - - k{n} v{n} last total cos sin",
+                         f"a{n} new_k{n} new_v{n}", num_heads=4, kv_num_heads=2, do_rotary=1),
+            contrib_node("SkipSimplifiedLayerNormalization", f"x{n} a{n} gamma",
+                         f"n{n + 1} - - x{n + 1}"),
+        ]  # fmt: skip
+        inputs += [typed(f"{name}{n}", shape=["batch", 2, "past", 16]) for name in "kv"]
+    constants = {
+        "table": dice.floats(9, 64),
+        "gamma": dice.floats(64),
+        "w": dice.rng.integers(0, 256, (128, 2, 16), np.uint8),
+        "scales": dice.floats(128, 2) / 40,
+        "cos": np.cos(angles := dice.floats(12, 8)),
+        "sin": np.sin(angles),
+        "axes": np.int64([1]),
+        "one": np.int64(1),
+    }
+    return model(nodes, inputs, "n2 new_k0 new_v0 new_k1 new_v1", constants)
+
+
+def test_a_decoder_takes_a_padded_prompt_and_then_steps(backend):
+    proto = decoder()
+    loaded = load(proto)
+    runner, caches = loaded.compile(backend), ["k0", "v0", "k1", "v1"]
+    feeds = {"ids": np.int64([[1, 2, 3], [4, 5, 0]]), "mask": np.int64([[1, 1, 1], [1, 1, 0]])}
+    feeds |= dict.fromkeys(caches, np.zeros((2, 2, 0, 16), np.float32))
+    for _ in range(2):
+        outputs, expected = runner.run(feeds), run_onnxruntime(proto, feeds)
+        assert_all_close(outputs, expected)
+        if backend == "opencl":
+            assert runner.backend.plan.host_steps == []
+        else:
+            assert_all_close(run_onnxruntime(exported(loaded), feeds), expected)
+            assert_crosses(loaded, feeds, expected)
+        feeds = {"ids": np.int64([[6], [7]]), "mask": np.insert(feeds["mask"], 0, 1, axis=1)}
+        feeds |= {name: outputs[f"new_{name}"] for name in caches}
