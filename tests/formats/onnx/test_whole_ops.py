@@ -14,7 +14,7 @@ from tests.support.attention import Dice, OneLayer
 from tests.support.graphs import op_counts
 from tests.support.onnx_models import load, model, node, typed
 from tests.support.oracles import assert_all_close, exported, run_onnxruntime
-from tests.support.tflite_exports import KERNELS, operators, runs, written
+from tests.support.tflite_exports import KERNELS, assert_crosses, operators, runs, written
 
 MAKERS = {
     "Attention": files.attention,
@@ -188,3 +188,30 @@ def test_a_position_beyond_the_caches_is_refused(backend):
     proto, feeds = block()
     with pytest.raises(nnkit.InputError, match="9"):
         load(proto).run(feeds | {"ids": np.full((2, 5), 9)}, backend)
+
+
+def test_generated_inputs_suit_it(tmp_path):
+    onnx.save(block(layers=2)[0], path := tmp_path / "model.onnx")
+    report = nnkit.compare(nnkit.load(path), backends=("numpy", "onnxruntime"))
+    assert report.result == "equal", str(report)
+
+
+def test_a_fault_in_a_later_layer_is_not_blamed_on_the_one_whose_mask_it_shares(tmp_path):
+    proto, feeds = block(layers=2)
+    faulty, _ = block(layers=2)
+    second = next(entry for entry in faulty.graph.node if entry.output == ["x2"])
+    second.attribute.append(onnx.helper.make_attribute("scale", 0.9))
+    load(faulty).save(path := tmp_path / "faulty.tflite")
+    assert nnkit.compare(load(proto), nnkit.load(path), inputs=feeds).culprits == ["x2"]
+
+
+def test_group_normalization_follows_the_layout_of_its_neighbours():
+    nodes = [
+        node("Conv", "x w", "a"),
+        node("GroupNormalization", "a scale bias", "b", num_groups=2),
+        node("Conv", "b w", "y"),
+    ]
+    constants = {"w": DICE.floats(4, 4, 1, 1), "scale": DICE.floats(4), "bias": DICE.floats(4)}
+    proto = model(nodes, feeds := {"x": DICE.floats(1, 4, 3, 5)}, "y", constants)
+    data = assert_crosses(load(proto), feeds, run_onnxruntime(proto, feeds))
+    assert operators(data).count("TRANSPOSE") == 2

@@ -103,7 +103,8 @@ def test_rows_of_a_table_in_blocks(dtype, bits, has_zeros):
         node("GatherBlockQuantized", ports, "y", domain="com.microsoft", bits=bits, block_size=16)
     ]
     constants = {name: constants[name] for name in ports.split() if name != "ids"}
-    assert_matches_onnxruntime(model(nodes, feeds, "y", constants), feeds)
+    proto = model(nodes, feeds, "y", constants)
+    assert_crosses(assert_matches_onnxruntime(proto, feeds), feeds, run_onnxruntime(proto, feeds))
 
 
 NARROW = ["bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz"]

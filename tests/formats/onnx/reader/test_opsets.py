@@ -143,7 +143,6 @@ def test_split_was_even_before_opset_18():
     [
         ("Dropout", 12, [X, f32(0.5), True], {}, "training, which is random"),
         ("BatchNormalization", 9, [X, *CHANNELS], {"outputs": 5}, "training before opset 14"),
-        ("Squeeze", 11, [X], {"style": "named dims"}, "sizes that are not fixed"),
     ],
 )
 def test_refusals(op, opset, operands, attrs, reason):

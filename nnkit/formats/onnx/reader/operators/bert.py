@@ -161,10 +161,12 @@ def _attended(
 ) -> list[Value]:  # fmt: skip
     """The result, and all keys and values as heads."""
     add, sketch = call.op, call.sketch
+    require(parts[0].dtype.kind == "f", f"its queries are {parts[0].dtype}, not floats")
     heads = [split_heads(sketch, x, options.heads) for x in parts]
     if mask:
         visible = _visible(call, mask, heads[1], pasts[0])
-        penalties = add("Where", visible, np.zeros((), parts[0].dtype), options.penalty)
+        penalty = max(options.penalty, float(np.finfo(heads[0].dtype).min))  # for float16
+        penalties = add("Where", visible, np.zeros((), heads[0].dtype), penalty)
         offsets = add("Add", offsets, penalties) if offsets else penalties
     is_flat = all(x.rank == 3 for x in parts)
     count = options.heads if is_flat else 0

@@ -43,9 +43,9 @@ def group_query_attention(
     softcap: float = 0.0, local_window_size: int = -1, do_rotary: int = 0,
     rotary_interleaved: int = 0, smooth_softmax: int = 0, qk_output: int = 0, causal: int = 1,
 ) -> list[Value]:  # fmt: skip
-    """The past may grow, or be a buffer of fixed length. Prompts may be padded on the right. A
-    local window counts the token itself. Attention sinks, quantized caches, normalized heads and
-    query_seqlens are not supported."""
+    """The past may grow, or be a buffer of fixed length. Prompts may be padded on the right, and
+    results for the padding are unspecified. A local window counts the token itself. Attention
+    sinks, quantized caches, normalized heads and query_seqlens are not supported."""
     if any(others) or smooth_softmax == 1 or not causal:
         raise UnsupportedError(
             "attention sinks, a quantized cache, normalized heads or no causality"

@@ -187,21 +187,31 @@ def gather_of_blocks(
     zeros."""
     if table.rank != 2 or (gather_axis % 2, quantize_axis % 2) != (0, 1) or table.data is None:
         raise UnsupportedError("anything but rows of a constant matrix, with blocks along them")
-    require(scales.rank == 2 and scales.type.size, f"its scales cannot be {scales.type}")
+    require(
+        scales.rank == 2 and scales.type.size and scales.dtype.kind == "f",
+        f"its scales cannot be {scales.type}",
+    )
+    (rows, width), blocks = table.data.shape, int(scales.shape[1])
     stored: list[Operand] = [table, zeros]
     if call.scope.file.stored_types.get(table.name) == TensorProto.UINT8:
         require(bits in (2, 4, 8), f"it cannot unpack {bits} bits")
-        (rows, width), blocks = table.data.shape, int(scales.shape[1])
-        middle = np.full((rows, blocks), 1 << bits - 1, np.uint8)
+        width, middle = width * 8 // bits, np.full((rows, blocks), 1 << bits - 1, np.uint8)
         offsets = _unpacked(zeros, bits, rows, blocks) if zeros else middle
-        stored = [_unpacked(table, bits, rows, width * 8 // bits), offsets]
+        stored = [_unpacked(table, bits, rows, width), offsets]
     elif table.name not in call.scope.file.stored_types:
         raise UnsupportedError(f"{table.name!r}, which is no initializer of the main graph")
-    picked = [x if x is None else call.op("Gather", x, indices) for x in (*stored, scales)]
-    numbers, zero_points, factors = picked
-    return call.op(
-        "DequantizeLinear", numbers, factors, zero_points, axis=-1, block_size=block_size
-    )
+    fits = block_size > 0 and scales.shape == (rows, -(-width // block_size))
+    require(fits, f"{scales.type} is not a scale for each block of {table.type}")
+
+    def picked(x: Operand) -> Value:
+        return call.sketch.cast(call.op("Gather", x, indices), scales.dtype)
+
+    def spread(x: Operand) -> Value:
+        return call.op("Gather", picked(x), np.arange(width) // block_size, axis=-1)
+
+    steps = picked(stored[0])
+    steps = steps if stored[1] is None else call.op("Sub", steps, spread(stored[1]))
+    return call.op("Mul", steps, spread(scales))
 
 
 def _unpacked(packed: Value, bits: int, rows: int, columns: int) -> Array:
