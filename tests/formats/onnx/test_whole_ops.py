@@ -64,7 +64,7 @@ def block(dtype=np.float32, causal=1, epsilon=1e-5, interleaved=0, groups=2, lay
     ]
     shapes = {"scale": [16], "bias": [16], "wq": [16, 16], "wk": [16, 8], "wv": [16, 8]}
     constants = {name: dice.floats(*shape) / 2 for name, shape in shapes.items()}
-    constants |= {"cos": np.cos(angles := dice.floats(9, 2)), "sin": np.sin(angles)}
+    constants |= {"cos": np.cos(angles := dice.floats(512, 2)), "sin": np.sin(angles)}
     inputs = [
         typed("x", dtype, ["batch", "length", 16]),
         typed("ids", np.int64, ["batch", "length"]),
@@ -186,8 +186,8 @@ def test_the_cost_of_attention_counts_the_past():
 
 def test_a_position_beyond_the_caches_is_refused(backend):
     proto, feeds = block()
-    with pytest.raises(nnkit.InputError, match="9"):
-        load(proto).run(feeds | {"ids": np.full((2, 5), 9)}, backend)
+    with pytest.raises(nnkit.InputError, match="512"):
+        load(proto).run(feeds | {"ids": np.full((2, 5), 512)}, backend)
 
 
 def test_generated_inputs_suit_it(tmp_path):
