@@ -1,7 +1,8 @@
 """Direct edits. Each returns a pass, for `Model.apply` or a pipeline, which gives a new model.
 
-A layer or a tensor is named as `model.summary()` and `model.nx` name it. An edit may change
-types, which are then inferred again; if a later layer no longer fits, the edit is refused.
+A layer or a tensor is named as `model.summary()` and `model.nx` name it, or by its ONNX node or its
+module. An edit may change types, which are then inferred again; if a later layer no longer fits,
+the edit is refused.
 """
 
 from __future__ import annotations
@@ -37,7 +38,7 @@ from nnkit.passes.base import EntryPass, Pass
 from nnkit.passes.cleanup import bypassed
 from nnkit.passes.cutting import exposed
 from nnkit.rewrite import Operand, Patch
-from nnkit.rewrite.naming import find_tensor, rename_value
+from nnkit.rewrite.naming import find_tensor, layer_called, rename_value, tensor_called
 from nnkit.rewrite.resize import resize_input
 from nnkit.rewrite.retype import RetypingPatch
 
@@ -102,7 +103,7 @@ def _brief(argument: object) -> str:
 @_edit
 def rename(graph: Graph, tensor: str, name: str) -> None:
     """Give a tensor another name. It may be an input or an output."""
-    old = find_tensor(graph, tensor)[0].name
+    old = find_tensor(graph, tensor_called(graph, tensor))[0].name
     if not (isinstance(name, str) and name):
         raise InputError(f"a name must be text, not {name!r}")
     if name == old:
@@ -160,7 +161,7 @@ def replace_weight(graph: Graph, tensor: str, data: ArrayLike) -> None:
 
     Floats for a quantized constant are quantized with its parameters, and must fit their range.
     """
-    old = _tensor(graph, tensor)
+    old = _tensor(graph, tensor_called(graph, tensor))
     if old.data is None or not (users := graph.consumers(old.name)):
         constants = (
             ", ".join(repr(v.name) for v in _layer(graph, tensor).constants)
@@ -203,7 +204,7 @@ def insert(graph: Graph, after: str, op: str, /, *operands: Operand | str, **att
     An input keeps its name, but later inserts and operands that name it get the result. A further
     operand is an array, a number, or the name of a tensor.
     """
-    in_any_layout = _ignores_layout(op, operands, attrs)
+    after, in_any_layout = tensor_called(graph, after), _ignores_layout(op, operands, attrs)
     x = _latest(graph, after, in_any_layout)
     if not all(graph.only_consumer(form.name) for form in _earlier_forms(graph, x, after)):
         x = _first_form(graph, x, after, in_any_layout)
@@ -256,7 +257,7 @@ def replace(
 @_edit
 def add_output(graph: Graph, tensor: str) -> None:
     """Make a tensor the model's last output, under that name and in the source's layout."""
-    if tensor in graph.outputs:
+    if (tensor := tensor_called(graph, tensor)) in graph.outputs:
         raise InputError(f"{tensor!r} is an output of {graph.name} already")
     own = len(graph.own_outputs)
     graph.outputs = (*graph.outputs[:own], exposed(graph, tensor), *graph.outputs[own:])
@@ -330,7 +331,7 @@ def _layer(graph: Graph, name: str | int, in_any_layout: bool = True) -> Layer:
     """The layer that gives a tensor, or the one node that `model.nx` has under a number."""
     if not isinstance(name, str) and name in graph:
         return _alone(graph, graph.node(name))
-    name = str(name)
+    name = layer_called(graph, str(name), is_whole=True)
     value = _first_form(graph, _tensor(graph, name, in_any_layout), name, in_any_layout)
     if (node := graph.producer(value.name)) is None:
         raise InputError(f"{name!r} is an input or a constant, not a layer")
@@ -354,7 +355,10 @@ def _added(
     olds: Sequence[Value],
 ) -> list[Value]:
     """Add an op whose float outputs are quantized as `olds` are."""
-    values = [_latest(patch.graph, x) if isinstance(x, str) else x for x in operands]
+    graph = patch.graph
+    values = [
+        _latest(graph, tensor_called(graph, x)) if isinstance(x, str) else x for x in operands
+    ]
     news = patch.ops(op, values, attrs)
     if len(news) != len(olds):
         raise InputError(f"{op} has {len(news)} outputs here, where {len(olds)} are needed")

@@ -14,6 +14,7 @@ from nnkit.backends import compile_graph
 from nnkit.backends.base import GraphBackend
 from nnkit.backends.external.user import BackendLike, UserBackend, is_backend_class
 from nnkit.backends.runner import Keep, Runner
+from nnkit.data.cost_sizes import Sizes, sized
 from nnkit.data.feeds import Inputs, checked_feeds
 from nnkit.errors import InputError
 from nnkit.files import PathLike
@@ -89,11 +90,15 @@ class Model:
         """The graph itself, read-only: values by name, ops by number, ports as edge keys."""
         return self.graph.view()
 
-    def summary(self) -> pd.DataFrame:
-        """A row for each layer: op, shapes, parameters, multiply-accumulates and bytes."""
+    def summary(self, sizes: Sizes | None = None) -> pd.DataFrame:
+        """A row for each layer: op, shapes, parameters, multiply-accumulates, bytes and names.
+
+        Costs hold at `sizes`, such as `{"length": 128}`, and other named dims have the sizes of a
+        run on seeded noise. `attrs["sizes"]` has them all. A cost that is not known is missing.
+        """
         from nnkit.render.summary import summarize
 
-        return summarize(self.graph)
+        return summarize(self.graph, sized(self.graph, sizes))
 
     def view(
         self,
@@ -102,16 +107,18 @@ class Model:
         inputs: Inputs | None = None,
         expanded: bool | Iterable[str] | None = None,
         height: int = 600,
+        sizes: Sizes | None = None,
     ) -> GraphWidget:
         """The interactive graph, with the traits `selected`, `expanded` and `color`.
 
         `color` is "macs", "parameters", "memory" or "time", a Series or dict by layer name, a
         DataFrame with such columns, or a report. With `inputs`, layers show their feature maps.
-        `expanded` names the blocks to open, or is True or False for all.
+        `expanded` names the blocks to open, or is True or False for all. Costs hold at `sizes`, as
+        in `summary`; by default at those of `inputs`.
         """
         from nnkit import widgets
 
-        return widgets.GraphWidget(self, color, inputs, expanded, height)
+        return widgets.GraphWidget(self, color, inputs, expanded, height, sizes)
 
     def compile(self, backend: BackendLike = "numpy", **options: Any) -> Runner:
         """Prepare once to run often, on "numpy", "opencl", or a `Backend` or function of yours."""

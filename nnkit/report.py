@@ -19,6 +19,7 @@ from nnkit.comparison.replay import Replay
 from nnkit.errors import InputError
 from nnkit.files import PathLike, write_file
 from nnkit.ir import Array
+from nnkit.rewrite.naming import find_tensor, layer_called
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -130,6 +131,7 @@ class Report:
         names = [verdict.name for verdict in self._aggregate.worst.layers.verdicts]
         table = self.table.assign(effect=[effects.get(name, math.nan) for name in names])
         columns = ["layer", "op", "effect", "mean_sqnr", "sqnr", "steps", "worst_input", "note"]
+        columns += ["module", "node"]
         ranked = table.dropna(subset="mean_sqnr").sort_values(
             ["effect", "mean_sqnr"], ascending=[False, True]
         )
@@ -150,7 +152,7 @@ class Report:
         """For a test: raise an AssertionError that says what differs, unless the report is ok."""
         __tracebackhide__ = True
         if not self.ok:
-            findings = [f"  {name}: {why}" for name, why in self.diagnosis.items()]
+            findings = self.details.explanations()
             heading = f"{' against '.join(self.sides)}: {self.verdict}"
             raise AssertionError("\n".join([heading, *findings[:_MAX_EXPLAINED]]))
 
@@ -201,7 +203,12 @@ class Report:
         return Path(folder)
 
     def _verdict_on(self, layer: str) -> LayerVerdict:
-        if (verdict := self.details.verdicts.get(layer)) is None:
+        verdicts = self.details.verdicts
+        verdict = verdicts.get(layer)
+        if verdict is None and (tensor := layer_called(self.graph, layer)) != layer:
+            value = find_tensor(self.graph, tensor)[0]
+            verdict = next((x for x in verdicts.values() if value in x.layer.outputs), None)
+        if verdict is None:
             raise InputError(f"the report has no layer {layer!r}; report.table lists them")
         return verdict
 

@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nnkit.backends.base import GraphBackend
+from nnkit.data.cost_sizes import sizes_of
 from nnkit.data.feeds import Inputs, checked_feeds, seeded_feeds, state_feeds
 from nnkit.errors import InputError, UnsupportedError
 from nnkit.ir import Array, Graph, Module, Origin
+from nnkit.ops.costs import Sized
 from nnkit.ops.interpreter import is_out_of_memory
+from nnkit.rewrite.naming import find_tensor, tensor_called
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,8 +48,9 @@ class Runner:
     ) -> dict[str, Array]:
         """The outputs by name, in the model's order, as new arrays.
 
-        `keep` adds the tensors that it names. `keep="all"` gives every layer's output in
-        running order. Either way, tensors have the source file's names and layouts.
+        `keep` adds the tensors that it names, also by their ONNX nodes or modules. `keep="all"`
+        gives every layer's output in running order. Either way, tensors have the source file's
+        names and layouts.
 
         Quantized tensors come and go as their stored integers. A float array for such an input
         is quantized with the model's parameters, and `dequantize` returns float32.
@@ -77,11 +81,15 @@ class Runner:
 
         Without `inputs` it gets seeded noise. The model's variables stay as they are.
         """
+        from nnkit.render.summary import with_sizes
+
         if not isinstance(runs, int | np.integer) or runs < 1:
             raise InputError(f"runs must be a whole number from 1, not {runs!r}")
         graph = self._module.graph
         feeds = seeded_feeds(graph, 0) if inputs is None else checked_feeds(graph, inputs)
-        return self.backend.profile(feeds | state_feeds(graph, self._state), runs)
+        table = self.backend.profile(feeds | state_feeds(graph, self._state), runs)
+        sizes = sizes_of(graph, {name: array.shape for name, array in feeds.items()})
+        return with_sizes(table, Sized(graph, sizes))
 
     def reset(self) -> None:
         """Give the variables their initial values again."""
@@ -113,7 +121,11 @@ class _Tensors:
             return name, Origin(name)
         if name in self._layer_outputs:
             return self._layer_outputs[name]
-        close = difflib.get_close_matches(str(name), self._layer_outputs, n=1)
+        if (tensor := tensor_called(self._graph, name)) != name:
+            value, steps = find_tensor(self._graph, tensor)
+            return value.name, Origin(tensor, steps)
+        known = [*self._layer_outputs, *self._graph.source_names.outputs]
+        close = difflib.get_close_matches(str(name), known, n=1)
         raise InputError(
             f"{self._graph.name} has no tensor {name!r} to keep; "
             + (f"did you mean {close[0]!r}?" if close else "model.summary() lists the layers")

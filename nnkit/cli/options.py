@@ -34,6 +34,16 @@ def _shapes(_: object, __: object, specs: Sequence[str]) -> dict[str, tuple[int,
     return shapes
 
 
+def _sizes(_: object, __: object, specs: Sequence[str]) -> dict[str, int]:
+    sizes = {}
+    for spec in specs:
+        name, _, size = spec.rpartition("=")
+        if not (name and size.isdecimal()):
+            raise click.BadParameter(f"write it as length=128, not {spec!r}")
+        sizes[name] = int(size)
+    return sizes
+
+
 def loading(command: Command) -> Command:
     """Give `command` a function `load` that heeds the options for loading."""
 
@@ -86,6 +96,14 @@ pass_option = click.option(
     callback=lambda _, __, specs: [pass_named(spec) for spec in specs],
     help=f"A pass to apply first; repeat it for several: {', '.join(passes.__all__)}, "
     "or your own as FILE.py:NAME.",
+)
+size_option = click.option(
+    "--size",
+    "sizes",
+    multiple=True,
+    metavar="DIM=SIZE",
+    callback=_sizes,
+    help="A named dim's size for the costs, as in length=128.  [default: as for seeded noise]",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for a script.")
 input_option = click.option(

@@ -15,7 +15,17 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _LONG_NAME = 48
-_BRIEF_COLUMNS = ["layer", "op", "shape", "accumulated", "isolated", "tolerance", "status", "note"]
+_BRIEF_COLUMNS = [
+    "layer",
+    "module",
+    "op",
+    "shape",
+    "accumulated",
+    "isolated",
+    "tolerance",
+    "status",
+    "note",
+]
 
 
 def say(line: str = "") -> None:
@@ -60,8 +70,8 @@ def print_report(report: Report) -> None:
 
 def print_verdict(report: Report, most_culprits: int | None = None) -> None:
     say(report.verdict)
-    for name, why in list(report.diagnosis.items())[:most_culprits]:
-        say(f"  {name}: {why}")
+    for line in report.details.explanations()[:most_culprits]:
+        say(line)
 
 
 def rows_of(table: pd.DataFrame) -> Any:

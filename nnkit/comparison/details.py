@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from nnkit.comparison.aggregate import Aggregate
+from nnkit.comparison.blame import LayerVerdict
 from nnkit.comparison.layerwise import HOST_STEP, Unmatched
 from nnkit.comparison.replay import Replay
 
@@ -20,13 +21,18 @@ class Details:
     def __init__(self, aggregate: Aggregate, replay: Replay) -> None:
         self.aggregate, self.replay = aggregate, replay
         self.verdicts = {layer.verdict.name: layer.verdict for layer in aggregate.layers}
-        self.headline, self.reasons = _verdict_parts(aggregate)
+        self.headline, self.reasons = _verdict_parts(aggregate, self.verdicts)
 
     @functools.cached_property
     def table(self) -> pd.DataFrame:
         from nnkit.comparison.export.tables import table_of
 
         return table_of(self.aggregate)
+
+    def explanations(self) -> list[str]:
+        """A line for each culprit, with what differs."""
+        verdicts = (self.verdicts[name] for name in self.aggregate.culprits)
+        return [f"  {_label(verdict)}: {verdict.note}" for verdict in verdicts]
 
     def in_fractions(self) -> pd.DataFrame:
         """The table with all errors in one unit, so that they can share a scale."""
@@ -36,7 +42,7 @@ class Details:
         return self.table.assign(**{name: self.table[name] * factors for name in columns})
 
 
-def _verdict_parts(aggregate: Aggregate) -> tuple[str, str]:
+def _verdict_parts(aggregate: Aggregate, verdicts: Mapping[str, LayerVerdict]) -> tuple[str, str]:
     """The result with how much was compared; then its reasons, the outputs' error and remarks."""
     findings, culprits = aggregate.findings, aggregate.culprits
     # The worst come first, and the rest keep their order.
@@ -47,12 +53,19 @@ def _verdict_parts(aggregate: Aggregate) -> tuple[str, str]:
     details = [*_first(reasons, _MAX_NAMED), _error(aggregate)]
     if culprits:
         more = f" and {len(culprits) - _MAX_NAMED} more" if len(culprits) > _MAX_NAMED else ""
-        head = f"Different at {', '.join(map(repr, culprits[:_MAX_NAMED]))}{more}"
+        cited = (verdicts[name].layer.source.cite(name) for name in culprits[:_MAX_NAMED])
+        head = f"Different at {', '.join(cited)}{more}"
     elif reasons:
         head = aggregate.result.capitalize()
     else:
         head = "Equal within tolerance"
     return f"{head} ({'; '.join(_extent(aggregate))})", "; ".join([*details, *remarks])
+
+
+def _label(verdict: LayerVerdict) -> str:
+    source = verdict.layer.source
+    place = source.module or source.node
+    return f"{place} ({verdict.name})" if place else verdict.name
 
 
 def _first(texts: Sequence[str], count: int) -> list[str]:

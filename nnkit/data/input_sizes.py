@@ -24,11 +24,17 @@ def named_dims(graph: Graph) -> list[str]:
 
 
 def input_shapes(
-    graph: Graph, batch: int = 1, sizes: Sequence[int] = USUAL_SIZES, distinct: bool = False
+    graph: Graph,
+    batch: int = 1,
+    sizes: Sequence[int] = USUAL_SIZES,
+    distinct: bool = False,
+    given: Mapping[Dim, int] | None = None,
+    for_run: bool = True,
 ) -> Iterator[Shapes]:
     """The shapes that type inference accepts, with each of `sizes` for the dims besides a batch.
 
     With `distinct`, it first tries a size of its own for each name, such as a height and a width.
+    The dims in `given` keep those sizes. Shapes `for_run` are small enough to be filled with noise.
     """
     names = named_dims(graph)
     shapes = [value.shape for value in graph.own_inputs]
@@ -44,9 +50,9 @@ def input_shapes(
     for size, (sized, step) in choices:
         chosen: dict[Dim, int] = dict.fromkeys(names, batch)
         chosen |= {name: size + step * i for i, name in enumerate(sized)}
-        if (found := _with_sizes(graph, chosen)) not in tried:
+        if (found := shapes_at(graph, {**chosen, **(given or {})})) not in tried:
             tried.append(found)
-            if _is_small(found) and (not names or _fits(graph, found)):
+            if (_is_small(found) or not for_run) and (not names or _fits(graph, found)):
                 yield found
 
 
@@ -70,7 +76,7 @@ def spelled_size(dim: str, sizes: Mapping[Dim, int]) -> int | None:
     return total
 
 
-def _with_sizes(graph: Graph, sizes: dict[Dim, int]) -> Shapes:
+def shapes_at(graph: Graph, sizes: Mapping[Dim, int]) -> Shapes:
     def size_of(dim: Dim) -> int:
         if isinstance(dim, int):
             return dim

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from nnkit.ir import Graph, Origin, Step, Value
+from nnkit.ir import Graph, Node, Origin, SourceNames, Step, Value
 
 KEY = "nnkit.provenance"
 VERSION = 1
 
 
-def to_json(graph: Graph) -> str:
+def to_json(graph: Graph, heads: Mapping[str, Node] | None = None) -> str:
+    """`heads` has, by its output, the first node of each operator that stands for several."""
     tensors = {
         value.name: [{"tensor": origin.tensor, "steps": origin.steps} for origin in value.origins]
         for value in graph.values
@@ -24,11 +26,19 @@ def to_json(graph: Graph) -> str:
         node.outputs[0]: {
             "layers": [{"name": source.name, "op": source.op} for source in node.sources],
             "made_by": node.made_by,
+            **_names_of((heads or {}).get(node.outputs[0], node)),
         }
         for node in graph.nodes
     }
     document = {"version": VERSION, "source": graph.name, "tensors": tensors, "nodes": nodes}
+    if any(graph.source_names):
+        document["names"] = graph.source_names._asdict()
     return json.dumps(document, separators=(",", ":"))
+
+
+def _names_of(node: Node) -> dict[str, str]:
+    names = {"node": node.source.node, "module": node.source.module}
+    return {key: name for key, name in names.items() if name}
 
 
 def restore(graph: Graph, stored: bytes) -> None:
@@ -47,6 +57,37 @@ def restore(graph: Graph, stored: bytes) -> None:
             origins = filter(None, (_checked(claim, value) for claim in claims))
             new = {origin.tensor: origin for origin in origins if origin.tensor not in graph}
             graph.put_value(replace(value, origins=(*value.origins, *new.values())))
+    if entries and (names := _checked_names(document)):
+        _restore_names(graph, names, document["nodes"])
+
+
+def _checked_names(document: Any) -> SourceNames | None:
+    try:
+        outputs, classes = (document["names"][key] for key in SourceNames._fields)
+        nodes = document["nodes"].values()
+        texts = [*classes.values(), *(x.get(key, "") for x in nodes for key in ("node", "module"))]
+        texts += [name for names in outputs.values() for name in names]
+        are_lists = all(isinstance(names, list) and names for names in outputs.values())
+    except (TypeError, KeyError, AttributeError):
+        return None
+    if not (are_lists and all(isinstance(text, str) for text in texts)):
+        return None
+    return SourceNames({name: tuple(tensors) for name, tensors in outputs.items()}, classes)
+
+
+def _restore_names(graph: Graph, names: SourceNames, entries: Mapping[str, Any]) -> None:
+    """The file's own node names come first, since a runtime cites those."""
+    own = {source.node for node in graph.nodes for source in node.sources}
+    outputs = {name: x for name, x in graph.source_names.outputs.items() if name in own}
+    graph.source_names = names._replace(outputs={**names.outputs, **outputs})
+    module = ""
+    for node in graph.nodes:
+        # A writer adds operators of its own, which go with the one before them.
+        entry = entries.get(node.layer_name, {"module": module})
+        module, source = entry.get("module", ""), node.source
+        name = source.node or entry.get("node", "")
+        if (name, module) != (source.node, source.module):
+            graph.put_node(replace(node, sources=(replace(source, node=name, module=module),)))
 
 
 def _checked(claim: Any, value: Value) -> Origin | None:

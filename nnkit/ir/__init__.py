@@ -18,6 +18,7 @@ from nnkit.ir.dims import (
 from nnkit.ir.graph import Edit, Graph, Variable, nested_nodes, subgraphs_of
 from nnkit.ir.layers import Layer, layers_of, tensor_names
 from nnkit.ir.module import Aliases, Module
+from nnkit.ir.names import SourceNames, common_module, enclosing_modules
 from nnkit.ir.provenance import Origin, SourceLayer, Step
 from nnkit.ir.records import Node, Value
 from nnkit.ir.types import (
@@ -48,17 +49,20 @@ __all__ = [
     "Quantization",
     "Shape",
     "SourceLayer",
+    "SourceNames",
     "Step",
     "TensorType",
     "Value",
     "Variable",
     "best_known",
     "bound_of",
+    "common_module",
     "dim_difference",
     "dim_min",
     "dim_product",
     "dim_quotient",
     "dim_sum",
+    "enclosing_modules",
     "format_shape",
     "frozen",
     "inverse",

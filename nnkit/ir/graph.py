@@ -17,6 +17,7 @@ import networkx as nx
 
 from nnkit.errors import GraphError
 from nnkit.ir.dims import UNKNOWN
+from nnkit.ir.names import SourceNames
 from nnkit.ir.records import Node, Value
 from nnkit.ir.types import Array, Shape
 
@@ -65,6 +66,7 @@ class Graph:
         """If its weights are only placeholders of the right shapes: why it cannot be run."""
         self.inserted: Mapping[str, str] = MappingProxyType({})
         """By input, the result of the last op inserted after it, which cannot take its name."""
+        self.source_names = SourceNames()
         self._log: list[Edit] = []
         self.next_id = 0
         self._dims_named = 0

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import networkx as nx
 
 from nnkit.ir.graph import Graph
+from nnkit.ir.provenance import SourceLayer
 from nnkit.ir.records import Node, Value
 
 
@@ -20,6 +21,11 @@ class Layer:
     inputs: tuple[Value, ...]
     constants: tuple[Value, ...]
     outputs: tuple[Value, ...]
+
+    @property
+    def source(self) -> SourceLayer:
+        """The source layer whose node name and module it goes by."""
+        return self.nodes[0].source
 
 
 def tensor_names(graph: Graph) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -16,6 +16,21 @@ class SourceLayer:
 
     name: str
     op: str
+    node: str = field(default="", kw_only=True, compare=False)
+    """The name of its ONNX node."""
+    module: str = field(default="", kw_only=True, compare=False)
+    """The path of the author's module that it is part of, such as `blocks.1.attn`."""
+
+    def describe(self) -> str:
+        node = f", node {self.node!r}" if self.node else ""
+        module = f" in {self.module!r}" if self.module else ""
+        return f"layer {self.name!r} ({self.op}{node}{module})"
+
+    def cite(self, tensor: str) -> str:
+        """`tensor`, quoted for a message, with the module or else the node that computes it."""
+        if self.module:
+            return f"{tensor!r} in {self.module!r}"
+        return f"{tensor!r} of node {self.node!r}" if self.node else repr(tensor)
 
 
 class Step(NamedTuple):

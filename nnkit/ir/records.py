@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -86,7 +86,16 @@ class Node:
     def layer_name(self) -> str:
         return self.sources[-1].name if self.sources else self.outputs[0]
 
+    @property
+    def source(self) -> SourceLayer:
+        """The layer that people know it as: a Conv that has taken in a norm is still the Conv."""
+        alike = (source for source in self.sources if source.op == self.op)
+        return next(
+            alike, self.sources[-1] if self.sources else SourceLayer(self.outputs[0], self.op)
+        )
+
     def describe(self) -> str:
         """The node as a message names it."""
-        from_source = self.sources and self.made_by is None
-        return f"layer {self.layer_name!r} ({self.sources[-1].op if from_source else self.op})"
+        source = self.source
+        op = source.op if self.made_by is None else self.op
+        return replace(source, name=self.layer_name, op=op).describe()

@@ -1,13 +1,14 @@
-"""What a layer costs. A named batch counts as 1; a cost that other names decide is None."""
+"""What a layer costs at given sizes. A cost that these do not decide is None."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from nnkit.ir import Graph, Layer, Node, Value, layers_of, subgraphs_of
+from nnkit.ir import Graph, Layer, Node, Value, layers_of, subgraphs_of, substituted
 from nnkit.ops.base import data_ports, op_of
+from nnkit.ops.control.loop import Loop
 
 
 class Cost(NamedTuple):
@@ -17,15 +18,49 @@ class Cost(NamedTuple):
     output_bytes: int | None
 
 
-def cost_of(graph: Graph, layer: Layer) -> Cost:
+class Sized(NamedTuple):
+    """A graph with its types inferred at `sizes`, which also hold for what opaque ops declare."""
+
+    graph: Graph
+    sizes: Mapping[str, int] = {}
+
+    @property
+    def note(self) -> str:
+        listed = ", ".join(f"{name}={size}" for name, size in self.sizes.items())
+        return listed and f"costs at {listed}"
+
+    def value(self, name: str) -> Value:
+        value = self.graph.value(name)
+        if value.type.size is not None:
+            return value
+        shape = [substituted(dim, dict(self.sizes.items())) for dim in value.shape]
+        return replace(value, type=value.type.with_shape(shape))
+
+    def inside(self, node: Node, subgraph: Graph) -> Sized:
+        """One run of a subgraph. A value that a loop carries may change its size."""
+        op = op_of(node)
+        skipped = {"Loop": 2, "If": 1}.get(node.op, 0)
+        carried = (
+            op.carried if isinstance(op, Loop) else len(node.inputs) if node.op == "While" else 0
+        )
+        arguments = node.present_inputs[skipped + carried :]
+        parameters = subgraph.inputs[len(subgraph.inputs) - len(arguments) :]
+        sizes: dict[str, int] = {}
+        for parameter, argument in zip(parameters, arguments, strict=True):
+            dims = zip(subgraph.value(parameter).shape, self.value(argument).shape, strict=True)
+            sizes |= {a: b for a, b in dims if isinstance(a, str) and isinstance(b, int)}
+        return Sized(subgraph, sizes)
+
+
+def cost_of(sized: Sized, layer: Layer) -> Cost:
     inner = [g for node in layer.nodes for g in subgraphs_of(node)]
-    nested = total_cost(cost_of(g, part) for g in inner for part in layers_of(g))
-    weights = weights_of(graph, layer)
+    nested = total_cost(cost_of(Sized(g), part) for g in inner for part in layers_of(g))
+    weights = weights_of(layer)
     return Cost(
         parameters=sum(value.type.size or 0 for value in weights) + nested.parameters,
-        macs=_total(_macs(graph, node) for node in layer.nodes),
+        macs=_total(_macs(sized, node) for node in layer.nodes),
         weight_bytes=sum(value.type.nbytes or 0 for value in weights) + nested.weight_bytes,
-        output_bytes=_total(value.type.one_batch.nbytes for value in layer.outputs),
+        output_bytes=_total(sized.value(value.name).type.nbytes for value in layer.outputs),
     )
 
 
@@ -34,22 +69,31 @@ def total_cost(costs: Iterable[Cost]) -> Cost:
     return Cost(sum(parameters), _total(macs), sum(weight_bytes), _total(output_bytes))
 
 
-def weights_of(graph: Graph, layer: Layer) -> list[Value]:
+def known_part(cost: Cost) -> Cost:
+    """For a lower bound on a total."""
+    return Cost(*(number or 0 for number in cost))
+
+
+def weights_of(layer: Layer) -> list[Value]:
     """The layer's constants, without those that only configure it, such as shapes and axes."""
     used_as_data = {node.inputs[port] for node in layer.nodes for port in data_ports(node)}
     return [value for value in layer.constants if value.name in used_as_data]
 
 
-def _macs(graph: Graph, node: Node) -> int | None:
-    if node.op == "Composite":
-        body = node.attrs["body"]
-        return _total(_macs(body, inner) for inner in body.nodes)
-    output, *_ = map(_one_batch, graph.outputs_of(node))
-    return op_of(node).macs(output, *(v and _one_batch(v) for v in graph.inputs_of(node)))
-
-
-def _one_batch(value: Value) -> Value:
-    return replace(value, type=value.type.one_batch)
+def _macs(sized: Sized, node: Node) -> int | None:
+    if node.op == "Opaque":
+        return None
+    op = op_of(node)
+    operands = [None if name is None else sized.value(name) for name in node.inputs]
+    if isinstance(op, Loop):
+        rounds = op.rounds(*map(sized.value, node.present_inputs[:2]))
+    elif node.op == "Composite":
+        rounds = 1
+    else:
+        return op.macs(sized.value(node.outputs[0]), *operands)
+    body = sized.inside(node, node.attrs["body"])
+    once = _total(_macs(body, inner) for inner in body.graph.nodes)
+    return None if once is None or isinstance(rounds, str) else rounds * once
 
 
 def _total(numbers: Iterable[int | None]) -> int | None:

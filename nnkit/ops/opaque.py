@@ -43,12 +43,13 @@ def refuse_opaque(graph: Graph, action: str) -> None:
 
 def refuse_nodes(graph: Graph, action: str, problems: Sequence[tuple[Node, str]]) -> None:
     """Raise one error for all `problems`, if there are any: a line for each op and reason."""
-    layers: dict[str, dict[str, None]] = {}
+    layers: dict[str, dict[str, str]] = {}
     for node, reason in problems:
         label = node.sources[-1].op if node.sources else node.op
-        layers.setdefault(f"{label} ({reason})" if reason else label, {})[node.layer_name] = None
+        cited = node.source.cite(_shortened(node.layer_name))
+        layers.setdefault(f"{label} ({reason})" if reason else label, {})[node.layer_name] = cited
     lines = [
-        f"  {label}: {', '.join(map(_quoted, list(names)[:3]))}"
+        f"  {label}: {', '.join(list(names.values())[:3])}"
         + (f" and {len(names) - 3} more" if len(names) > 3 else "")
         for label, names in layers.items()
     ]
@@ -57,6 +58,6 @@ def refuse_nodes(graph: Graph, action: str, problems: Sequence[tuple[Node, str]]
         raise UnsupportedError("\n".join([heading, *lines]))
 
 
-def _quoted(name: str) -> str:
+def _shortened(name: str) -> str:
     """Converters join the names of all that they fuse, to hundreds of characters."""
-    return repr(name if len(name) <= 80 else f"{name[:50]}...{name[-27:]}")
+    return name if len(name) <= 80 else f"{name[:50]}...{name[-27:]}"

@@ -11,7 +11,7 @@ from dataclasses import replace
 from nnkit.errors import InputError
 from nnkit.ir import Edit, Graph, Node, Value, nested_nodes, subgraphs_of
 from nnkit.passes.base import EntryPass
-from nnkit.rewrite.naming import add_steps, find_tensor, rename_value
+from nnkit.rewrite.naming import add_steps, find_tensor, rename_value, tensor_called
 from nnkit.rewrite.sketch import Sketch, with_names
 
 
@@ -20,11 +20,11 @@ def cut(graph: Graph, *, inputs: Sequence[str] = (), outputs: Sequence[str] = ()
     """Keep what computes the tensors `outputs` from the tensors `inputs`.
 
     Without `outputs`, the model's own stay. Those of its inputs that are still needed stay too,
-    after the new ones.
+    after the new ones. An ONNX node's name or a module's path stands for its output.
     """
     graph = graph.copy()
-    starts = [_as_input(graph, name) for name in _listed(inputs)]
-    ends = [exposed(graph, name) for name in _listed(outputs)] or [
+    starts = [_as_input(graph, name) for name in _listed(graph, inputs)]
+    ends = [exposed(graph, name) for name in _listed(graph, outputs)] or [
         v.name for v in graph.own_outputs
     ]
     needed = _needed(graph, ends)
@@ -43,8 +43,9 @@ def cut(graph: Graph, *, inputs: Sequence[str] = (), outputs: Sequence[str] = ()
     return graph
 
 
-def _listed(names: Sequence[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(dict.fromkeys(names or ()))
+def _listed(graph: Graph, names: Sequence[str]) -> list[str]:
+    given = [names] if isinstance(names, str) else names or ()
+    return list(dict.fromkeys(tensor_called(graph, name) for name in given))
 
 
 def exposed(graph: Graph, name: str) -> str:

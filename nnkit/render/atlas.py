@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from nnkit.ir import Graph, Module
-from nnkit.ops.costs import total_cost
+from nnkit.ops.costs import Cost, Sized, known_part, total_cost
 from nnkit.render.blocks import Block, blocks_of
-from nnkit.render.diagram import Arrow, Box, Diagram, Row, diagram_of, fitted
+from nnkit.render.diagram import LONGEST_PATH, Arrow, Box, Diagram, Row, diagram_of, fitted
 from nnkit.render.overlay import Overlay
-from nnkit.render.text import number_text
+from nnkit.render.text import AT_LEAST, number_text, path_text
 
 # A graph with more layers than this opens with its blocks closed.
 _MOST_LAYERS_OPEN = 24
+_ATTENTION = re.compile("attn|attention|mha", re.IGNORECASE)
 
 
 @dataclass
@@ -25,6 +27,7 @@ class Scene:
     graph: Graph
     owner: int | None
     """The layer whose subgraph it is; None for a signature."""
+    sized: Sized
     numbers: range = range(0)
     children: list[int] = field(default_factory=list)
     """The top level, in an order that can run."""
@@ -34,14 +37,21 @@ class Scene:
 class Atlas:
     """The first scene is the module's entry."""
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, sized: Mapping[str, Sized] | None = None) -> None:
+        """`sized` has, by signature, the sizes for costs."""
         self.boxes: list[Box] = []
         self.children: dict[int, list[int]] = {}
         """Of each block. A block's number is higher than its children's."""
         self.layer_counts: dict[int, int] = {}
+        self.known_costs: dict[int, Cost] = {}
+        """Of each layer and block, without the parts that are not known."""
+        self.modules: dict[int, tuple[str, ...]] = {}
+        """Of each block that is one of the author's modules."""
         self._numbers: dict[str, int] = {}
+        self._repeats: Counter[str] = Counter()
         signatures = sorted(module.graphs, key=lambda name: name != module.entry)
-        self.scenes = [Scene(name, module.graphs[name], None) for name in signatures]
+        sized = {name: Sized(graph) for name, graph in module.graphs.items()} | dict(sized or {})
+        self.scenes = [Scene(name, module.graphs[name], None, sized[name]) for name in signatures]
         for scene in self.scenes:  # which grows by each subgraph that is found
             self._add(scene)
 
@@ -54,13 +64,33 @@ class Atlas:
 
     @property
     def open_at_first(self) -> list[int]:
-        return [
-            number
-            for scene in self.scenes
-            if sum(self.layer_counts.get(n, 0) for n in scene.children) <= _MOST_LAYERS_OPEN
-            for number in scene.numbers
-            if number in self.children
-        ]
+        opened = []
+        for scene in self.scenes:
+            total = sum(self.layer_counts.get(n, 0) for n in scene.children)
+            blocks = [number for number in scene.numbers if number in self.children]
+            opened += blocks if total <= _MOST_LAYERS_OPEN else self._outline(blocks, total)
+        return opened
+
+    def _outline(self, blocks: list[int], total: int) -> list[int]:
+        """The modules that are lists of blocks or most of the model, or that hold an attention."""
+        opened, attending = [], set[int]()
+        for number in blocks:
+            inner = [n for n in self.children[number] if n in self.children]
+            name = self.boxes[number].name.rpartition(".")[2]
+            has_attention = not attending.isdisjoint(inner)
+            is_attention = bool(_ATTENTION.search(name))
+            if has_attention or is_attention:
+                attending.add(number)
+            numbered = [n for n in inner if self.boxes[n].name.rpartition(".")[2].isdecimal()]
+            is_list = not name.isdecimal() and 2 * len(numbered) > len(self.children[number])
+            is_most = bool(inner) and 2 * self.layer_counts[number] > total
+            if (
+                number in self.modules
+                and not is_attention
+                and (has_attention or is_list or is_most)
+            ):
+                opened.append(number)
+        return opened
 
     def diagram(self, open_blocks: Collection[int], overlay: Overlay | None = None) -> Diagram:
         """The first scene, with a box for each closed block."""
@@ -77,7 +107,7 @@ class Atlas:
             few = labels if len(labels) <= 3 else {"": f"{len(labels)} tensors"}
             arrows += [Arrow(*ends, tensor, label) for tensor, label in few.items()]
         boxes = [overlay.painted(self.boxes[n], n) if overlay else self.boxes[n] for n in shown]
-        return Diagram(scene.graph, boxes, arrows)
+        return Diagram(scene.graph, boxes, arrows, scene.sized.note)
 
     def _shown(self, numbers: Iterable[int], open_blocks: set[int]) -> Iterator[int]:
         for n in numbers:
@@ -89,17 +119,18 @@ class Atlas:
             yield from self._within(child)
 
     def _add(self, scene: Scene) -> None:
-        diagram, start = diagram_of(scene.graph), len(self.boxes)
+        diagram, start = diagram_of(scene.graph, scene.sized), len(self.boxes)
         ends: dict[str, list[int]] = defaultdict(list)
         for number, box in enumerate(diagram.boxes, start):
             self.boxes.append(box)
             ends[box.kind].append(number)
             for name in (box.name, *(layer.name for layer in box.unpacking)):
                 self._numbers.setdefault(name, number)
-            if box.layer:
+            if box.layer and box.cost:
+                self.known_costs[number] = known_part(box.cost)
                 self.layer_counts[number] = 1 + len(box.unpacking)
                 self.scenes += [
-                    Scene(role, attribute, number)
+                    Scene(role, attribute, number, scene.sized.inside(node, attribute))
                     for node in box.layer.nodes
                     for role, attribute in node.attrs.items()
                     if isinstance(attribute, Graph)
@@ -116,25 +147,52 @@ class Atlas:
             Arrow(a.tail + start, a.head + start, a.tensor, a.label) for a in diagram.arrows
         ]
         scene.numbers = range(start, len(self.boxes))
+        self._add_other_names(scene)
+
+    def _add_other_names(self, scene: Scene) -> None:
+        """Those of ONNX nodes, and of the modules that are no block, unless they are ambiguous."""
+        found: dict[str, set[int]] = defaultdict(set)
+        for number in scene.numbers:
+            box = self.boxes[number]
+            layers = (box.layer, *box.unpacking) if box.layer else ()
+            nodes = (x.node for layer in layers for node in layer.nodes for x in node.sources)
+            for name in (*nodes, *self.modules.get(number, ())):
+                found[name].add(number)
+        for name, tensors in scene.graph.source_names.outputs.items():
+            if name not in found:
+                found[name] = {self._numbers[x] for x in tensors if x in self._numbers}
+        for name, numbers in found.items():
+            if name and len(numbers) == 1:
+                self._numbers.setdefault(name, *numbers)
 
     def _numbered(self, child: int | Block, start: int, scope: str) -> int:
         if not isinstance(child, Block):
             return start + child
-        name, repeat = scope + child.title, 1
+        name = stem = child.title if child.modules else scope + child.title
         while name in self._numbers:
-            repeat += 1
-            is_layers = repeat == 2 and self._numbers[name] not in self.children
-            name = f"{scope}{child.title} ({'block' if is_layers else repeat})"
+            self._repeats[stem] += 1
+            is_layers = self._repeats[stem] == 1 and self._numbers[stem] not in self.children
+            name = f"{stem} ({'block' if is_layers else self._repeats[stem] + 1})"
         children = [self._numbered(inner, start, f"{name}/") for inner in child.children]
         number = self._numbers[name] = len(self.boxes)
         self.children[number] = children
         count = self.layer_counts[number] = sum(self.layer_counts[n] for n in children)
         cost = total_cost(filter(None, (self.boxes[n].cost for n in children)))
-        amounts = ((cost.macs, "MACs"), (cost.parameters, "parameters"))
-        costs = ", ".join(f"{number_text(n)} {unit}" for n, unit in amounts if n)
-        rows = (Row(f"{count:,} layers", costs),)
-        self.boxes.append(Box("block", name, _short(child.title), rows=rows, cost=cost))
+        known = self.known_costs[number] = total_cost(self.known_costs[n] for n in children)
+        rows = (Row(f"{count:,} layers", _costs_text(cost, known)),)
+        title = _short(child.title)
+        if child.modules:
+            self.modules[number], title = child.modules, path_text(child.title, LONGEST_PATH)
+        self.boxes.append(Box("block", name, title, rows=rows, cost=cost))
         return number
+
+
+def _costs_text(cost: Cost, known: Cost) -> str:
+    macs = f"{number_text(known.macs)} MACs" if known.macs else ""
+    if cost.macs is None:
+        macs = f"{AT_LEAST} {macs}" if macs else "MACs not known"
+    parameters = f"{number_text(cost.parameters)} parameters" if cost.parameters else ""
+    return ", ".join(filter(None, (macs, parameters)))
 
 
 def _short(title: str) -> str:

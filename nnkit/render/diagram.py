@@ -10,11 +10,19 @@ from typing import Literal, NamedTuple
 
 from nnkit.ir import Graph, Layer, Node, Value, layers_of, tensor_names
 from nnkit.ops import OPS
-from nnkit.ops.costs import Cost, cost_of, total_cost, weights_of
+from nnkit.ops.costs import Cost, Sized, cost_of, total_cost, weights_of
 from nnkit.ops.quantized.parameters import dequantizes
 from nnkit.render.facts import key_attributes, roles_of, unsupported_reason
 from nnkit.render.statistics import stored_weights
-from nnkit.render.text import dtype_text, own_part, shape_text, shortened, text_width, visible
+from nnkit.render.text import (
+    dtype_text,
+    own_part,
+    path_text,
+    shape_text,
+    shortened,
+    text_width,
+    visible,
+)
 
 # White text has a contrast of at least 4.5 on each, so they serve both themes.
 FAMILY_COLOURS = {
@@ -37,7 +45,7 @@ TITLE_HEIGHT, ROW_HEIGHT, FOOTER_HEIGHT = 24, 15, 18
 MARGIN, ROW_MARGIN = 9, 4
 
 _SHARE_HEIGHT = 4  # for the bar of a block's MACs
-_LONGEST_TEXT = 32
+_LONGEST_TEXT, LONGEST_PATH, _LONGEST_SHAPE = 32, 40, 64
 _MOST_WEIGHTS = 4
 
 
@@ -69,6 +77,10 @@ class Box:
     cost: Cost | None = None
     paint: tuple[str, str] | None = None
     """A fill and the colour of text on it, in place of the family's."""
+
+    @property
+    def module(self) -> str:
+        return self.layer.source.module if self.layer else ""
 
     @property
     def colour(self) -> str:
@@ -108,9 +120,12 @@ class Diagram(NamedTuple):
     boxes: list[Box]
     """The inputs, the layers and the outputs, each in the graph's order."""
     arrows: list[Arrow]
+    note: str = ""
+    """The sizes at which its costs hold."""
 
 
-def diagram_of(graph: Graph) -> Diagram:
+def diagram_of(graph: Graph, sized: Sized | None = None) -> Diagram:
+    sized = sized or Sized(graph)
     names, layers = tensor_names(graph), layers_of(graph)
     unpackers = _unpackers(graph, layers)
     scope = _common_scope([layer.name for layer in layers])
@@ -121,7 +136,7 @@ def diagram_of(graph: Graph) -> Diagram:
         if layer.outputs[0].name not in unpackers:
             makers.update((value.name, len(boxes)) for value in layer.outputs)
             uses += [(value.name, len(boxes)) for value in layer.inputs]
-            boxes.append(_layer_box(graph, layer, unpackers, scope))
+            boxes.append(_layer_box(graph, sized, layer, unpackers, scope))
     for name in graph.outputs:
         uses.append((name, len(boxes)))
         boxes.append(Box("output", names[name], fitted(names[name])))
@@ -130,7 +145,7 @@ def diagram_of(graph: Graph) -> Diagram:
         for name, user in uses
         if name in makers  # an output may be a constant
     ]
-    return Diagram(graph, boxes, arrows)
+    return Diagram(graph, boxes, arrows, sized.note)
 
 
 def main_node(layer: Layer) -> Node:
@@ -159,23 +174,24 @@ def _unpackers(graph: Graph, layers: list[Layer]) -> dict[str, Layer]:
     }
 
 
-def _layer_box(graph: Graph, layer: Layer, unpackers: Mapping[str, Layer], scope: str) -> Box:
+def _layer_box(
+    graph: Graph, sized: Sized, layer: Layer, unpackers: Mapping[str, Layer], scope: str
+) -> Box:
     main, roles = main_node(layer), roles_of(layer)
     unpacking = {v.name: unpackers[v.name] for v in layer.inputs if v.name in unpackers}
-    weights = [Weight(roles[value.name], value) for value in weights_of(graph, layer)]
+    weights = [Weight(roles[value.name], value) for value in weights_of(layer)]
     weights += [Weight(roles[name], part.constants[0]) for name, part in unpacking.items()]
 
-    rows = [Row("", _short_name(layer.name, scope))]
+    rows = [Row("", path_text(layer.source.module, LONGEST_PATH) or _short_name(layer.name, scope))]
     rows += [Row(role, _weight_text(graph, value)) for role, value in weights[:_MOST_WEIGHTS]]
     if len(weights) > _MOST_WEIGHTS:
         rows.append(Row("", f"and {len(weights) - _MOST_WEIGHTS} more weights"))
     rows += [Row(key, fitted(text)) for key, text in key_attributes(graph, layer, main)]
-    cost = cost_of(graph, layer)
+    cost = cost_of(sized, layer)
     if unpacking:
-        cost = total_cost([cost, *(cost_of(graph, part) for part in unpacking.values())])
+        cost = total_cost([cost, *(cost_of(sized, part) for part in unpacking.values())])
     if reason := unsupported_reason(layer):
         rows.append(Row("unsupported", fitted(reason)))
-        cost = cost._replace(macs=None)
     fused = [
         _activation_text(graph, node)
         for node in layer.nodes
@@ -232,7 +248,7 @@ def _common_scope(names: list[str]) -> str:
 
 
 def _arrow_label(value: Value) -> str:
-    return f"{fitted(shape_text(value.shape))} {dtype_text(value.dtype)}"
+    return f"{shortened(shape_text(value.shape), _LONGEST_SHAPE)} {dtype_text(value.dtype)}"
 
 
 def _family(node: Node) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.ir import Graph, Layer, Node, Quantization, Shape, Value
+from nnkit.ir import Graph, Layer, Node, Quantization, Shape, SourceLayer, Value
 from nnkit.ir.types import dtype_name
 from nnkit.ops import OPS, given_attributes, op_of
 from nnkit.ops.base import ports_of
@@ -27,13 +27,17 @@ _KEY_OPERANDS = ("axes", "min", "max", "k")
 
 
 def layer_facts(graph: Graph, layer: Layer) -> Facts:
-    weights, roles = weights_of(graph, layer), roles_of(layer)
+    weights, roles = weights_of(layer), roles_of(layer)
+    module = layer.source.module
     rules = dict.fromkeys(node.made_by for node in layer.nodes if node.made_by)
     sources = dict.fromkeys(source for node in layer.nodes for source in node.sources)
     return {
+        "module": visible(module),
+        "module_class": visible(graph.source_names.classes.get(module, "")),
+        "node": visible(layer.source.node),
         "unsupported": unsupported_reason(layer),
         "added_by": visible(", ".join(rules)),
-        "sources": [[visible(source.op), visible(source.name)] for source in sources],
+        "sources": list(map(source_facts, sources)),
         "ops": [[node.op, _attributes(node)] for node in layer.nodes if node.op != "Opaque"],
         "settings": [
             [roles[value.name], _brief(value.data)]
@@ -41,6 +45,10 @@ def layer_facts(graph: Graph, layer: Layer) -> Facts:
             if value not in weights
         ],
     }
+
+
+def source_facts(source: SourceLayer) -> list[str]:
+    return [visible(text) for text in (source.op, source.name, source.node)]
 
 
 def value_facts(value: Value, names: Mapping[str, str]) -> Facts:

@@ -12,7 +12,7 @@ import numpy as np
 from nnkit.errors import InputError
 from nnkit.ir import Array
 from nnkit.render.diagram import Box, Row, fitted
-from nnkit.render.text import number_text
+from nnkit.render.text import AT_LEAST, number_text
 
 # Viridis grows steadily lighter, and Okabe and Ito chose their hues, for colour-blind readers.
 VIRIDIS = ("#440154", "#46327e", "#365c8d", "#277f8e", "#1fa187", "#4ac16d", "#a0da39", "#fde725")
@@ -71,17 +71,25 @@ def numeric_overlay(
 ) -> Overlay:
     """A block has the sum of its layers' values if those are additive, and else the largest.
 
-    NaN is no value. Sums get a scale of their own, or they would leave layers no range.
+    NaN is no value, and a sum that misses one says so. Sums get a scale of their own, or they
+    would leave layers no range.
     """
     combine = sum if is_additive else max
     layers: dict[int, float] = {}
+    partial: set[int] = set()
     for number, value in values:
-        if not math.isnan(value):
+        if math.isnan(value):
+            partial.add(number)
+        else:
             layers[number] = combine((layers[number], value)) if number in layers else value
     found = dict(layers)
     for block, children in blocks.items():
         if block not in found and (parts := [found[n] for n in children if n in found]):
             found[block] = combine(parts)
+        if not partial.isdisjoint(children):
+            partial.add(block)
+            if is_additive and not found.get(block):
+                found.pop(block, None)
     groups = {"": found}
     if is_additive and len(found) > len(layers):
         groups = {"layers": layers, "blocks": {n: found[n] for n in found if n not in layers}}
@@ -99,6 +107,8 @@ def numeric_overlay(
         texts = {value: number_text(value, unit) for value in set(group.values())}
         cells |= {n: (step, texts[group[n]]) for n, step in zip(group, steps, strict=True)}
         scales.append((what, number_text(low, unit), number_text(high, unit)))
+    if is_additive:
+        cells |= {n: (cells[n][0], f"{AT_LEAST} {cells[n][1]}") for n in partial if n in cells}
     notes = ["log scale"] if log else ["square-root scale"] if is_additive else []
     notes += ["a block shows its largest"] if blocks and not is_additive else []
     palette = [_with_ink(f"#{bytes(colour).hex()}") for colour in ramp(VIRIDIS, _STEPS)]

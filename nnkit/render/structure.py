@@ -14,6 +14,8 @@ from nnkit.ops.base import WEIGHTED_FAMILIES
 from nnkit.render.diagram import Diagram, main_node
 from nnkit.render.facts import convolution_geometry
 
+AUXILIARY, SMALLEST_AUXILIARY = "shapes and masks", 3
+
 # Connections that are longer, or that feed more layers, pass over blocks: masks, a U-Net's skips.
 _LONGEST_IN_BLOCK, _MOST_USERS = 150, 8
 _SHORTEST_IGNORED = 12
@@ -24,11 +26,12 @@ _BLOCK = re.compile("P?DF?P|F")
 
 
 class Stretch(NamedTuple):
-    """Consecutive layers. With a title or a kind they are a block, and without they are loose."""
+    """Consecutive layers. With a title, a kind or a module they are a block, or else loose."""
 
     layers: list[int]
     title: str = ""
     kind: str = ""
+    module: str = ""
 
 
 class Wiring:
@@ -37,13 +40,35 @@ class Wiring:
     def __init__(self, diagram: Diagram) -> None:
         self.graph, self.boxes = diagram.graph, diagram.boxes
         self.producers: list[list[int]] = [[] for _ in self.boxes]
+        self.users: list[list[int]] = [[] for _ in self.boxes]
         for arrow in diagram.arrows:
             self.producers[arrow.head].append(arrow.tail)
+            self.users[arrow.tail].append(arrow.head)
+        self.main: set[int] = set()
+        """The boxes that carry activations, and not shapes, positions or masks."""
+        self.after_weights: set[int] = set()
+        for n in range(len(self.boxes)):
+            self._classify(n)
         self.order = list(self._branch_by_branch())
         self.place = {n: place for place, n in enumerate(self.order)}
 
     def is_product(self, n: int) -> bool:
         return self.boxes[n].family in WEIGHTED_FAMILIES
+
+    def _classify(self, n: int) -> None:
+        box, producers = self.boxes[n], self.producers[n]
+        if box.kind == "input":
+            value = self.graph.value(box.name)
+            if value.type.real.dtype.kind in "fc" or value.rank > 2:
+                self.main.add(n)
+        elif _op(self, n) not in ("Shape", "Size"):
+            is_lookup = _op(self, n).startswith("Gather") and any(
+                value.rank > 1 and value.type.real.dtype.kind == "f" for _, value in box.weights
+            )
+            if is_lookup or not self.main.isdisjoint(producers):
+                self.main.add(n)
+                if self.is_product(n) or not self.after_weights.isdisjoint(producers):
+                    self.after_weights.add(n)
 
     def _branch_by_branch(self) -> Iterator[int]:
         """The layers in an order that can run, with the longest way to each join first."""

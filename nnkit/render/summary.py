@@ -7,10 +7,11 @@ from collections.abc import Sequence
 import pandas as pd
 
 from nnkit.ir import Graph, Value, format_shape, layers_of
-from nnkit.ops.costs import Cost, cost_of
+from nnkit.ops.costs import Cost, Sized, cost_of
+from nnkit.render.text import visible
 
 
-def summarize(graph: Graph) -> pd.DataFrame:
+def summarize(graph: Graph, sized: Sized) -> pd.DataFrame:
     rows = [
         (
             layer.name,
@@ -18,13 +19,21 @@ def summarize(graph: Graph) -> pd.DataFrame:
             _shapes(layer.inputs),
             _shapes(layer.outputs),
             layer.outputs[0].dtype.name,
-            *cost_of(graph, layer),
+            *cost_of(sized, layer),
+            layer.source.module,
+            layer.source.node,
         )
         for layer in layers_of(graph)
     ]
     columns = ["layer", "op", "input_shapes", "output_shapes", "dtype", *Cost._fields]
-    table = pd.DataFrame(rows, columns=columns)
-    return table.astype(dict.fromkeys(Cost._fields, "Int64"))
+    table = pd.DataFrame(rows, columns=[*columns, "module", "node"])
+    return with_sizes(table.astype(dict.fromkeys(Cost._fields, "Int64")), sized)
+
+
+def with_sizes(table: pd.DataFrame, sized: Sized) -> pd.DataFrame:
+    """The table, saying at which sizes it holds: in its corner, and in `attrs` for a program."""
+    table.columns.name, table.attrs["sizes"] = visible(sized.note) or None, dict(sized.sizes)
+    return table
 
 
 def _shapes(values: Sequence[Value]) -> str:

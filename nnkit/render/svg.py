@@ -12,7 +12,7 @@ from nnkit.render import diagram as style
 from nnkit.render.diagram import Diagram
 from nnkit.render.dot import Point, Route, lay_out
 from nnkit.render.overlay import Overlay
-from nnkit.render.text import visible
+from nnkit.render.text import text_width, visible
 
 _BORDER = 8
 _ARROW_HALF_WIDTH = 3
@@ -48,8 +48,10 @@ def picture_of(diagram: Diagram, legend: Overlay | None = None) -> Picture:
     """Raises TooLargeError, at once, for a diagram that would take too long."""
     layout = lay_out(diagram)
     top = _LEGEND_ROW * (3 + len(legend.scales) + len(legend.categories)) if legend else 0
-    width = math.ceil(max(layout.width, _LEGEND_WIDTH if legend else 0)) + 2 * _BORDER
-    height = math.ceil(layout.height) + top + 2 * _BORDER
+    note = visible(diagram.note)
+    least = max(_LEGEND_WIDTH if legend else 0, text_width(note, style.TEXT_SIZE))
+    width = math.ceil(max(layout.width, least)) + 2 * _BORDER
+    height = math.ceil(layout.height) + top + 2 * _BORDER + (_LEGEND_ROW if note else 0)
     boxes = [
         (box, visible(box.name), _points((x - box.width / 2, y - box.height / 2)))
         for box, (x, y) in zip(diagram.boxes, layout.centres, strict=True)
@@ -68,6 +70,7 @@ def picture_of(diagram: Diagram, legend: Overlay | None = None) -> Picture:
         width=width,
         height=height,
         corner=_points(((width - layout.width) / 2, top + _BORDER)),
+        note=note,
         legend=legend,
         legend_row=_LEGEND_ROW,
         boxes=boxes,

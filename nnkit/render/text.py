@@ -13,6 +13,7 @@ import numpy as np
 from nnkit.ir import Dim
 
 TIMES = "\N{MULTIPLICATION SIGN}"
+AT_LEAST = "\N{GREATER-THAN OR EQUAL TO}"
 
 # Scripts such as Persian and Devanagari spell words with these.
 _JOINERS = "\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}"
@@ -41,7 +42,17 @@ def shortened(text: str, length: int) -> str:
 
 
 def shape_text(shape: Sequence[Dim]) -> str:
-    return visible(TIMES.join(map(str, shape))) if shape else "scalar"
+    dims = (f"({dim})" if len(shape) > 1 and re.search("[-+]", str(dim)) else dim for dim in shape)
+    return visible(TIMES.join(map(str, dims))) if shape else "scalar"
+
+
+def path_text(module: str, length: int) -> str:
+    """A module's path, without as many of its first steps as it takes to fit."""
+    text = visible(module)
+    if len(text) <= length:
+        return text
+    tail = text[-length:].partition(".")[2]
+    return f"…{tail}" if len(tail) > length // 3 else shortened(text, length)
 
 
 @functools.cache

@@ -30,9 +30,9 @@ class GraphBuilder:
         sketch = self.layer(name, "constant")
         return sketch.commit({name: sketch.constant(data, quant=quant)})[0]
 
-    def layer(self, name: str, op: str) -> LayerSketch:
+    def layer(self, name: str, op: str, node: str = "", module: str = "") -> LayerSketch:
         """Start the source layer `name`, whose op the source calls `op`."""
-        sources = (SourceLayer(name, op),)
+        sources = (SourceLayer(name, op, node=node, module=module),)
         return LayerSketch(self.graph, sources, self.graph.next_id, reserved=self._reserved)
 
     def copy(self) -> GraphBuilder:

@@ -3,24 +3,73 @@
 from __future__ import annotations
 
 import difflib
+from collections.abc import Sequence
 from dataclasses import replace
 
 from nnkit.errors import InputError
-from nnkit.ir import Graph, SourceLayer, Step, Value
+from nnkit.ir import Graph, SourceLayer, Step, Value, enclosing_modules, layers_of
 from nnkit.rewrite.rebuild import RebuildSketch
 from nnkit.rewrite.sketch import Sketch, with_names
+
+_MOST_LISTED = 8
+
+
+def tensor_called(graph: Graph, name: str) -> str:
+    """The tensor that an ONNX node's name or a module's path stands for. Other names stay."""
+    first, *others = tensors = _outputs_called(graph, name)
+    if others:
+        raise InputError(f"{name!r} gives several tensors; name one of {_listed(tensors)}")
+    return first
+
+
+def layer_called(graph: Graph, name: str, is_whole: bool = False) -> str:
+    """As `tensor_called`, where any output stands for its layer.
+
+    With `is_whole`, a module of several layers is refused, and does not stand for its last.
+    """
+    tensors = _outputs_called(graph, name)
+    if tensors == (name,):
+        return name
+    layers = layers_of(graph)
+    if is_whole:
+        inside = [x.name for x in layers if name in enclosing_modules(x.source.module)]
+        if len(inside) > 1:
+            raise InputError(f"{name!r} has several layers; name one of {_listed(inside)}")
+    values = {find_tensor(graph, tensor)[0] for tensor in tensors}
+    if sum(not values.isdisjoint(layer.outputs) for layer in layers) > 1:
+        raise InputError(f"{name!r} ends in several layers; name one of {_listed(tensors)}")
+    return tensors[0]
+
+
+def _outputs_called(graph: Graph, name: str) -> tuple[str, ...]:
+    outputs = graph.source_names.outputs
+    if not isinstance(name, str) or name not in outputs or name in graph:
+        return (name,)
+    if not any(_holders(graph, tensor) for tensor in outputs[name]):
+        raise InputError(f"{name!r} gave {_listed(outputs[name])}, which a pass has removed")
+    return outputs[name]
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(map(repr, names[:_MOST_LISTED])) + more
+
+
+def _holders(graph: Graph, name: str) -> list[tuple[Value, tuple[Step, ...]]]:
+    if isinstance(name, str) and name in graph:
+        return [(graph.value(name), ())]
+    return [
+        (v, origin.steps) for v in graph.values for origin in v.origins if origin.tensor == name
+    ]
 
 
 def find_tensor(graph: Graph, name: str) -> tuple[Value, tuple[Step, ...]]:
     """The value with that name, or else the one that holds the source's tensor of that name,
     with the steps from it to the source's layout."""
-    if isinstance(name, str) and name in graph:
-        return graph.value(name), ()
-    values = graph.values
-    found = [(v, origin.steps) for v in values for origin in v.origins if origin.tensor == name]
-    if found:
+    if found := _holders(graph, name):
         return min(found, key=lambda pair: len(pair[1]))
-    close = difflib.get_close_matches(str(name), [value.name for value in values], n=1)
+    known = [*(value.name for value in graph.values), *graph.source_names.outputs]
+    close = difflib.get_close_matches(str(name), known, n=1)
     hint = f"did you mean {close[0]!r}?" if close else "model.summary() lists the layers"
     raise InputError(f"{graph.name} has no tensor {name!r}; {hint}")
 

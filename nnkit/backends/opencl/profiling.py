@@ -20,6 +20,8 @@ class _Row:
     bytes: int = 0
     launches: int = 0
     note: str = ""
+    module: str = ""
+    node: str = ""
 
 
 def profile_table(plan: Plan, seconds: Sequence[float]) -> pd.DataFrame:
@@ -28,7 +30,8 @@ def profile_table(plan: Plan, seconds: Sequence[float]) -> pd.DataFrame:
 
     def row_of(node: Node) -> _Row:
         op = node.sources[-1].op if node.sources else node.op
-        return rows.setdefault(node.layer_name, _Row(node.layer_name, op))
+        row = _Row(node.layer_name, op, module=node.source.module, node=node.source.node)
+        return rows.setdefault(node.layer_name, row)
 
     for stage, time in zip(plan.stages, seconds, strict=True):
         head, *fused = map(row_of, stage.nodes)

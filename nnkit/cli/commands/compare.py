@@ -127,7 +127,7 @@ def compare(
         say(f"The outputs differ most on {report.worst_input}. The layers that move them most:")
         ranking = report.ranking.head(_RANKED)
         sqnr = ranking["mean_sqnr"].map("{:.1f} dB".format)
-        print_table(ranking[["layer", "op", "effect"]].assign(sqnr=sqnr))
+        print_table(ranking[["layer", "module", "op", "effect"]].assign(sqnr=sqnr))
     for path in outputs:
         report.save(path)
         say(f"Wrote {path}")

@@ -42,7 +42,7 @@ def demo(name: str, folder: Path) -> None:
         raise FileError(f"cannot make the folder {folder}: {error.strerror}") from error
 
     model = getattr(samples, name)()
-    say(f"Built {name}: {totals(model)}")
+    say(f"Built {name}: {totals(model.summary())}")
     say(model.description)
 
     changed = model.apply(passes.fold_constants, passes.expand_broadcasts, passes.to_nchw)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -12,18 +13,23 @@ from nnkit.errors import UnsupportedError
 from nnkit.model import Model
 from nnkit.ops import refuse_opaque
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 @click.command(epilog="Example: nnkit info mobilenet.tflite")
 @click.argument("model_file", metavar="MODEL", type=options.FILE)
+@options.size_option
 @options.json_option
 @options.loading
-def info(load: options.Loader, model_file: Path, as_json: bool) -> None:
+def info(load: options.Loader, model_file: Path, sizes: dict[str, int], as_json: bool) -> None:
     """Print a model's layers, inputs and outputs."""
     model = load(model_file)
+    table = model.summary(sizes)
     if as_json:
-        print_json(_facts(model))
+        print_json(_facts(model, table))
         return
-    print_table(model.summary())
+    print_table(table[["layer", "module", *table.columns.drop(["layer", "module"])]])
     say()
     for kind, values in (("input", model.inputs), ("output", model.outputs)):
         for value in values:
@@ -32,14 +38,14 @@ def info(load: options.Loader, model_file: Path, as_json: bool) -> None:
         say(f"signature {model.module.entry}, one of {', '.join(model.signatures)}")
     for variable in model.graph.variables:
         say(f"variable {variable.name}")
-    say(totals(model))
+    say(totals(table))
     for line in model.description.splitlines():
         say(line)
     if refusal := _refusal(model):
         say_lines(f"Note: {refusal}")
 
 
-def _facts(model: Model) -> dict[str, object]:
+def _facts(model: Model, table: pd.DataFrame) -> dict[str, object]:
     sides = {"inputs": model.inputs, "outputs": model.outputs}
     return {
         "name": model.name,
@@ -50,7 +56,8 @@ def _facts(model: Model) -> dict[str, object]:
             for side, values in sides.items()
         },
         "refusal": _refusal(model),
-        "layers": rows_of(model.summary()),
+        "sizes": table.attrs["sizes"],
+        "layers": rows_of(table),
     }
 
 
@@ -63,7 +70,13 @@ def _refusal(model: Model) -> str | None:
     return None
 
 
-def totals(model: Model) -> str:
-    table = model.summary()
-    macs = "an unknown number of" if table["macs"].hasnans else f"{table['macs'].sum():,}"
-    return f"{len(table)} layers, {table['parameters'].sum():,} parameters, {macs} MACs"
+def totals(table: pd.DataFrame) -> str:
+    """Of a model's summary."""
+    known, missing = sum(table["macs"].dropna().tolist()), table["macs"].isna().sum()
+    macs = f"{known:,} MACs"
+    if missing and known:
+        macs = f"at least {macs} (not known for {missing} of the layers)"
+    elif missing:
+        macs = "an unknown number of MACs"
+    text = f"{len(table)} layers, {table['parameters'].sum():,} parameters, {macs}"
+    return f"{text}; {table.columns.name}" if table.columns.name else text

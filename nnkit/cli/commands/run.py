@@ -28,7 +28,9 @@ from nnkit.ir import Array, format_shape
 @click.option(
     "-b", "--backend", default="numpy", show_default=True, help=f"{options.BACKEND_HELP}."
 )
-@click.option("--keep", multiple=True, metavar="NAME", help="Also give this tensor, or 'all'.")
+@click.option(
+    "--keep", multiple=True, metavar="NAME", help="Also give this tensor, node or module, or 'all'."
+)
 @click.option("--dequantize", is_flag=True, help="Give floats in place of stored integers.")
 @click.option(
     "--labels", type=options.FILE, help="A class name on each line.  [default: the model's]"

@@ -27,6 +27,7 @@ from nnkit.passes.base import Transform
     default=None,
     help="Open or close all blocks.  [default: open in a picture, unless it is too large]",
 )
+@options.size_option
 @options.pass_option
 @options.loading
 def view(
@@ -35,12 +36,13 @@ def view(
     output: Path,
     color: str | None,
     expand: bool | None,
+    sizes: dict[str, int],
     transforms: Sequence[Transform],
 ) -> None:
     """Draw a model's graph: as an interactive page that needs no network, or as a picture."""
     from nnkit.render.dot import TooLargeError
 
-    graph = load(model_file).apply(*transforms).view(color, expanded=expand)
+    graph = load(model_file).apply(*transforms).view(color, expanded=expand, sizes=sizes)
     if expand is None and output.suffix.lower() != ".html":
         graph.expanded = True  # nobody can open a block in a picture
     try:

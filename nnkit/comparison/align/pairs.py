@@ -13,6 +13,7 @@ from nnkit.comparison.graph_index import GraphIndex
 from nnkit.comparison.metrics import mostly_shared
 from nnkit.errors import InputError
 from nnkit.ir import Array, Ints, Origin, Quantization, Step, Value
+from nnkit.rewrite.naming import tensor_called
 
 Overrides = Mapping[str, str | tuple[str, Sequence[int]] | None]
 """For a tensor of the first model: the second's, perhaps with axes to transpose it by; or None."""
@@ -154,7 +155,8 @@ def checked_overrides(first: GraphIndex, second: GraphIndex, given: Overrides) -
     return overrides
 
 
-def _own_name(side: GraphIndex, name: object) -> str:
+def _own_name(side: GraphIndex, name: str) -> str:
+    name = tensor_called(side.graph, name)
     for own in (*side.graph.inputs, *side.layer_of):
         if name in (own, side.public_names[own]):
             return own

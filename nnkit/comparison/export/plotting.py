@@ -41,7 +41,7 @@ def plot_errors(table: pd.DataFrame, title: str, axes: Axes | None) -> Figure:
         axes.plot(culprits, "o", color="tab:red", fillstyle="none", ms=10, label="culprit")
     labelled = zip(culprits.index[:_MAX_LABELS], culprits, strict=False)
     for turn, (row, height) in enumerate(labelled):
-        name = visible(str(table["layer"][row]))
+        name = visible(str(table["module"][row] or table["layer"][row]))
         axes.annotate(
             name if len(name) <= _LABEL_LENGTH else f"…{name[-_LABEL_LENGTH:]}",
             (row, height),

@@ -40,6 +40,10 @@ def _write(
     assert verdict.evidence
     reading, regions = verdict.evidence.isolated, verdict.evidence.regions
     lines = [f"Layer: {verdict.name} ({verdict.layer.op})", f"Finding: {verdict.note or 'none'}"]
+    source = verdict.layer.source
+    lines += [
+        f"{k}: {name}" for k, name in (("Module", source.module), ("Node", source.node)) if name
+    ]
     if error := verdict.isolated:
         lines.append(f"Largest difference: {error.largest:.6g}, at {list(error.index)}")
     parts = zip(("first", "second"), regions, reading[1:], sides, suffixes, strict=True)

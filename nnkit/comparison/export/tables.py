@@ -26,7 +26,7 @@ _COLUMNS = {
     **dict.fromkeys(("nan_first", "nan_second", "inf_first", "inf_second"), _COUNT),
     "worst_index": _TEXT,
     **dict.fromkeys(("mean_accumulated", "mean_isolated", "mean_sqnr"), _NUMBER),
-    "worst_input": _TEXT,
+    **dict.fromkeys(("worst_input", "module", "node"), _TEXT),
 }
 _OUTPUT_COLUMNS = {
     **dict.fromkeys(("output", "counterpart", "rearrangement", "result", "measure"), _TEXT),
@@ -85,6 +85,8 @@ def _row(layer: LayerAggregate) -> dict[str, object]:
         "status": verdict.status,
         "note": verdict.note,
         "counterpart": verdict.counterpart,
+        "module": verdict.layer.source.module,
+        "node": verdict.layer.source.node,
     }
     if (error := verdict.isolated) is None or verdict.allowance is None:
         return row

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import networkx as nx
 from onnx import (
@@ -33,6 +33,8 @@ class Operator:
     attributes: Mapping[str, AttributeProto]
     captures: tuple[str, ...]
     """What its subgraphs use of the graphs around them."""
+    name: str = ""
+    metadata: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
@@ -43,8 +45,8 @@ class Operator:
         return f"{self.domain}.{self.op}" if self.domain else self.op
 
 
-def domain_of(field: str | bytes) -> str:
-    return "" if field == "ai.onnx" else text(field)
+def domain_of(domain: str | bytes) -> str:
+    return "" if domain == "ai.onnx" else text(domain)
 
 
 def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
@@ -105,6 +107,8 @@ def _operator(node: NodeProto, bindings: Mapping[str, AttributeProto]) -> Operat
         tuple(map(text, node.output)),
         attributes,
         tuple(dict.fromkeys(_captures(attributes.values()))),
+        text(node.name),
+        {text(entry.key): text(entry.value) for entry in node.metadata_props},
     )
 
 

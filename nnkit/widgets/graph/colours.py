@@ -49,7 +49,7 @@ def cost_overlays(atlas: Atlas) -> dict[str, Overlay]:
     costs = [(n, box.cost) for n, box in enumerate(atlas.boxes) if box.layer and box.cost]
     return {
         column: column_overlay(
-            atlas, column, [(n, value) for n, cost in costs if (value := read(cost)) is not None]
+            atlas, column, [(n, np.nan if (x := read(cost)) is None else x) for n, cost in costs]
         )
         for column, read in _COSTS.items()
     }
@@ -86,8 +86,11 @@ def overlays_of(atlas: Atlas, source: object) -> dict[str, Overlay]:
     for name, column in table.items():
         cells = zip(boxes, column, column.notna(), strict=True)
         values = [(n, value) for n, value, is_given in cells if is_given and n is not None]
+        gaps = zip(boxes, column.isna(), strict=True)
+        unknown = [(n, np.nan) for n, is_missing in gaps if is_missing and n is not None]
         if all(_is_number(value) for _, value in values):
-            overlay = column_overlay(atlas, str(name), [(n, float(value)) for n, value in values])
+            known = [(n, float(value)) for n, value in values]
+            overlay = column_overlay(atlas, str(name), known + unknown)
         elif len(table.columns) == 1 or name == "status":
             overlay = category_overlay(atlas.children, {n: str(v) for n, v in values}, str(name))
         else:

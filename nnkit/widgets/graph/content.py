@@ -8,13 +8,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal
 
+from nnkit.data.cost_sizes import Sizes, sized
 from nnkit.ir import Graph, Value, tensor_names
 from nnkit.model import Model
 from nnkit.ops.costs import total_cost
 from nnkit.render import diagram
 from nnkit.render.atlas import Atlas, Scene
 from nnkit.render.diagram import main_node
-from nnkit.render.facts import Facts, layer_facts, value_facts
+from nnkit.render.facts import Facts, layer_facts, source_facts, value_facts
 from nnkit.render.overlay import NO_VALUE_COLOUR, numeric_overlay
 from nnkit.render.statistics import statistics_of, stored_weights
 from nnkit.render.text import visible
@@ -44,12 +45,19 @@ def without_collecting() -> Iterator[None]:
             gc.enable()
 
 
+def atlas_of(model: Model, sizes: Sizes | None = None) -> Atlas:
+    """`sizes` are for the signature that was loaded."""
+    graphs, entry = model.module.graphs, model.module.entry
+    at = {name: sized(graph, sizes if name == entry else None) for name, graph in graphs.items()}
+    return Atlas(model.module, at)
+
+
 class GraphContent:
     """The browser refers to nodes by number, since a name may be shared, or be invalid Unicode."""
 
     @without_collecting()
-    def __init__(self, model: Model) -> None:
-        self.atlas = Atlas(model.module)
+    def __init__(self, model: Model, sizes: Sizes | None = None) -> None:
+        self.atlas = atlas_of(model, sizes)
         self.data: dict[str, Any] = {
             "name": visible(model.name),
             "description": visible(model.description),
@@ -92,13 +100,20 @@ def _node(atlas: Atlas, number: int) -> Facts:
         "footer": box.footer,
         "size": [box.width, box.height],
         "cost": box.cost,
+        "at_least": box.cost and None in box.cost and atlas.known_costs[number],
     }
     if box.layer:
         words = {node.op for node in box.layer.nodes} - {box.layer.op}
         words.update(word for part in box.unpacking for word in (part.op, part.name))
+        sources = (source for node in box.layer.nodes for source in node.sources)
+        words.update(word for source in sources for word in (source.node, source.module) if word)
         facts |= {"op": visible(box.layer.op), "also_found_by": sorted(map(visible, words))}
     elif box.kind == "block":
         facts |= {"children": atlas.children[number], "layers": atlas.layer_counts[number]}
+        classes = atlas.scene_of(number).graph.source_names.classes
+        modules = atlas.modules.get(number, ())
+        facts["module_class"] = visible(next((classes[x] for x in modules if x in classes), ""))
+        facts["is_module"] = bool(modules)
     return {key: value for key, value in facts.items() if value}
 
 
@@ -133,6 +148,10 @@ def _scene(atlas: Atlas, scene: Scene) -> Facts:
         "layers": sum(atlas.layer_counts.get(number, 0) for number in scene.children),
         "unsupported": sum(box.family == "opaque" for box in boxes),
         "cost": list(cost.values()),
+        "at_least": total_cost(
+            atlas.known_costs[n] for n in scene.children if n in atlas.known_costs
+        ),
+        "sizes": visible(scene.sized.note),
     }
 
 
@@ -150,7 +169,7 @@ class GraphDetails:
             return {"outputs": [self._tensor(graph, graph.value(box.name))]}
         unpacked = [layer.outputs[0] for layer in box.unpacking]
         facts = layer_facts(graph, box.layer)
-        facts["sources"] += [[visible(part.op), visible(part.name)] for part in box.unpacking]
+        facts["sources"] += [source_facts(part.source) for part in box.unpacking]
         return facts | {
             "inputs": [self._tensor(graph, v) for v in box.layer.inputs if v not in unpacked],
             "outputs": [self._tensor(graph, value) for value in box.layer.outputs],

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import traitlets
 
+from nnkit.data.cost_sizes import Sizes, sizes_of
 from nnkit.data.feeds import Inputs, checked_feeds, seeded_feeds, state_feeds
 from nnkit.errors import FileError, InputError
 from nnkit.files import PathLike, write_file
@@ -27,6 +28,7 @@ from nnkit.render.statistics import real_numbers
 from nnkit.render.svg import picture_of
 from nnkit.render.text import own_part, shape_text, shortened, visible
 from nnkit.report import Report
+from nnkit.rewrite.naming import layer_called
 from nnkit.widgets.common import assets
 from nnkit.widgets.common.requests import Reply, Request, answer_requests
 from nnkit.widgets.graph.colours import (
@@ -36,7 +38,7 @@ from nnkit.widgets.graph.colours import (
     known_column,
     overlays_of,
 )
-from nnkit.widgets.graph.content import GraphContent, GraphDetails, without_collecting
+from nnkit.widgets.graph.content import GraphContent, GraphDetails, atlas_of, without_collecting
 from nnkit.widgets.graph.thumbnails import feature_thumbnails, filter_thumbnails
 
 if TYPE_CHECKING:
@@ -78,10 +80,14 @@ class GraphWidget(assets.Widget):
         inputs: Inputs | None = None,
         expanded: bool | Iterable[str] | None = None,
         height: int = 600,
+        sizes: Sizes | None = None,
     ) -> None:
         if not isinstance(height, int) or height < 200:
             raise InputError(f"height must be a whole number of pixels from 200, not {height!r}")
-        self._model, self._graph = model, GraphContent(model)
+        if sizes is None and inputs is not None:
+            feeds = checked_feeds(model.graph, inputs)
+            sizes = sizes_of(model.graph, {name: array.shape for name, array in feeds.items()})
+        self._model, self._graph = model, GraphContent(model, sizes)
         self._atlas = self._graph.atlas
         self._inspector = GraphDetails(self._atlas)
         self._columns = cost_overlays(self._atlas)
@@ -104,6 +110,8 @@ class GraphWidget(assets.Widget):
         """A row for each block, by name, with its number of layers and its costs."""
         import pandas as pd
 
+        from nnkit.render.summary import with_sizes
+
         atlas = self._atlas
         rows = {
             atlas.boxes[n].name: (atlas.layer_counts[n], *(atlas.boxes[n].cost or ()))
@@ -111,13 +119,15 @@ class GraphWidget(assets.Widget):
         }
         columns = ["layers", *Cost._fields]
         table = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="block"), columns)
-        return table.astype("Int64")
+        return with_sizes(table.astype("Int64"), atlas.scenes[0].sized)
 
     def run(self, inputs: Inputs | None = None) -> None:
         """Run on NumPy, for feature maps and the column "time"; by default on seeded noise."""
         graph = self._model.graph
         interpreter = Interpreter(graph)
-        feeds = seeded_feeds(graph, 0) if inputs is None else checked_feeds(graph, inputs)
+        if inputs is None:
+            inputs = seeded_feeds(self._atlas.scenes[0].sized.graph, 0)
+        feeds = checked_feeds(graph, inputs)
         feeds |= state_feeds(graph, {})
         interpreter.run(feeds)  # the first run also pays for cold caches
         finished = {}
@@ -173,6 +183,7 @@ class GraphWidget(assets.Widget):
     @traitlets.validate("selected")
     def _check_name(self, proposal: dict[str, Any]) -> Any:
         if (name := proposal["value"]) is not None and self._atlas.number_of(name) is None:
+            layer_called(self._model.graph, name)  # which lists the candidates if it is ambiguous
             raise InputError(f"{self._model.name} has no layer {name!r}; its summary() lists them")
         return name
 
@@ -275,7 +286,7 @@ def model_page(model: Model) -> str:
 
 def static_html(model: Model) -> str:
     """A picture and a table, for where widgets cannot run."""
-    atlas = Atlas(model.module)
+    atlas = atlas_of(model)
     return _static_html(model, atlas, atlas.open_at_first, None)
 
 
@@ -287,12 +298,14 @@ def _static_html(
         with suppress(TooLargeError):
             picture = picture or picture_of(atlas.diagram(blocks, overlay), overlay).svg
     boxes = [box for n in atlas.scenes[0].numbers if (box := atlas.boxes[n]).layer]
+    has_modules = any(box.module for box in boxes)
     rows = [
         [
             box.name if len(box.name) <= 60 else shortened(own_part(box.name), 60),
+            *([box.module] if has_modules else []),
             box.layer.op,
             shape_text(box.layer.outputs[0].shape),
-            *("" if count is None else f"{count:,}" for count in box.cost[:2]),
+            *("not known" if count is None else f"{count:,}" for count in box.cost[:2]),
         ]
         for box in boxes[: assets.STATIC_ROWS]
         if box.layer and box.cost
@@ -302,7 +315,15 @@ def _static_html(
         model=model,
         # An image, since notebook viewers strip inline SVG from output that they do not trust.
         picture=base64.b64encode(picture.encode()).decode(),
-        columns=["layer", "op", "output", "parameters", "MACs"],
+        columns=[
+            "layer",
+            *(["module"] if has_modules else []),
+            "op",
+            "output",
+            "parameters",
+            "MACs",
+        ],
         rows=rows,
+        sizes=atlas.scenes[0].sized.note,
         total=len(boxes),
     )

@@ -20,7 +20,7 @@ from nnkit.widgets.report.tensor_slice import slice_of
 
 _ERRORS = ("accumulated", "isolated", "tolerance")
 _FINDINGS = {"equal": "good", "different": "bad", "inconclusive": "unsure"}
-_TEXTS = ("layer", "op", "shape", "status", "note", "counterpart")
+_TEXTS = ("layer", "op", "shape", "status", "note", "counterpart", "module", "node")
 
 
 class Findings:
@@ -84,6 +84,7 @@ class Findings:
         row, texts = self.rows[number], self._texts(number)
         is_many = self.report.input_count > 1 and row["worst_input"]
         facts = [
+            texts["module"] and f"tensor {texts['layer']}",
             texts["op"],
             texts["shape"],
             texts["tolerance"] and f"tolerance {texts['tolerance']}",
@@ -92,6 +93,7 @@ class Findings:
             f"second: {texts['counterpart']}"
             if row["counterpart"] not in (None, row["layer"])
             else "",
+            texts["node"] and f"node {texts['node']}",
         ]
         shown = {key: text for key, text in texts.items() if key not in ("shape", "counterpart")}
         # The graph's short form of a long name, so that the two can be read side by side.

@@ -63,9 +63,8 @@ class ReportWidget(assets.Widget):
 
     @traitlets.validate("selected")
     def _check_name(self, proposal: dict[str, Any]) -> Any:
-        if (name := proposal["value"]) is not None and name not in self._findings.names:
-            raise InputError(f"the report has no layer {name!r}; report.table lists them")
-        return name
+        name = proposal["value"]
+        return None if name is None else self._findings.report._verdict_on(name).name
 
     @traitlets.observe("selected")
     def _tell_browser(self, _: object) -> None:
@@ -99,7 +98,9 @@ class ReportWidget(assets.Widget):
         self.set_trait("report", report)
 
     def _repr_mimebundle_(self, **kwargs: Any) -> assets.Bundle:
-        rows, columns = self._content["rows"], ("layer", "op", "accumulated", "isolated", "status")
+        rows, columns = self._content["rows"], ["layer", "op", "accumulated", "isolated", "status"]
+        if any(row["module"] for row in rows):
+            columns.insert(1, "module")
         kept = sorted(self._findings.worst_first()[: assets.STATIC_ROWS])
         static = assets.html(
             "report/templates/report_table.html",
@@ -116,7 +117,7 @@ def _picture(report: Report) -> str:
     """Error by depth as a PNG in base64. It has no names, as Matplotlib's font lacks scripts."""
     from nnkit.comparison.export.plotting import plot_errors
 
-    figure = plot_errors(report.details.in_fractions().assign(layer=""), "", None)
+    figure = plot_errors(report.details.in_fractions().assign(layer="", module=""), "", None)
     figure.savefig(png := io.BytesIO(), format="png", dpi=80)
     return base64.b64encode(png.getvalue()).decode()
 

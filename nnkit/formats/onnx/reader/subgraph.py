@@ -13,11 +13,12 @@ from nnkit.formats.onnx.originals import Entry, Follower, Original
 from nnkit.formats.onnx.reader.context import OnnxCall
 from nnkit.formats.onnx.reader.dispatch import read_operator
 from nnkit.formats.onnx.reader.guards import READ_ONLY_TYPES, Guards
+from nnkit.formats.onnx.reader.modules import Modules
 from nnkit.formats.onnx.reader.scope import Scope
 from nnkit.formats.onnx.reader.uses import typed_uses
 from nnkit.formats.onnx.records import Operator, initializers_of
 from nnkit.formats.onnx.tensors import DTYPES, shape_of, text
-from nnkit.ir import UNKNOWN, TensorType, Value
+from nnkit.ir import UNKNOWN, SourceLayer, TensorType, Value
 from nnkit.ops.base import require
 from nnkit.ops.dims import UnknownRankError
 from nnkit.rewrite import GraphBuilder, LayerSketch
@@ -70,18 +71,21 @@ class SubgraphReader:
                         str(error),
                         tensor,
                     )
+        modules = Modules(operators, initializers_of(self.proto), results)
+        self.builder.graph.source_names = modules.names()
         for operator in operators:
             if any(operator.outputs):
-                self._add(operator)
+                self._add(operator, modules.paths.get(operator, ""))
         outputs = list(map(self.scope.value, results))
         require(all(outputs), "one of its outputs has no name")
         return list(filter(None, outputs))
 
-    def _add(self, operator: Operator) -> None:
+    def _add(self, operator: Operator, module: str) -> None:
         operands = list(map(self.scope.value, operator.inputs))
         used = list(filter(None, operands + list(map(self.scope.value, operator.captures))))
         is_guessed = any(value.name in self._guessed for value in used)
-        layer = self.builder.layer(operator.label, operator.op)
+        node = "" if operator.name == operator.label else operator.name
+        layer = self.builder.layer(operator.label, operator.op, node, module)
         call, opaque_count = OnnxCall(operator, layer, self.scope), self.scope.file.opaque_count
         try:
             if is_guessed and operator.op in READ_ONLY_TYPES:
@@ -94,9 +98,8 @@ class SubgraphReader:
             is_shown = isinstance(error, UnknownRankError) and not self.scope.depth
             if isinstance(error, GraphError) and (is_guessed or not is_shown):
                 if not is_guessed:
-                    raise GraphError(
-                        f"layer {operator.label!r} ({operator.op}): {reason}"
-                    ) from None
+                    source = SourceLayer(operator.label, operator.op, node=node, module=module)
+                    raise GraphError(f"{source.describe()}: {reason}") from None
                 reason = _FOLLOWS_OPAQUE
             inferred = (
                 schemas.inferred_types(call.schema, operator, operands) if call.schema else {}

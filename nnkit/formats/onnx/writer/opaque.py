@@ -205,8 +205,16 @@ def _is_as_read(follower: Follower, graph: Graph) -> bool:
     names += (node.outputs[0] for node in follower.nodes)
     return (
         all(name in graph for name in names)
-        and all(graph.producer(node.outputs[0]) is node for node in follower.nodes)
+        and all(_is_same(graph.producer(node.outputs[0]), node) for node in follower.nodes)
         and all(graph.value(value.name).data is value.data for value in follower.constants)
+    )
+
+
+def _is_same(now: Node | None, read: Node) -> bool:
+    """But for its sources, whose names stored provenance may have filled in."""
+    ports = read.id, read.inputs, read.outputs
+    return (
+        now is not None and now.attrs is read.attrs and (now.id, now.inputs, now.outputs) == ports
     )
 
 

@@ -60,7 +60,20 @@ class Export:
         self.source_opset = opset
         names = {value.name: value.name for value in graph.values}
         self.fresh_name = Names(names).fresh
+        self.node_names: dict[str, str] = {}
+        """For a source node's name, the output of the written node that keeps it."""
         self._fill(Scope(self, self.model.graph, graph, names))
+        self._name_nodes()
+
+    def _name_nodes(self) -> None:
+        """Other nodes are named after their outputs. onnxruntime refuses a name that repeats."""
+        kept = {output: name for name, output in self.node_names.items()}
+        fresh, graphs = Names(self.node_names).fresh, [self.model.graph]
+        for graph in graphs:  # which grows by each subgraph
+            for node in graph.node:
+                output = next(filter(None, node.output), "")
+                node.name = kept.pop(output, None) or fresh(node.name or output)
+                graphs += [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
     def _fill(self, scope: Scope) -> None:
         graph, proto = self.graph, scope.proto
@@ -136,6 +149,10 @@ class Scope:
                 WRITERS.get(node.op, add_plain)(self, node)
             except Obstacle as obstacle:
                 self.export.obstacles.append((node, obstacle))
+        # Of the nodes for one layer, the name goes to the last, unless a pass has added that.
+        for node in sorted(self.graph.nodes, key=lambda node: node.made_by is None):
+            if node.source.node and node.outputs[0] in self._names:
+                self.export.node_names[node.source.node] = self._names[node.outputs[0]]
 
     def inline(self, graph: Graph, arguments: Sequence[str]) -> list[str]:
         """Add the nodes of another graph, and return its outputs."""

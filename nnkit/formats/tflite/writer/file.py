@@ -120,7 +120,8 @@ class _FileWriter:
         }
         signatures = {}
         for index, (key, writer) in enumerate(self._signatures.items()):
-            metadata[provenance_key(key, not index)] = provenance.to_json(writer.graph).encode()
+            stored = provenance.to_json(writer.graph, writer.heads)
+            metadata[provenance_key(key, not index)] = stored.encode()
             aliases = module.aliases.get(key)
             if key not in module.aliases and len(module.graphs) == 1:
                 key = _USUAL_SIGNATURE  # the source's format has none

@@ -35,6 +35,11 @@ class SubgraphWriter:
         drafts = self._needed(self.state.around(list(self.nodes)))
         self.drafts = with_protective_copies(graph, fused(graph, drafts))
 
+    @property
+    def heads(self) -> dict[str, Node]:
+        """By output, the node that each operator was written for, before it took in others."""
+        return {y.name: self.nodes[x] for x in self.drafts if x in self.nodes for y in x.outputs}
+
     def _add(self, node: Node) -> None:
         if node.op != "Opaque":
             try:

@@ -28,12 +28,16 @@ function searchBox(tree, onMatches, onStep) {
     const holds = ({ name = "", op = "", also_found_by = [] }) =>
       [name, op, ...also_found_by].some((text) => text.toLowerCase().includes(query));
     const found = query ? [...tree.nodes.keys()].filter((n) => holds(tree.nodes[n])) : [];
-    // A block whose layers match too would only be a stop on the way to them.
-    const around = tree.withBlocks(found.map((n) => tree.parents[n]).filter((n) => n !== null));
-    matches = found.filter((number) => !around.has(number));
+    // A module that matches stands for all that is in it, since those names start with its own.
+    const modules = new Set(found.filter((n) => tree.nodes[n].is_module));
+    const isCovered = (n) => tree.path(n).some((outer) => outer !== n && modules.has(outer));
+    const outermost = found.filter((n) => !isCovered(n));
+    // Another block whose layers match too would only be a stop on the way to them.
+    const around = tree.withBlocks(outermost.map((n) => tree.parents[n]).filter((n) => n !== null));
+    matches = outermost.filter((number) => !around.has(number));
     at = -1;
     matchCount.textContent = query && `${matches.length} found`;
-    onMatches(query ? matches : null);
+    onMatches(query ? found : null);
   };
   const step = (event) => {
     if (!matches.length) return;

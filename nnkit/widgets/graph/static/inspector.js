@@ -28,15 +28,18 @@ function chip(label, colour) {
   return h("span.nn-chip", { style: `background: ${colour}` }, label);
 }
 
-function costs(cost, whole) {
+/** A total that misses an unknown part gives the rest as a bound, and has no shares. */
+function costs({ cost, at_least }, whole) {
+  const amount = (text, at) =>
+    cost[at] === null && at_least[at] ? `at least ${text(at_least[at])}` : text(cost[at]);
   const percent = (at) => Number(((100 * cost[at]) / whole[at]).toPrecision(2));
   const share = (at) =>
-    whole?.[at] && cost[at] && h("span.nn-faint.nn-share", {}, `${percent(at)}%`);
+    whole?.[at] > 0 && cost[at] > 0 && h("span.nn-faint.nn-share", {}, `${percent(at)}%`);
   return [
     ["parameters", [share(0), count(cost[0])]],
-    ["MACs", [share(1), count(cost[1])]],
+    ["MACs", [share(1), amount(count, 1)]],
     ["weights", bytes(cost[2])],
-    ["outputs", bytes(cost[3])],
+    ["outputs", amount(bytes, 3)],
   ];
 }
 
@@ -121,7 +124,7 @@ function featureMaps(tree, number, { ask, hasRun }) {
 }
 
 function scenePanel(tree, scene, overlay, { details }) {
-  const { layers, unsupported, cost, children, owner, missing_weights } = tree.scenes[scene];
+  const { layers, unsupported, children, owner, missing_weights } = tree.scenes[scene];
   const cards = (kind) =>
     children
       .filter((number) => tree.nodes[number].kind === kind)
@@ -146,7 +149,7 @@ function scenePanel(tree, scene, overlay, { details }) {
     missing_weights && h("p.nn-faint", {}, "The file has no weights, only their shapes."),
     section(
       owner === null ? "Model" : "Subgraph",
-      pairs([["layers", count(layers)], ...costs(cost)]),
+      pairs([["layers", count(layers)], ...costs(tree.scenes[scene])]),
     ),
     section("Inputs", cards("input")),
     section("Outputs", cards("output")),
@@ -194,7 +197,12 @@ function detailsOf(tree, number, facts, actions) {
   const hasFilters = facts.has_filters && actions.ask;
   return [
     unsupported && h("p.nn-alert", {}, `Unsupported: ${unsupported}`),
-    added_by && pairs([["added by", added_by]]),
+    pairs([
+      facts.module && ["module", facts.module],
+      facts.module_class && ["class", facts.module_class],
+      facts.node && ["node", facts.node],
+      added_by && ["added by", added_by],
+    ]),
     section("Subgraphs", subgraphs.map(stepInto)),
     section(
       "Ops",
@@ -211,7 +219,9 @@ function detailsOf(tree, number, facts, actions) {
     section("Outputs", cards(outputs)),
     section(
       "Source layers",
-      sources.map(([op, name]) => card(op, longText("div.nn-faint", name))),
+      sources.map(([op, ...names]) =>
+        card(op, ...names.filter(Boolean).map((name) => longText("div.nn-faint", name))),
+      ),
     ),
   ];
 }
@@ -222,7 +232,8 @@ function nodePanel(tree, number, { upstream, downstream }, overlay, actions) {
   const layers = (nodes) => count([...nodes].filter((other) => tree.nodes[other].op).length);
   const cell = overlay?.cells[number];
   const figures = [
-    ...(node.cost ? costs(node.cost, tree.scenes[tree.sceneOf[number]].cost) : []),
+    node.module_class && ["class", node.module_class],
+    ...(node.cost ? costs(node, tree.scenes[tree.sceneOf[number]].cost) : []),
     cell && !["MACs", "parameters"].includes(overlay.label) && [overlay.label, cell[1]],
     [[h("span.nn-swatch.nn-upstream"), "layers upstream"], layers(upstream)],
     [[h("span.nn-swatch.nn-downstream"), "layers downstream"], layers(downstream)],

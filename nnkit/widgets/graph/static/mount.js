@@ -78,6 +78,7 @@ class GraphView {
     const viewport = new Viewport(this.pane, svg, this.stage, () => this.minimap.follow());
     [this.viewport, this.minimap, this.surface] = [viewport, new Minimap(viewport), surface];
     [this.legend, this.trail] = [h("div.nn-graph-legend"), h("div.nn-trail")];
+    this.sizes = h("div.nn-sizes.nn-faint");
     this.panel = h("aside.nn-panel");
     const onMatches = (matches) => this.drawing.spotlight((this.matches = matches));
     this.search = searchBox(this.tree, onMatches, (number) => this.choose(number));
@@ -101,7 +102,7 @@ class GraphView {
       ],
     );
     const bar = h("div.nn-float", {}, embedded && this.search.element, this.trail);
-    this.pane.append(buttons, bar, this.legend, this.minimap.element);
+    this.pane.append(buttons, bar, this.legend, this.sizes, this.minimap.element);
     const title = h("div.nn-title", {}, h("h2", {}, name), h("div.nn-faint", {}, description));
     const header =
       !embedded && h("header", {}, title, h("div.nn-tools", {}, tools, this.search.element));
@@ -246,6 +247,7 @@ class GraphView {
       this.trail,
       trailOf(this.tree, this.scene, (...where) => this.enter(...where)),
     );
+    fill(this.sizes, this.tree.scenes[this.scene].sizes);
     this.drawing.spotlight(this.matches);
     this.repaint();
     this.showSelection();

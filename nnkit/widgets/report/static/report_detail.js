@@ -179,7 +179,7 @@ function layerDetail(kernel, isPage) {
     const title = h(
       "div.nn-layer-title",
       {},
-      h("h3.nn-cropped", { title: row.layer }, row.layer),
+      h("h3.nn-cropped", { title: row.layer }, row.module || row.layer),
       h("div.nn-cropped.nn-faint", { title: row.facts }, row.facts),
     );
     const diagnosis = `.nn-diagnosis.nn-notice${row.status === "culprit" ? ".nn-bad" : ""}`;
