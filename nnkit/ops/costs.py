@@ -37,17 +37,18 @@ class Sized(NamedTuple):
         return replace(value, type=value.type.with_shape(shape))
 
     def inside(self, node: Node, subgraph: Graph) -> Sized:
-        """One run of a subgraph. A value that a loop carries may change its size."""
-        op = op_of(node)
-        skipped = {"Loop": 2, "If": 1}.get(node.op, 0)
-        carried = (
-            op.carried if isinstance(op, Loop) else len(node.inputs) if node.op == "While" else 0
-        )
-        arguments = node.present_inputs[skipped + carried :]
-        parameters = subgraph.inputs[len(subgraph.inputs) - len(arguments) :]
+        """One run of a subgraph. A loop's results have the sizes that hold in every round."""
+        arguments = node.present_inputs
+        if node.op == "If":
+            arguments = arguments[1:]
+        elif node.op == "While":
+            arguments = node.outputs
+        elif node.op == "Loop":
+            carried = node.attrs["carried"]
+            arguments = node.outputs[:carried] + arguments[2 + carried :]
         sizes: dict[str, int] = {}
-        for parameter, argument in zip(parameters, arguments, strict=True):
-            dims = zip(subgraph.value(parameter).shape, self.value(argument).shape, strict=True)
+        for parameter, argument in zip(subgraph.inputs[::-1], arguments[::-1], strict=False):
+            dims = zip(subgraph.value(parameter).shape, self.value(argument).shape, strict=False)
             sizes |= {a: b for a, b in dims if isinstance(a, str) and isinstance(b, int)}
         return Sized(subgraph, sizes)
 

@@ -16,7 +16,7 @@ from nnkit.render.text import AT_LEAST, number_text, path_text
 
 # A graph with more layers than this opens with its blocks closed.
 _MOST_LAYERS_OPEN = 24
-_ATTENTION = re.compile("attn|attention|mha", re.IGNORECASE)
+_ATTENTION = re.compile(r"(?!.*norm)\w*(attn|attention|mha)(_\d+)?", re.IGNORECASE)
 
 
 @dataclass
@@ -72,25 +72,30 @@ class Atlas:
         return opened
 
     def _outline(self, blocks: list[int], total: int) -> list[int]:
-        """The modules that are lists of blocks or most of the model, or that hold an attention."""
+        """The blocks around attentions, and the modules that are lists or most of the model."""
         opened, attending = [], set[int]()
         for number in blocks:
             inner = [n for n in self.children[number] if n in self.children]
-            name = self.boxes[number].name.rpartition(".")[2]
-            has_attention = not attending.isdisjoint(inner)
-            is_attention = bool(_ATTENTION.search(name))
-            if has_attention or is_attention:
-                attending.add(number)
-            numbered = [n for n in inner if self.boxes[n].name.rpartition(".")[2].isdecimal()]
-            is_list = not name.isdecimal() and 2 * len(numbered) > len(self.children[number])
+            is_list = 2 * sum(map(self._is_numbered, inner)) > len(self.children[number])
             is_most = bool(inner) and 2 * self.layer_counts[number] > total
-            if (
-                number in self.modules
-                and not is_attention
-                and (has_attention or is_list or is_most)
+            if self.boxes[number].family == "attention":
+                attending.add(number)
+            elif not attending.isdisjoint(inner):
+                attending.add(number)
+                opened.append(number)
+            elif number in self.modules and (
+                is_most or (is_list and not self._is_numbered(number))
             ):
                 opened.append(number)
         return opened
+
+    def _is_numbered(self, block: int) -> bool:
+        return self.boxes[block].name.rpartition(".")[2].isdecimal()
+
+    def attentions(self, scene: Scene) -> list[int]:
+        """The outermost blocks that are called so."""
+        around = {n for n in self.children if self.boxes[n].family != "attention"}
+        return [n for n in self._shown(scene.children, around) if n in self.children]
 
     def diagram(self, open_blocks: Collection[int], overlay: Overlay | None = None) -> Diagram:
         """The first scene, with a box for each closed block."""
@@ -183,7 +188,8 @@ class Atlas:
         title = _short(child.title)
         if child.modules:
             self.modules[number], title = child.modules, path_text(child.title, LONGEST_PATH)
-        self.boxes.append(Box("block", name, title, rows=rows, cost=cost))
+        family = "attention" if _ATTENTION.fullmatch(child.title.rpartition(".")[2]) else ""
+        self.boxes.append(Box("block", name, title, family, rows, cost=cost))
         return number
 
 

@@ -77,11 +77,15 @@ class _Grouper:
                 children.append(Block(title_of(modules), inner, modules))
             elif title:
                 children.append(Block(title, self._limited([*layers])))
-            elif len(layers) > _SMALL_FOR_STRUCTURE and self._has_structure(layers):
+            elif len(layers) > _SMALL_FOR_STRUCTURE and not self._is_one_part(layers):
                 children += self.children(self._with_whole_motifs(layers), 1)
             else:
                 children += layers
         return self._limited(children)
+
+    def _is_one_part(self, run: list[int]) -> bool:
+        motifs = {id(self._motifs[n]) for n in run if n in self._motifs}
+        return len(motifs) == 1 or not self._has_structure(run)
 
     def _has_structure(self, run: list[int]) -> bool:
         """Whether layers beside the blocks that are known are worth dividing."""

@@ -28,6 +28,7 @@ from nnkit.render.text import (
 FAMILY_COLOURS = {
     "convolution": "#35609f",
     "dense": "#5b4ba3",
+    "attention": "#0f6b63",
     "pooling": "#2f7349",
     "reduction": "#1f7380",
     "activation": "#9a4a2b",

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import groupby
 
 from nnkit.ir import common_module, enclosing_modules
 from nnkit.render.ordering import cycle_numbers, ordered_groups
@@ -10,6 +11,7 @@ from nnkit.render.structure import AUXILIARY, SMALLEST_AUXILIARY, Stretch, Wirin
 
 # A module without submodules is no block below this size: a Linear, or a GELU that is spelled out.
 _SMALLEST_LEAF = 6
+_SMALLEST_MOVEMENT = 4
 
 
 class ModuleTree:
@@ -22,19 +24,37 @@ class ModuleTree:
         run = sorted(run)
         depth = len(enclosing_modules(module))
         keys = self._without_cycles({n: self._key(n, depth) for n in run}, depth)
+        groups = ordered_groups(self._wiring, keys)
         has_submodules = any(isinstance(key, str) for key in keys.values())
+        parts = [self._part(layers, keys[layers[0]], has_submodules) for layers in groups]
+        if any(part.module for part in parts):
+            parts = list(self._with_movement_joined(parts))
         stretches: list[Stretch] = []
-        for layers in ordered_groups(self._wiring, keys):
-            key = keys[layers[0]]
-            if isinstance(key, tuple) and has_submodules and len(layers) >= SMALLEST_AUXILIARY:
-                stretches.append(Stretch(layers, title=AUXILIARY))
-            elif isinstance(key, str) and self._is_block(layers):
-                stretches.append(Stretch(layers, module=key))
-            elif stretches and not (stretches[-1].title or stretches[-1].module):
-                stretches[-1].layers.extend(layers)
-            else:
-                stretches.append(Stretch(layers))
+        for is_loose, group in groupby(parts, lambda part: not (part.title or part.module)):
+            same = list(group)
+            stretches += [Stretch([n for part in same for n in part.layers])] if is_loose else same
         return stretches
+
+    def _part(self, layers: list[int], key: Hashable, has_submodules: bool) -> Stretch:
+        if isinstance(key, tuple) and has_submodules and len(layers) >= SMALLEST_AUXILIARY:
+            return Stretch(layers, title=AUXILIARY)
+        if isinstance(key, str) and self._is_block(layers):
+            return Stretch(layers, module=key)
+        return Stretch(layers)
+
+    def _with_movement_joined(self, parts: list[Stretch]) -> Iterator[Stretch]:
+        """Cutting an image into windows takes more layers than the modules around it."""
+        boxes, main = self._wiring.boxes, self._wiring.main
+
+        def moves(part: Stretch) -> bool:
+            own = (boxes[n] for n in part.layers if n in main)
+            return not part.module and all(x.family == "shape" and not x.weights for x in own)
+
+        for is_movement, group in groupby(parts, moves):
+            same = list(group)
+            layers = [n for part in same for n in part.layers]
+            is_long = is_movement and len(main.intersection(layers)) >= _SMALLEST_MOVEMENT
+            yield from [Stretch(layers, title="data movement")] if is_long else same
 
     @property
     def is_informative(self) -> bool:
@@ -76,11 +96,17 @@ class ModuleTree:
                 continue
             stays = isinstance(keys[n], str) and keys[user] == ()
             if (cycle := cycles[keys[n]]) == cycles[keys[user]] and not stays:
-                keys[n] = keys[user]
-                if not isinstance(keys[n], str):
-                    keys[n] = n if n in wiring.main else (user,) if user in wiring.main else keys[n]
+                keys[n] = self._joined(n, user, keys[user])
                 cycles[keys[n]], self._paths[n] = cycle, self._paths[user]
         return keys
+
+    def _joined(self, n: int, user: int, users_key: Hashable) -> Hashable:
+        """The key with which a layer goes with its user."""
+        if isinstance(users_key, str):
+            return users_key
+        if n in self._wiring.main:
+            return n
+        return (user,) if user in self._wiring.main else users_key
 
     def _is_block(self, layers: list[int]) -> bool:
         main = [n for n in layers if n in self._wiring.main]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from nnkit.render.diagram import main_node
+from nnkit.render.ordering import cycle_numbers
 from nnkit.render.structure import AUXILIARY, SMALLEST_AUXILIARY, Stretch, Wiring
 
 ATTENTION, MLP = "attention", "MLP"
@@ -21,15 +22,29 @@ def motifs_of(wiring: Wiring) -> list[Stretch]:
         for n in wiring.order:
             if n not in finder.taken and (layers := find(n)):
                 finder.add(title, layers)
-    if any(motif.title == ATTENTION for motif in finder.motifs):
-        early: set[int] = set()
-        for n in wiring.order:
-            is_early = all(p in early or not wiring.boxes[p].layer for p in wiring.producers[n])
-            if is_early and n not in wiring.main and n not in finder.taken:
-                early.add(n)
-        if len(early) >= SMALLEST_AUXILIARY:
-            finder.add(AUXILIARY, early)
-    return finder.motifs
+    if not any(motif.title == ATTENTION for motif in finder.motifs):
+        return finder.motifs
+    motifs = _with_detours(wiring, finder.motifs)
+    taken = {n for motif in motifs for n in motif.layers}
+    early: set[int] = set()
+    for n in wiring.order:
+        inner = (p for p in wiring.producers[n] if wiring.boxes[p].layer)
+        if n not in wiring.main and n not in taken and early.issuperset(inner):
+            early.add(n)
+    if len(early) >= SMALLEST_AUXILIARY:
+        motifs.append(Stretch(sorted(early), title=AUXILIARY))
+    return motifs
+
+
+def _with_detours(wiring: Wiring, motifs: list[Stretch]) -> list[Stretch]:
+    """Each with the layers on paths that leave it and come back, as shared shape code does."""
+    firsts = {n: motif.layers[0] for motif in motifs for n in motif.layers}
+    cycles = cycle_numbers(wiring, {n: firsts.get(n, n) for n in wiring.order})
+    grown = {cycles[motif.layers[0]]: motif for motif in motifs}
+    for n in wiring.order:
+        if n not in firsts and cycles[n] in grown:
+            grown[cycles[n]].layers.append(n)
+    return motifs
 
 
 class _Finder:
@@ -40,8 +55,7 @@ class _Finder:
 
     def add(self, title: str, layers: set[int]) -> None:
         """With the shape code and the masks that only these layers use."""
-        wiring = self._wiring
-        pending = list(layers)
+        wiring, pending = self._wiring, list(layers)
         for n in pending:
             for p in wiring.producers[n]:
                 is_free = wiring.boxes[p].layer and not (p in wiring.main or p in self.taken)

@@ -10,11 +10,12 @@ from collections.abc import Iterator
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from nnkit.ir import Value
 from nnkit.ops.base import WEIGHTED_FAMILIES
 from nnkit.render.diagram import Diagram, main_node
 from nnkit.render.facts import convolution_geometry
 
-AUXILIARY, SMALLEST_AUXILIARY = "shapes and masks", 3
+AUXILIARY, SMALLEST_AUXILIARY = "shapes and masks", 2
 
 # Connections that are longer, or that feed more layers, pass over blocks: masks, a U-Net's skips.
 _LONGEST_IN_BLOCK, _MOST_USERS = 150, 8
@@ -58,12 +59,13 @@ class Wiring:
     def _classify(self, n: int) -> None:
         box, producers = self.boxes[n], self.producers[n]
         if box.kind == "input":
-            value = self.graph.value(box.name)
+            value = self.graph.value(self.graph.inputs[n])
             if value.type.real.dtype.kind in "fc" or value.rank > 2:
                 self.main.add(n)
         elif _op(self, n) not in ("Shape", "Size"):
-            is_lookup = _op(self, n).startswith("Gather") and any(
-                value.rank > 1 and value.type.real.dtype.kind == "f" for _, value in box.weights
+            # An embedding, or a class token.
+            is_lookup = _op(self, n).startswith(("Gather", "Expand")) and any(
+                _is_table(value) for _, value in box.weights
             )
             if is_lookup or not self.main.isdisjoint(producers):
                 self.main.add(n)
@@ -91,6 +93,10 @@ class Wiring:
                 seen.add(n)
                 pending.append((n, True))
                 pending += [(p, False) for p in sorted(self.producers[n], key=urgency)]
+
+
+def _is_table(value: Value) -> bool:
+    return value.rank > 1 and value.shape[-1] != 1 and value.type.real.dtype.kind == "f"
 
 
 def structural_stretches(wiring: Wiring, run: list[int], is_whole_graph: bool) -> list[Stretch]:

@@ -151,6 +151,7 @@ def _scene(atlas: Atlas, scene: Scene) -> Facts:
         "at_least": total_cost(
             atlas.known_costs[n] for n in scene.children if n in atlas.known_costs
         ),
+        "attentions": atlas.attentions(scene)[:2],
         "sizes": visible(scene.sized.note),
     }
 

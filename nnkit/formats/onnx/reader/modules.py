@@ -7,16 +7,19 @@ the weights' names tell, and the nodes between two weights get the module that h
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from nnkit.formats.onnx.records import Operator
 from nnkit.ir import SourceNames, common_module, enclosing_modules
+from nnkit.ops import OPS
 
 _SCOPES, _CLASSES = "pkg.torch.onnx.name_scopes", "pkg.torch.onnx.class_hierarchy"
 _QUOTED = re.compile(r"'([^']*)'")
 # Quantizers add a suffix.
 _WEIGHT = re.compile(r"(.+)\.(?:weight|bias|gamma|beta|running_mean|running_var)\w*", re.DOTALL)
+# An inliner puts a prefix before the names in a branch.
+_PATH = re.compile(r"(?:\w*__)?(/.*)", re.DOTALL)
 _INDEXED = re.compile(r"([^.]+)(?:\.\d+)+(?:_\d+)?")
 _READS_SHAPE = ("Shape", "Size")
 _MOST_STEPS = 32
@@ -96,8 +99,8 @@ class Modules:
     def _from_node_names(self) -> dict[Operator, str]:
         scopes = {}
         for each in self._operators:
-            if name := next((x for x in (each.name, each.label) if x.startswith("/")), ""):
-                scopes[each] = name.rpartition("/")[0]
+            if match := _PATH.match(each.name) or _PATH.match(each.label):
+                scopes[each] = match[1].rpartition("/")[0]
         parents = {scope.rpartition("/")[0] for scope in scopes.values()}
         paths = {}
         for scope in set(scopes.values()):
@@ -122,7 +125,7 @@ class Modules:
                 paths[each] = path
                 paths |= dict.fromkeys(self._products_before_bias(each), path)
         # Any one name may look like a parameter's by chance.
-        return paths if len(Counter(paths.values())) > 1 else {}
+        return paths if len(set(paths.values())) > 1 else {}
 
     def _products_before_bias(self, add: Operator) -> list[Operator]:
         """A Linear's weights lose their name when the exporter transposes them."""
@@ -143,9 +146,15 @@ class Modules:
                 continue
             before[each] = before.get(max(makers, key=place.__getitem__), "")
             between = common_module([before[each], after.get(each, "")])
-            # A residual sum closes the module that both of its terms come from.
+            # A residual sum and an activation close the module that their operands come from.
             joined = common_module(paths.get(maker, "") for maker in makers)
-            paths[each] = max(between, joined, key=len) if len(makers) > 1 else between
+            if len(makers) > 1:
+                paths[each] = max(between, joined, key=len)
+            elif each.op in OPS and OPS[each.op].family == "activation":
+                beside = joined.rpartition(".")[0] if makers <= known.keys() else joined
+                paths[each] = max(between, beside, key=len)
+            else:
+                paths[each] = between
         for each in reversed(self._operators):
             if each not in self._data and each not in known:
                 paths[each] = common_module(paths.get(user, "") for user in self._users_of(each))

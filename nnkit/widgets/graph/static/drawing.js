@@ -65,6 +65,7 @@ class Drawing {
       element.append(
         ...this.titleBar(node, width, false),
         ...this.details(node, mostMacs),
+        ...(node.children ? [largeTitle(node)] : []),
         outline,
       );
     }
@@ -207,6 +208,19 @@ class Drawing {
       element.classList.toggle("dimmed", Boolean(lit) && !lit.has(number));
     }
   }
+}
+
+/** What covers a closed block from afar: its name from the list that it is in, as `layer.1.mlp`. */
+function largeTitle({ title, size: [width, height] }) {
+  const text = title.match(/[^.…]+(\.\d+)+(\.[^.\d][^.]*)*$/)?.[0] ?? title;
+  const size = Math.min(28, (width - 12) / (0.56 * text.length));
+  const place = { x: width / 2, y: height / 2 + 0.35 * size, "font-size": size };
+  return svgElement(
+    "g.large",
+    {},
+    svgElement("rect", { width, height, rx: 6 }),
+    svgElement("text", place, text),
+  );
 }
 
 function labelOf({ label, x, y, left }) {

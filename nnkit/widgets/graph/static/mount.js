@@ -321,7 +321,9 @@ class GraphView {
   home() {
     const [first] = this.drawing.boxes.values();
     const top = this.options.embedded || this.trail.hasChildNodes() ? 26 : 0;
-    if (this.viewport.room.width) this.viewport.home(first, top);
+    // Two layers of a transformer show how it repeats.
+    const second = this.drawing.boxes.get(this.tree.scenes[this.scene].attentions[1]);
+    if (this.viewport.room.width) this.viewport.home(first, top, second);
   }
 
   resized() {

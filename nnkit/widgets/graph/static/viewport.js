@@ -2,6 +2,8 @@
 
 const MOST_ZOOM = 4;
 const READABLE_ZOOM = 0.7;
+// Below the readable zoom and down to this one, blocks show their titles in large type.
+const OVERVIEW_ZOOM = 0.26;
 const DRAG_THRESHOLD = 4;
 const MARGIN_AROUND = 22;
 const NARROWEST_WITH_MINIMAP = 440;
@@ -54,6 +56,7 @@ class Viewport {
     this.y = within(y, this.height, this.room.height);
     this.scene.setAttribute("transform", `translate(${this.x},${this.y}) scale(${this.scale})`);
     this.scene.classList.toggle("distant", this.scale < 0.25);
+    this.scene.classList.toggle("overview", this.scale < READABLE_ZOOM - 0.01);
     this.onMove();
   }
 
@@ -99,11 +102,19 @@ class Viewport {
     this.centre(this.width / 2, this.height / 2);
   }
 
-  /** All of a small drawing; or else its top at a readable size, around `box` if it is wide. */
-  home(box, top) {
+  /**
+   * All of a small drawing; or else its top, down to `last` if that can be read, or at a readable
+   * size, around `box` if it is wide.
+   */
+  home(box, top, last) {
     if (this.scaleToHold(this.width, this.height + top) >= READABLE_ZOOM) {
       this.scale = this.scaleToHold(this.width, this.height + top);
       return this.centre(this.width / 2, (this.height - top) / 2);
+    }
+    const overview = last && this.scaleToHold(this.width, last.y + last.height + 2 * top + 20);
+    if (overview >= OVERVIEW_ZOOM) {
+      this.scale = overview;
+      return this.moveTo(this.middle - (this.width * this.scale) / 2, MARGIN_AROUND + top);
     }
     const holding = this.scaleToHold(this.width);
     this.scale = Math.max(READABLE_ZOOM, holding);
