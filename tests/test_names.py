@@ -184,7 +184,7 @@ def test_damaged_stored_names_are_ignored(model, tmp_path, damage):
     proto = transformer_proto("none")
     document = json.loads(provenance.to_json(model.graph)) | damage
     proto.metadata_props.add(key=provenance.KEY, value=json.dumps(document))
-    assert not loaded(proto, tmp_path).summary().module.any()
+    assert "module" not in loaded(proto, tmp_path).summary()
 
 
 def test_info_shows_names_and_the_sizes_of_its_costs(model, tmp_path):

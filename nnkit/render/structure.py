@@ -96,7 +96,9 @@ class Wiring:
 
 
 def _is_table(value: Value) -> bool:
-    return value.rank > 1 and value.shape[-1] != 1 and value.type.real.dtype.kind == "f"
+    """A quantized one may be stored as plain bytes."""
+    holds_numbers = value.type.real.dtype.kind == "f" or value.dtype in ("int8", "uint8")
+    return value.rank > 1 and value.shape[-1] != 1 and holds_numbers
 
 
 def structural_stretches(wiring: Wiring, run: list[int], is_whole_graph: bool) -> list[Stretch]:

@@ -27,7 +27,15 @@ def summarize(graph: Graph, sized: Sized) -> pd.DataFrame:
     ]
     columns = ["layer", "op", "input_shapes", "output_shapes", "dtype", *Cost._fields]
     table = pd.DataFrame(rows, columns=[*columns, "module", "node"])
-    return with_sizes(table.astype(dict.fromkeys(Cost._fields, "Int64")), sized)
+    return with_sizes(
+        without_absent_names(table.astype(dict.fromkeys(Cost._fields, "Int64"))), sized
+    )
+
+
+def without_absent_names(table: pd.DataFrame) -> pd.DataFrame:
+    """Without the columns `module` and `node`, for a model that has neither."""
+    names = ["module", "node"]
+    return table if table[names].any(axis=None) else table.drop(columns=names)
 
 
 def with_sizes(table: pd.DataFrame, sized: Sized) -> pd.DataFrame:

@@ -24,8 +24,6 @@ def test_a_row_for_each_source_layer_with_its_costs():
         "macs": 6 * 6 * 6 * 3 * 3 * 3,
         "weight_bytes": 4 * (6 * 3 * 3 * 3 + 6),
         "output_bytes": 4 * 6 * 6 * 6,
-        "module": "",
-        "node": "",
     }
     assert table["macs"][["depthwise", "logits"]].tolist() == [6 * 6 * 17 * 9, 5 * 6]
     assert table["parameters"][["scale", "mean"]].tolist() == [6, 0]

@@ -9,6 +9,7 @@ import pandas as pd
 
 from nnkit.ir import Node
 from nnkit.plan import Plan
+from nnkit.render.summary import without_absent_names
 
 
 @dataclass
@@ -47,6 +48,8 @@ def profile_table(plan: Plan, seconds: Sequence[float]) -> pd.DataFrame:
     for row in rows.values():
         row.note = row.note or ("" if row.launches else "in place")
     table = pd.DataFrame(map(astuple, rows.values()), columns=list(_Row.__annotations__))
+    table = without_absent_names(table)
     macs = table.pop("macs")
     table.insert(3, "gflops", (2e-6 * macs / table["ms"]).where((macs > 0) & (table["ms"] > 0)))
-    return table.astype({"ms": float, "gflops": float, "bytes": int, "launches": int})
+    table = table.astype({"ms": float, "gflops": float, "bytes": "Int64", "launches": int})
+    return table.assign(bytes=table["bytes"].mask(table["note"] == "host step"))

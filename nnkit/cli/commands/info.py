@@ -29,7 +29,7 @@ def info(load: options.Loader, model_file: Path, sizes: dict[str, int], as_json:
     if as_json:
         print_json(_facts(model, table))
         return
-    print_table(table[["layer", "module", *table.columns.drop(["layer", "module"])]])
+    print_table(table[sorted(table.columns, key=lambda column: column not in ("layer", "module"))])
     say()
     for kind, values in (("input", model.inputs), ("output", model.outputs)):
         for value in values:

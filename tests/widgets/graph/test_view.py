@@ -13,6 +13,7 @@ import nnkit
 from nnkit import widgets
 from tests.render.names import AWKWARD_NAMES, chain_named
 from tests.render.networks import branching, tangle, with_signatures
+from tests.support.named_models import transformer
 from tests.widgets import bridge
 from tests.widgets.planted import network
 
@@ -261,3 +262,19 @@ def test_names_are_text(show, tmp_path):
         page.keyboard.press("ArrowDown")
         assert page.inner_text("h3") == shown
     assert page.evaluate("window.ran") is None
+
+
+def test_a_transformer_shows_its_second_attention_and_is_searched_by_module(visit, tmp_path):
+    transformer(tmp_path, "dynamo", depth=6).view(sizes={"length": 9}).save(tmp_path / "page.html")
+    page = visit((tmp_path / "page.html").as_uri())
+    expect(page.locator(".box:not(.open)", has_text="blocks.1.attn")).to_be_in_viewport(ratio=1)
+    expect(page.locator(".nn-sizes")).to_have_text("costs at batch=1, length=9")
+    search, panel = page.get_by_label("Find"), page.locator(".nn-panel")
+    for query, shown in (
+        ("blocks.4.attn", "classAttn"),
+        ("node_Softmax_31", "moduleblocks.1.attn"),
+    ):
+        search.fill(query)
+        expect(page.locator(".nn-match-count")).to_have_text("1 found")
+        search.press("Enter")
+        expect(panel).to_contain_text(shown)
