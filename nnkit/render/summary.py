@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from nnkit.errors import InputError
 from nnkit.ir import Graph, Value, format_shape, layers_of
 from nnkit.ops.costs import Cost, Sized, cost_of
 from nnkit.render.text import visible
@@ -25,6 +26,8 @@ def summarize(graph: Graph, sized: Sized) -> pd.DataFrame:
         )
         for layer in layers_of(graph)
     ]
+    if any(isinstance(cell, int) and cell >= 2**63 for row in rows for cell in row):
+        raise InputError(f"{graph.name} has {sized.note or 'costs'} that 64 bits cannot hold")
     columns = ["layer", "op", "input_shapes", "output_shapes", "dtype", *Cost._fields]
     table = pd.DataFrame(rows, columns=[*columns, "module", "node"])
     return with_sizes(

@@ -60,6 +60,12 @@ def test_sizes_that_do_not_fit_are_refused(sizes, complaint):
         model.summary(sizes)
 
 
+def test_costs_beyond_the_tables_integers_are_refused():
+    model = load_bytes(small_network(), shapes={"image": ("n", "h", 12, 3)})
+    with pytest.raises(nnkit.InputError, match="64 bits cannot hold"):
+        model.summary({"n": 2**30, "h": 2**30})
+
+
 def test_a_count_that_only_a_run_gives_is_not_taken_for_a_batch():
     b = nnkit.Builder()
     found = b.op("Transpose", b.op("NonZero", b.input("x", (4, 4))), perm=(1, 0))
