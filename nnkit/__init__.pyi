@@ -1,4 +1,4 @@
-from . import edits, passes, samples
+from . import edits, passes, patterns, samples
 from .backends.base import Backend
 from .backends.runner import Runner
 from .builder import Builder
@@ -46,6 +46,7 @@ __all__ = [
     "load",
     "op",
     "passes",
+    "patterns",
     "rule",
     "run_pipeline",
     "samples",

@@ -14,6 +14,7 @@ from nnkit.ir.dims import (
     is_at_least,
     names_in,
     substituted,
+    terms_of,
 )
 from nnkit.ir.graph import Edit, Graph, Variable, nested_nodes, subgraphs_of
 from nnkit.ir.layers import Layer, layers_of, tensor_names
@@ -76,4 +77,5 @@ __all__ = [
     "subgraphs_of",
     "substituted",
     "tensor_names",
+    "terms_of",
 ]

@@ -34,7 +34,7 @@ class _Least(str):
     limit: int
 
 
-def _terms(dim: Dim) -> Terms:
+def terms_of(dim: Dim) -> Terms:
     if isinstance(dim, str):
         return dim.terms if isinstance(dim, _Sum) else {(dim,): 1}
     return {(): int(dim)} if dim else {}
@@ -66,7 +66,7 @@ def dim_sum(*dims: Dim) -> Dim:
         return UNKNOWN
     total: Counter[tuple[str, ...]] = Counter()
     for dim in dims:
-        total.update(_terms(dim))
+        total.update(terms_of(dim))
     return _dim(total)
 
 
@@ -81,9 +81,9 @@ def dim_product(*dims: Dim) -> Dim:
             if UNKNOWN in (dim, product):
                 return UNKNOWN
             terms: Counter[tuple[str, ...]] = Counter()
-            for first, x in _terms(product).items():
+            for first, x in terms_of(product).items():
                 terms.update(
-                    {tuple(sorted(first + term)): x * y for term, y in _terms(dim).items()}
+                    {tuple(sorted(first + term)): x * y for term, y in terms_of(dim).items()}
                 )
             product = _dim(terms)
     return product
@@ -93,10 +93,12 @@ def dim_quotient(a: Dim, b: Dim) -> Dim:
     """`a` divided by `b`, if that leaves no remainder at any size."""
     if b in (0, UNKNOWN):
         return UNKNOWN
-    leading, divisor = next(iter(_terms(b).items()))
+    if isinstance(a, int) and isinstance(b, int):
+        return UNKNOWN if a % b else a // b
+    leading, divisor = next(iter(terms_of(b).items()))
     quotient: Dim = 0
     while a not in (0, UNKNOWN):
-        term, number = next(iter(_terms(a).items()))
+        term, number = next(iter(terms_of(a).items()))
         if number % divisor or not Counter(leading) <= Counter(term):
             return UNKNOWN
         part = dim_product(number // divisor, *(Counter(term) - Counter(leading)).elements())
@@ -106,10 +108,16 @@ def dim_quotient(a: Dim, b: Dim) -> Dim:
 
 def is_at_least(a: Dim, b: Dim) -> bool:
     """Whether `a` >= `b` at every size."""
-    if isinstance(b, _Least) and (is_at_least(a, b.dim) or is_at_least(a, b.limit)):
-        return True
-    excess = dim_difference(a, b)
-    return excess != UNKNOWN and all(number > 0 for number in _terms(excess).values())
+    if isinstance(a, int) and isinstance(b, int):
+        return a >= b
+    if (excess := dim_difference(a, b)) == UNKNOWN:
+        return False
+    negative = {term: number for term, number in terms_of(excess).items() if number < 0}
+    for term, number in negative.items():
+        if len(negative) == len(term) == 1 and isinstance(least := term[0], _Least):
+            rest = dim_sum(excess, dim_product(-number, least))
+            return any(is_at_least(rest, dim_product(-number, x)) for x in (least.dim, least.limit))
+    return not negative
 
 
 def dim_min(a: Dim, b: Dim) -> Dim:
@@ -119,6 +127,11 @@ def dim_min(a: Dim, b: Dim) -> Dim:
     dim, limit = (a, b) if isinstance(b, int) else (b, a)
     if not (isinstance(dim, str) and isinstance(limit, int) and limit > 0 and is_at_least(dim, 0)):
         return UNKNOWN
+    is_growing = isinstance(dim, _Sum) and min(dim.terms.values()) > 0
+    if limit == 1 and is_growing and len(names := names_in(dim)) == 1:
+        [name] = names
+        if substituted(dim, {name: 0}) == 0 != substituted(dim, {name: 1}):
+            return dim_min(name, 1)  # both only tell whether that size is 0
     if isinstance(dim, _Least):
         return dim_min(dim.dim, min(limit, dim.limit))
     least = _Least(f"min({dim},{limit})")
@@ -165,5 +178,5 @@ def best_known(dims: Iterable[Dim]) -> Dim:
 
 
 def _vagueness(dim: Dim) -> tuple[bool, ...]:
-    is_bounded = any(isinstance(name, _Least) for term in _terms(dim) for name in term)
+    is_bounded = any(isinstance(name, _Least) for term in terms_of(dim) for name in term)
     return isinstance(dim, str), dim == UNKNOWN, is_anonymous(dim), is_bounded

@@ -12,11 +12,8 @@ from nnkit.errors import UnsupportedError
 from nnkit.ir import Graph, Node, Quantization, Value, inverse
 from nnkit.ops import op_of
 from nnkit.ops.base import without_controls
-from nnkit.ops.evaluation import evaluate
 from nnkit.rewrite import Operand, Patch
 from nnkit.rewrite.indices import Index, Indices
-
-_MAX_FOLDED_BYTES = 1 << 16
 
 
 class NodePatch(Patch):
@@ -58,25 +55,6 @@ class NodePatch(Patch):
     def result(self, op: str, /, *operands: Operand, **attrs: Any) -> Value:
         """An op whose output is quantized as the node's own is."""
         return self.op(op, *operands, quant=self.y.quant, **attrs)
-
-    def shared(self, op: str, /, *operands: Operand, **attrs: Any) -> Value:
-        """Like `op`, but it takes no node if the result is small and known, or if the graph
-        already computes it. It is for what many layers derive from the same tensors."""
-        y = self.op(op, *operands, **attrs)
-        node = self._nodes[-1]
-        inputs = [self.value(name) for name in node.present_inputs]
-        if all(x.data is not None and not x.quant for x in inputs):
-            if (y.type.nbytes or 0) > _MAX_FOLDED_BYTES:
-                return y
-            return self.constant(evaluate(op_of(node), [x.data for x in inputs])[0])
-        first = next(x for x in inputs if x.data is None or x.quant)
-        users = self.graph.consumers(first.name) if first.name in self.graph else ()
-        for other in (*users, *self._nodes):
-            if (other.op, other.attrs, len(other.present_inputs)) == (op, node.attrs, len(inputs)):
-                twin, theirs = self.value(other.outputs[0]), map(self.value, other.present_inputs)
-                if not twin.quant and all(map(_is_same, theirs, inputs)):
-                    return twin
-        return y
 
     def shared_dim(self, x: Value, axis: int) -> Index:
         """A dim of `x`, read from an input of the graph if one has it, so that it is read once."""
@@ -140,12 +118,6 @@ class NodePatch(Patch):
         batch = min(axis, 1)
         perm = (*range(batch), *range(axis + 1, x.rank), *range(batch, axis + 1))
         return [self.transpose(y, inverse(perm)) for y in compute(self.transpose(x, perm))]
-
-
-def _is_same(a: Value, b: Value) -> bool:
-    if a.data is None or b.data is None:
-        return a.name == b.name
-    return a.name == b.name or (a.type == b.type and np.array_equal(a.data, b.data))
 
 
 def need(condition: object, reason: str) -> None:

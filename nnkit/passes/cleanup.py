@@ -15,15 +15,14 @@ import numpy as np
 
 from nnkit.ir import Edit, Graph, Node, Value
 from nnkit.ops import OPS, op_of
-from nnkit.ops.base import is_unary, names_of
+from nnkit.ops.base import is_unary
 from nnkit.ops.dims import known_ints
-from nnkit.ops.tensor.shape import Regrouping
 from nnkit.passes.base import Pass, RulePass
-from nnkit.passes.shapes import constant_target
 from nnkit.rewrite import NoMatch, Patch, edited_everywhere, rule
+from nnkit.rewrite.shape_code import constant_target
 from nnkit.rewrite.sketch import with_names
+from nnkit.rewrite.views import REGROUPINGS
 
-REGROUPINGS = names_of(Regrouping)
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1}
 
 
@@ -86,7 +85,7 @@ def merge_regroupings(patch: Patch, node: Node) -> Value | NoMatch:
         return NoMatch("it requantizes")
     if x.shape == y.shape:
         return bypassed(patch, node, x)
-    if (target := constant_target(x, y.shape)) is None:
+    if (target := constant_target(x.shape, y.shape)) is None:
         return NoMatch("one Reshape cannot say the same")
     return patch.fuse("Reshape", x, target)
 

@@ -13,8 +13,8 @@ from nnkit.ir import Graph, Ints, Node, Value, frozen, inverse, size_of
 from nnkit.ops import OPS
 from nnkit.ops.base import is_unary
 from nnkit.ops.quantized.qdq import LinearConversion
-from nnkit.passes.cleanup import REGROUPINGS
 from nnkit.rewrite import Patch
+from nnkit.rewrite.views import REGROUPINGS
 
 
 class Flattening(NamedTuple):

@@ -11,18 +11,20 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from nnkit.ir import Array, Ints, Node, Shape, Value, frozen, size_of
+from nnkit.ops import op_of
 from nnkit.ops.base import names_of
 from nnkit.ops.math.matmul import Product
+from nnkit.ops.nn.norm import ByChannel, OverLastAxes
 from nnkit.passes.base import RulePass
-from nnkit.passes.cleanup import REGROUPINGS
 from nnkit.rewrite import NoMatch, Patch, rule
+from nnkit.rewrite.views import REGROUPINGS
 
 _PRODUCTS = names_of(Product)
 _AFFINE_OPS = ("BatchNormalization", "Mul", "Div", "Add", "Sub")
 # Adding this much and taking it away again is a way to round.
 _SWALLOWS_FRACTIONS = 2**22
 
-_NORMS = ("LayerNormalization", "BatchNormalization", "InstanceNormalization")
+_NORMS = (*names_of(OverLastAxes), *names_of(ByChannel))
 _NO_LAYER = NoMatch("it does not follow a convolution, a dense layer or a normalization")
 
 # A shift often centres its input, so once folded it cancels a sum of its own size. Up to this
@@ -130,7 +132,7 @@ def _rebuilt(patch: Patch, layer: Node, x: Value, factors: Array, bias: Array) -
 
 def _channel_axes(layer: Node, rank: int) -> range:
     """The axes of a layer's data along which its own weights vary."""
-    if layer.op == "LayerNormalization":
+    if isinstance(op_of(layer), OverLastAxes):
         return range(layer.attrs["axis"] % rank, rank)
     return range(rank - 1, rank) if layer.attrs.get("channels_last", True) else range(1, 2)
 
@@ -189,6 +191,8 @@ def _folded(patch: Patch, affine: Affine, is_bias: bool) -> Value | NoMatch:
         return NoMatch("its constant varies along more than the layer's channels")
     if layer.op == "MatMul" and y.rank > 2 and is_bias:
         return NoMatch("it is the bias of a product of more than two axes")
+    if layer.op == "RMSNormalization" and affine.shift.any():
+        return NoMatch("an RMS normalization has no bias")
     if size_of(channels := y.shape[axes.start : axes.stop]) is None:
         return NoMatch("the layer's channels are not fixed")
     scale, shift = (a.reshape(a.shape[axes.start : axes.stop]) for a in affine[1:])

@@ -14,6 +14,7 @@ from nnkit.ops import op_of
 from nnkit.ops.inference import infer_outputs, is_shape_like
 from nnkit.passes.base import EntryPass
 from nnkit.rewrite import NoMatch, Patch, apply_rules, rule, with_input_shapes
+from nnkit.rewrite.shape_code import constant_target
 
 
 @EntryPass
@@ -136,20 +137,11 @@ def _keeps_sizes(node: Node, body: Graph | None) -> bool:
     )
 
 
-def constant_target(x: Value, shape: Shape) -> list[int] | None:
-    """What Reshape takes to bring `x` into `shape`, where 0 copies a dim and -1 is the rest."""
-    target = [
-        dim if isinstance(dim, int) else 0 if x.shape[axis : axis + 1] == (dim,) else -1
-        for axis, dim in enumerate(shape)
-    ]
-    return None if target.count(-1) > 1 or 0 in shape else target
-
-
 @rule("Reshape", quantized=True)
 def fix_reshape_target(patch: Patch, node: Node) -> list[Value] | NoMatch:
     [x, shape], [y] = patch.operands(node), patch.graph.outputs_of(node)
     if shape.known is not None:
         return NoMatch("its target is known")
-    if (target := constant_target(x, y.shape)) is None:
+    if (target := constant_target(x.shape, y.shape)) is None:
         return NoMatch("no constant says what its target does")
     return patch.redo(node, [x, target], allowzero=False)

@@ -11,8 +11,10 @@ from nnkit.passes.cancelling import cancel_in_place
 from nnkit.passes.cleanup import drop_dead_nodes, drop_duplicates, remove_identities
 from nnkit.passes.folding import MAX_GROWTH_BYTES, folding_rules
 from nnkit.passes.padding import fuse_pads
+from nnkit.passes.rearrangements import merge_rearrangements, rearrange_before_splitting
 from nnkit.passes.recognition import recognize_ops
 from nnkit.passes.scales import fold_scales
+from nnkit.passes.shape_code import share_shape_code
 from nnkit.rewrite import apply_rules, edited_everywhere
 
 # Each round leaves a right graph, so stopping early could only leave it larger.
@@ -32,9 +34,11 @@ def simplify(graph: Graph, *, max_growth: int = MAX_GROWTH_BYTES) -> Graph:
         steps: list[Callable[[Graph], None]] = [
             drop_dead_nodes,
             lambda graph: apply_rules(graph, tidying),
+            share_shape_code,
             drop_duplicates,
             # Before the folds, which would take the last factor of a pattern away.
             lambda graph: apply_rules(graph, recognize_ops.rules),
+            lambda graph: apply_rules(graph, [merge_rearrangements, rearrange_before_splitting]),
             cancel_in_place,
             lambda graph: apply_rules(graph, [*fold_scales.rules, *fuse_pads.rules]),
         ]

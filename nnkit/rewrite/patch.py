@@ -65,6 +65,9 @@ class Patch(Sketch):
         """
         result = self.op(op, *operands, **attrs)
         graph, ends = self.graph, set(self._nodes[-1].inputs)
+        for added in reversed(self._nodes[:-1]):
+            if not ends.isdisjoint(added.outputs):
+                ends.update(added.inputs)
         fused = {self._anchor.id: self._anchor}
         pending = list(self._anchor.present_inputs)
         while pending:

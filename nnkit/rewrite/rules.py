@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import functools
+import math
 import sys
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from nnkit.errors import GraphError
 from nnkit.ir import Graph, Node, Value, nested_nodes, subgraphs_of
 from nnkit.ops import OPS
 from nnkit.ops.base import require
+from nnkit.rewrite.matching.patterns import Match, Pattern, Search
 from nnkit.rewrite.nesting import edited_everywhere
 from nnkit.rewrite.patch import Patch
 
@@ -29,7 +31,8 @@ class NoMatch:
     reason: str
 
 
-Rewrite = Callable[[Patch, Node], Value | Sequence[Value] | NoMatch | None]
+Result = Value | Sequence[Value] | NoMatch | None
+Rewrite = Callable[[Patch, Node], Result]
 
 
 class HasGraph(Protocol):
@@ -90,6 +93,28 @@ class Rule:
         return NoMatch("the rule changed nothing") if patch.is_empty else patch
 
 
+class PatternRule(Rule):
+    """A rule that tries its function on each way in which a pattern matches, until one succeeds."""
+
+    def __init__(self, function: Callable[..., Result], pattern: Pattern, quantized: bool) -> None:
+        super().__init__(function, pattern.roots, quantized)
+        self._function, self._pattern = function, pattern
+        self.rewrite = self._rewrite
+
+    def __reduce__(self) -> str | tuple[object, ...]:
+        return global_name(self) or (PatternRule, (self._function, self._pattern, self._quantized))
+
+    def _rewrite(self, patch: Patch, node: Node) -> Result:
+        search = Search(patch.graph, node, self._quantized)
+        for value in patch.graph.outputs_of(node)[:1]:
+            for match in filter(search.is_closed, self._pattern.matches(search, value, Match())):
+                result = self._function(patch, node, **match.bound)
+                if not isinstance(result, NoMatch):
+                    return result
+                search.fail(math.inf, result.reason)
+        return NoMatch(search.reason)
+
+
 def global_name(decorated: Any) -> str | None:
     """Its name in its module. pickle cannot find the function that a decorator has replaced."""
     name: str = decorated.__qualname__
@@ -117,13 +142,16 @@ def _verdict(rule: Rule, graph: Graph, node: Node) -> str:
     return found.reason if isinstance(found, NoMatch) else _MATCHES
 
 
-def rule(*roots: str, quantized: bool = False) -> Callable[[Rewrite], Rule]:
+def rule(*roots: str | Pattern, quantized: bool = False) -> Callable[[Callable[..., Result]], Rule]:
     """Turn `rewrite(patch, node)`, which returns the node's new outputs, into a rule.
 
     It is tried at the ops named in `roots`, or at all. It skips quantized nodes unless
-    `quantized` is true. `Patch` has an example.
+    `quantized` is true. `Patch` has an example. Given a pattern from `nnkit.patterns` instead, it
+    is tried at the last node of each match, and gets what the pattern names as keywords.
     """
-    return lambda rewrite: Rule(rewrite, roots, quantized)
+    if len(roots) == 1 and isinstance(pattern := roots[0], Pattern):
+        return lambda rewrite: PatternRule(rewrite, pattern, quantized)
+    return lambda rewrite: Rule(rewrite, cast("Sequence[str]", roots), quantized)
 
 
 def apply_rules(graph: Graph, rules: Sequence[Rule]) -> None:

@@ -33,6 +33,9 @@ Operand = Value | ArrayLike | None
 """An array or number becomes a constant. Plain numbers take the other operands' dtype."""
 
 
+_MAX_FOLDED_BYTES = 1 << 16
+
+
 class Sketch:
     def __init__(
         self,
@@ -117,6 +120,25 @@ class Sketch:
             )
         )
         return outputs
+
+    def shared(self, op: str, /, *operands: Operand, **attrs: Any) -> Value:
+        """Like `op`, but it takes no node if the result is small and known, or if the graph
+        already computes it. It is for what many layers derive from the same tensors."""
+        y = self.op(op, *operands, **attrs)
+        node = self._nodes[-1]
+        inputs = [self.value(name) for name in node.present_inputs]
+        if all(x.data is not None and not x.quant for x in inputs):
+            if (y.type.nbytes or 0) > _MAX_FOLDED_BYTES:
+                return y
+            return self.constant(evaluate(op_of(node), [x.data for x in inputs])[0])
+        first = next(x for x in inputs if x.data is None or x.quant)
+        users = self.graph.consumers(first.name) if first.name in self.graph else ()
+        for other in (*users, *self._nodes):
+            if (other.op, other.attrs, len(other.present_inputs)) == (op, node.attrs, len(inputs)):
+                twin, theirs = self.value(other.outputs[0]), map(self.value, other.present_inputs)
+                if not twin.quant and all(map(_is_same, theirs, inputs)):
+                    return twin
+        return y
 
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
         """`x` in `shape`, where -1 is what is left. It takes a node only if `x` is computed."""
@@ -255,3 +277,9 @@ def _can_change(array: object) -> bool:
             return True
         array = array.base
     return isinstance(array, bytearray) or (isinstance(array, memoryview) and not array.readonly)
+
+
+def _is_same(a: Value, b: Value) -> bool:
+    if a.data is None or b.data is None:
+        return a.name == b.name
+    return a.name == b.name or (a.type == b.type and np.array_equal(a.data, b.data))

@@ -1,11 +1,23 @@
-"""Recognizing ops that an exporter has spelled out in arithmetic."""
+"""Recognizing ops that an exporter has spelled out."""
 
 from nnkit.passes.base import RulePass
-from nnkit.passes.recognition.activations import merge_clamps, recognize_gate, recognize_relu_pair
-from nnkit.passes.recognition.layer_norm import recognize_layer_norm
+from nnkit.passes.recognition import activations, attention, norms, rotary
 
 recognize_ops = RulePass(
     "recognize_ops",
-    [merge_clamps, recognize_relu_pair, recognize_gate, recognize_layer_norm],
-    "Make one op of a Relu6, HardSwish, Gelu or LayerNorm that is spelled out in arithmetic.",
+    [
+        activations.merge_clamps,
+        activations.recognize_relu_pair,
+        activations.recognize_hard_swish,
+        activations.recognize_gelu,
+        activations.recognize_tanh_gelu,
+        norms.recognize_layer_norm,
+        norms.recognize_rms_norm,
+        norms.recognize_group_norm,
+        rotary.recognize_rotary,
+        rotary.recognize_rotary_pairs,
+        rotary.recognize_partial_rotary,
+        attention.recognize_attention,
+    ],
+    "Make one op of a spelled-out activation, normalization, rotary embedding or attention.",
 )

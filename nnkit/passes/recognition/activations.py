@@ -13,8 +13,10 @@ import math
 import numpy as np
 
 from nnkit.ir import Node, Value
-from nnkit.passes.recognition.polynomials import Polynomial, matches, polynomial, scalar, tensors_in
+from nnkit.patterns import Pattern, formula, number, op, tensor
 from nnkit.rewrite import NoMatch, Patch, rule
+from nnkit.rewrite.matching.patterns import is_close, scalar
+from nnkit.rewrite.rules import Result
 
 _CLAMPS = ("Relu", "Clip", "Min", "Max")
 _GELU_SLOPE, _GELU_CUBE = math.sqrt(2 / math.pi), 0.044715
@@ -57,79 +59,54 @@ def merge_clamps(patch: Patch, node: Node) -> Value | NoMatch:
     return patch.fuse("Clip", x, least, most)
 
 
-@rule("Sub", "Add")
-def recognize_relu_pair(patch: Patch, node: Node) -> Value | NoMatch:
+_X, _TOP = tensor("x"), number("top")
+_RELU = op("Relu", _X)
+_LINE = formula(number("slope") * _X + number("offset"))
+_CLAMPED = op("Clip", _LINE, 0, _TOP) | op(
+    "HardSigmoid", _LINE, alpha=number("alpha"), beta=number("beta")
+)
+
+
+def _fused(patch: Patch, node: Node, name: str, x: Value, *bounds: float, **attrs: str) -> Result:
+    if x.type != patch.value(node.outputs[0]).type:
+        return NoMatch("its constants broadcast its input")
+    return patch.fuse(name, x, *bounds, **attrs)
+
+
+@rule(
+    formula(_RELU - op("Relu", formula(_X - _TOP)))
+    | formula(_TOP - op("Relu", formula(_TOP - _RELU)))
+)
+def recognize_relu_pair(patch: Patch, node: Node, x: Value, top: float) -> Result:
     """Without a Min, Relu6 is written Relu(x) - Relu(x - 6), or 6 - Relu(6 - Relu(x))."""
-    [y] = patch.graph.outputs_of(node)
-    terms = polynomial(patch.graph, y) if y.dtype.kind == "f" else {}
-    relus = {name: relu for name in tensors_in(terms) if (relu := _plain_relu(patch, name))}
-    for outer, relu in relus.items():
-        inside = _inside(patch, relu)
-        top = abs(inside.get((), 0))
-        for name in tensors_in(terms | inside) if 0 < top < math.inf else ():
-            if (first := _plain_relu(patch, name)) and (
-                x := patch.operands(first)[0]
-            ).type == y.type:
-                side_by_side = {(x.name,): 1, (): -top}, {(name,): 1, (outer,): -1}
-                nested = {(name,): -1, (): top}, {(outer,): -1, (): top}
-                if (inside, terms) in (side_by_side, nested):
-                    return patch.fuse("Clip", x, 0, top)
-    return NoMatch("it does not end a Relu6 of two Relus")
+    if not 0 < top < math.inf:
+        return NoMatch(f"its upper bound is {top:g}")
+    return _fused(patch, node, "Clip", x, 0, top)
 
 
-def _plain_relu(patch: Patch, name: str) -> Node | None:
-    relu = patch.producer(patch.value(name), "Relu")
-    return relu if relu and not patch.operands(relu)[0].quant else None
+@rule(formula(number("factor") * _X * _CLAMPED))
+def recognize_hard_swish(
+    patch: Patch, node: Node, x: Value, factor: float, slope: float, offset: float,
+    top: float = 1, alpha: float = 1, beta: float = 0,
+) -> Result:  # fmt: skip
+    found = alpha * slope, alpha * offset + beta, factor * top
+    wanted = top / 6, top / 2, 1
+    if not (top > 0 and all(is_close(*pair, x.dtype) for pair in zip(found, wanted, strict=True))):
+        return NoMatch("its constants are not those of HardSwish")
+    return _fused(patch, node, "HardSwish", x)
 
 
-@rule("Mul", "Div", "Add")
-def recognize_gate(patch: Patch, node: Node) -> Value | NoMatch:
-    [y] = patch.graph.outputs_of(node)
-    terms = polynomial(patch.graph, y) if y.dtype.kind == "f" else {}
-    names = tensors_in(terms)
-    for x, gate in (map(patch.value, order) for order in (names, names[::-1]) if len(names) == 2):
-        maker = patch.producer(gate, "Clip", "HardSigmoid", "Erf", "Tanh")
-        if maker is None or x.type != y.type or any(v.quant for v in patch.operands(maker)):
-            continue
-        inside = _inside(patch, maker)
-        if _is_hard_swish(patch, maker, x.name, terms, inside):
-            return patch.fuse("HardSwish", x)
-        if _is_gelu(maker, x.name, terms, inside):
-            return patch.fuse("Gelu", x, approximate="tanh" if maker.op == "Tanh" else "none")
-    return NoMatch("it does not end a HardSwish or a Gelu")
-
-
-def _inside(patch: Patch, gate: Node) -> Polynomial:
-    x = patch.operands(gate)[0]
-    return polynomial(patch.graph, x) if patch.graph.only_consumer(x.name) else {(x.name,): 1}
-
-
-def _is_hard_swish(patch: Patch, gate: Node, x: str, terms: Polynomial, inside: Polynomial) -> bool:
-    top = 1.0
-    if gate.op == "HardSigmoid":
-        inside = {term: number * gate.attrs["alpha"] for term, number in inside.items()}
-        inside[()] = inside.get((), 0) + gate.attrs["beta"]
-    elif (
-        gate.op == "Clip"
-        and (clamp := clamp_of(patch, gate))
-        and clamp[1] == 0 < clamp[2] < math.inf
-    ):
-        top = clamp[2]
-    else:
-        return False
-    return matches(inside, {(x,): top / 6, (): top / 2}) and matches(
-        terms, {(x, gate.outputs[0]): 1 / top}
-    )
-
-
-def _is_gelu(gate: Node, x: str, terms: Polynomial, inside: Polynomial) -> bool:
+def _gated(gate: str, inside: Pattern) -> Pattern:
     """Both gates are odd, so the sign may stand inside them or before them."""
-    if gate.op not in ("Erf", "Tanh"):
-        return False
-    curve: Polynomial = {(x,): _GELU_SLOPE, (x, x, x): _GELU_SLOPE * _GELU_CUBE}
-    expected = curve if gate.op == "Tanh" else {(x,): math.sqrt(0.5)}
-    return any(
-        matches(inside, {term: sign * number for term, number in expected.items()})
-        and matches(terms, {(x,): 0.5, (x, gate.outputs[0]): sign / 2})
-        for sign in (1, -1)
-    )
+    plus, minus = (formula(_X * (1 + s * op(gate, formula(s * inside))) / 2) for s in (1, -1))
+    return plus | minus
+
+
+@rule(_gated("Erf", _X / math.sqrt(2)))
+def recognize_gelu(patch: Patch, node: Node, x: Value) -> Result:
+    return _fused(patch, node, "Gelu", x)
+
+
+@rule(_gated("Tanh", _GELU_SLOPE * (_X + _GELU_CUBE * _X**3)))
+def recognize_tanh_gelu(patch: Patch, node: Node, x: Value) -> Result:
+    return _fused(patch, node, "Gelu", x, approximate="tanh")

@@ -1,0 +1,1 @@
+"""Declarative patterns of ops, and the rules that rewrite what they match."""
