@@ -23,6 +23,7 @@ from nnkit.ops.base import Op
 from nnkit.ops.evaluation import outputs_list
 from nnkit.ops.math.elementwise import Cast
 from nnkit.ops.math.reduction import Reduce
+from nnkit.ops.tensor.gather import ScatterND
 
 
 def _is_less(a: Dim, b: Dim) -> bool | str:
@@ -73,6 +74,8 @@ def carries_dims(op: Op, dtype: np.dtype[Any]) -> bool:
     if isinstance(op, Cast):
         return dtype.kind == "i" and op.to in _SIZE_DTYPES
     is_arithmetic = name in _BINARY or name in _UNARY or name in _REDUCTIONS
+    if isinstance(op, ScatterND):  # TensorFlow multiplies dims by a segment product
+        is_arithmetic = op.reduction.title() in _BINARY
     return op.moves_data or (is_arithmetic and dtype in _SIZE_DTYPES)
 
 
@@ -85,6 +88,10 @@ def run_on_dims(op: Op, operands: Sequence[Any]) -> list[Array]:
         x = reduce(_elementwise(_BINARY[name], 2), operands)
     elif name in _UNARY:
         x = _elementwise(_UNARY[name], 1)(x)
+    elif isinstance(op, ScatterND):
+        x, indices, updates = x.copy(), *operands[1:]
+        update = np.frompyfunc(_BINARY[op.reduction.title()], 2, 1)
+        update.at(x, op.coordinates(indices, x.shape), updates)
     elif isinstance(op, Reduce):
         listed = tuple(operands[1].tolist()) if len(operands) > 1 else ()
         axes = op.reduced_axes(x.ndim, listed)

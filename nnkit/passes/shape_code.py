@@ -1,13 +1,17 @@
-"""Computing each shape once, from the inputs' dims, wherever inference knows it.
+"""Less shape code: each shape that inference knows is computed once, from the inputs' dims.
 
 x ─ MatMul ─ Shape ─ Gather ─ Unsqueeze ─ Concat ─> [batch, 4]   becomes   x ─ Shape ─ Concat
 """
 
 from __future__ import annotations
 
-from nnkit.ir import UNKNOWN, Graph, Node, Value
-from nnkit.rewrite import Patch
-from nnkit.rewrite.shape_code import Places, ShapeCode, note_places
+from typing import cast
+
+from nnkit.ir import UNKNOWN, Graph, Node, Value, dim_product
+from nnkit.patterns import constant, op, tensor
+from nnkit.rewrite import NoMatch, Patch, rule
+from nnkit.rewrite.shape_code import Places, ShapeCode, constant_target, note_places, reshaped
+from nnkit.rewrite.views import REGROUPINGS
 
 
 def share_shape_code(graph: Graph) -> None:
@@ -54,3 +58,31 @@ def _replace(graph: Graph, node: Node, old: Value, places: Places) -> None:
         )
         if not patch.is_empty:
             patch.commit()
+
+
+_ROWS = op("Gemm", tensor("rows"), constant("weights"), ..., alpha=1.0, beta=1.0, transA=False)
+
+
+@rule(op("Reshape", _ROWS.named("product"), ...))
+def keep_leading_axes(
+    patch: Patch, node: Node, rows: Value, weights: Value, product: Value
+) -> Value | NoMatch:
+    """A Gemm between Reshapes, of which the second needs shape code, is a MatMul without them."""
+    [y], flatten = patch.graph.outputs_of(node), patch.producer(rows, *REGROUPINGS)
+    x = patch.operands(flatten)[0] if flatten else rows
+    leads = [
+        y.shape[:end] for end in range(2, y.rank) if dim_product(*y.shape[:end]) == rows.shape[0]
+    ]
+    if not leads or x.quant or constant_target(product.shape, y.shape) is not None:
+        return NoMatch("its target is a constant, or does not split the rows")
+    if (target := constant_target(x.shape, shape := (*leads[0], rows.shape[1]))) is None:
+        return NoMatch("the rows are not flattened from the same axes")
+    gemm = cast("Node", patch.graph.producer(product.name))
+    bias = patch.operands(gemm)[2:]
+    if any(b.rank > 1 for b in bias):
+        return NoMatch("its bias is a matrix")
+    x = x if x.shape == shape else patch.op("Reshape", x, target)
+    weights = patch.transpose(weights, (1, 0)) if gemm.attrs["transB"] else weights
+    result = patch.recast(gemm, "MatMul", x, weights)
+    result = patch.recast(gemm, "Add", result, *bias) if bias else result
+    return reshaped(patch, result, y.shape) or NoMatch("no tensor tells its dims")

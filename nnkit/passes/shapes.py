@@ -9,12 +9,27 @@ import operator
 from collections.abc import Mapping, Sequence
 
 from nnkit.errors import GraphError, InputError
-from nnkit.ir import Dim, Graph, Node, Shape, Value, format_shape
+from nnkit.ir import (
+    UNKNOWN,
+    Array,
+    Dim,
+    Graph,
+    Node,
+    Shape,
+    Value,
+    best_known,
+    bound_of,
+    format_shape,
+)
 from nnkit.ops import op_of
+from nnkit.ops.dims import single_dim
 from nnkit.ops.inference import infer_outputs, is_shape_like
 from nnkit.passes.base import EntryPass
 from nnkit.rewrite import NoMatch, Patch, apply_rules, rule, with_input_shapes
 from nnkit.rewrite.shape_code import constant_target
+
+# How far before its use a table is cut.
+_MAX_DISTANCE = 8
 
 
 @EntryPass
@@ -85,16 +100,50 @@ def sharpen_types(patch: Patch, node: Node) -> list[Value] | NoMatch:
         return NoMatch(str(error))
     pairs = list(zip(olds, inferred, strict=True))
     gains = any(
-        any(
-            isinstance(a, str) and isinstance(b, int)
-            for a, b in zip(old.shape, type_.shape, strict=False)
-        )
-        or (old.known is None and contents is not None and contents.dtype != object)
+        tuple(map(best_known, zip(old.shape, type_.shape, strict=False))) != old.shape
+        or _entries_known(contents) > _entries_known(old.contents)
         for old, (type_, contents) in pairs
     )
     if not (gains and all(old.type.admits(type_.shape) for old, (type_, _) in pairs)):
         return NoMatch("no more is known of its outputs")
     return patch.redo(node, operands)
+
+
+def _entries_known(contents: Array | None) -> tuple[int, int]:
+    """How many are numbers, and how many are at least dims."""
+    entries = [] if contents is None else contents.ravel().tolist()
+    return sum(not isinstance(x, str) for x in entries), sum(x != UNKNOWN for x in entries)
+
+
+@rule("Add", "Sub", "Mul", "Expand", quantized=True)
+def tighten_slice(patch: Patch, node: Node) -> list[Value] | NoMatch:
+    """A table that is cut to `length` and broadcast against `length` fails if it is too short.
+
+    So the Slice may as well refuse that, and its result then has `length` rows.
+    """
+    graph, [y] = patch.graph, patch.graph.outputs_of(node)
+    for x in patch.operands(node):
+        for dim, whole in zip(x.shape[::-1], y.shape[::-1], strict=False):
+            bound = bound_of(dim)
+            if bound and bound[0] == whole and bound[1] > 1 and (cut := _slice_to(graph, x, dim)):
+                [tight] = patch.redo(cut, graph.inputs_of(cut), strict=True)
+                patch.replace(graph.value(cut.outputs[0]), tight)
+                return [y]
+    return NoMatch("no operand is a table that is cut to its length")
+
+
+def _slice_to(graph: Graph, x: Value, dim: Dim) -> Node | None:
+    """The Slice before `x` that gives it `dim` by an end that may lie beyond its one axis."""
+    for _ in range(_MAX_DISTANCE):
+        if not (node := graph.producer(x.name)):
+            break
+        operands = [graph.value(name) for name in node.present_inputs]
+        if earlier := next((operand for operand in operands if dim in operand.shape), None):
+            x = earlier
+        elif node.op == "Slice" and not node.attrs["strict"] and operands[1].shape == (1,):
+            is_tight = (bound := bound_of(dim)) and single_dim(operands[2]) == bound[0]
+            return node if is_tight and single_dim(operands[1]) == 0 else None
+    return None
 
 
 @rule("If", "Composite", "While", "Loop", quantized=True)

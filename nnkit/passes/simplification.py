@@ -14,11 +14,20 @@ from nnkit.passes.padding import fuse_pads
 from nnkit.passes.rearrangements import merge_rearrangements, rearrange_before_splitting
 from nnkit.passes.recognition import recognize_ops
 from nnkit.passes.scales import fold_scales
-from nnkit.passes.shape_code import share_shape_code
+from nnkit.passes.shape_code import keep_leading_axes, share_shape_code
+from nnkit.passes.shapes import tighten_slice
+from nnkit.passes.strided import rearrange_instead_of_gathering
 from nnkit.rewrite import apply_rules, edited_everywhere
 
 # Each round leaves a right graph, so stopping early could only leave it larger.
 _MAX_ROUNDS = 20
+_RESHAPING = (
+    tighten_slice,
+    keep_leading_axes,
+    rearrange_instead_of_gathering,
+    merge_rearrangements,
+    rearrange_before_splitting,
+)
 
 
 @Pass
@@ -38,7 +47,7 @@ def simplify(graph: Graph, *, max_growth: int = MAX_GROWTH_BYTES) -> Graph:
             drop_duplicates,
             # Before the folds, which would take the last factor of a pattern away.
             lambda graph: apply_rules(graph, recognize_ops.rules),
-            lambda graph: apply_rules(graph, [merge_rearrangements, rearrange_before_splitting]),
+            lambda graph: apply_rules(graph, _RESHAPING),
             cancel_in_place,
             lambda graph: apply_rules(graph, [*fold_scales.rules, *fuse_pads.rules]),
         ]

@@ -9,6 +9,7 @@ from functools import reduce
 import numpy as np
 
 from nnkit.ir import Dim, Shape, Value, bound_of, terms_of
+from nnkit.ops.dims import listed_dims
 from nnkit.rewrite.sketch import Sketch
 
 Places = dict[Dim, tuple[str, int]]
@@ -39,7 +40,7 @@ def reshaped(sketch: Sketch, x: Value, shape: Shape) -> Value | None:
     if (target := constant_target(x.shape, shape)) is not None:
         return sketch.op("Reshape", x, target) if x.data is None else sketch.reshape(x, target)
     vector = ShapeCode.near(sketch, x).target(shape)
-    return vector and sketch.op("Reshape", x, vector, allowzero=-1 not in vector.contents)  # type: ignore[operator]
+    return vector and sketch.op("Reshape", x, vector, allowzero=-1 not in listed_dims(vector))
 
 
 class ShapeCode:
@@ -53,8 +54,10 @@ class ShapeCode:
         return cls(sketch, note_places({}, (*inputs, *holders)))
 
     def target(self, shape: Shape) -> Value | None:
-        """`shape` for a Reshape, with -1 for a single dim that no tensor tells."""
-        missing = [axis for axis, dim in enumerate(shape) if not self.tells(dim)]
+        """`shape` for a Reshape, with -1 for a single dim that no tensor has."""
+        missing = [i for i, d in enumerate(shape) if isinstance(d, str) and d not in self._places]
+        if len(missing) > 1:
+            missing = [axis for axis in missing if not self.tells(shape[axis])]
         if len(missing) == 1 and 0 not in shape:
             shape = (*shape[: missing[0]], -1, *shape[missing[0] + 1 :])
         return self.vector(shape)

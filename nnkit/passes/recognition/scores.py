@@ -125,6 +125,8 @@ class Scores:
     def _term(self, x: Value) -> Value | None:
         """`x`, which broadcasts against the scores in the graph, as it must for Attention."""
         patch = self._patch
+        while (expand := patch.producer(x, "Expand")) and not patch.operands(expand)[0].quant:
+            x = patch.operands(expand)[0]
         if x.dtype != bool and x.dtype != self._dtype:
             return None
         if self.current == self._shape or all(dim == 1 for dim in x.shape[:-2]):

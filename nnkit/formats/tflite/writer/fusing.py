@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
+import numpy as np
 import tflite
 
 from nnkit.formats.tflite.writer.drafts import Draft
@@ -14,24 +15,67 @@ _CLAMPS = ("RELU", "RELU6", "RELU_N1_TO_1")
 
 
 def fused(graph: Graph, drafts: Sequence[Draft]) -> list[Draft]:
+    drafts = _without_repeated_steps(graph, drafts)
     uses = Counter([*(x for draft in drafts for x in draft.inputs), *graph.own_outputs])
     lasting = _in_the_first_source(graph)
     makers: dict[object, Draft] = {}
     kept: dict[Draft, None] = {}
     for draft in drafts:
+        if draft.name == "ADD" and not draft.original and _is_vector(draft.inputs[0]):
+            draft.inputs.reverse()
         x = draft.inputs[0] if draft.inputs and not draft.original else None
-        maker = makers.get(x) if uses[x] == 1 else None
-        spare = None if x in lasting else maker
-        if maker and (
-            _joins_as_activation(maker, draft) or (spare and _joins_as_leading_axes(spare, draft))
-        ):
+        maker = makers.get(x)
+        if maker and uses[x] == 1 and _joins(maker, draft, x in lasting):
             maker.outputs, draft = draft.outputs, maker
-        elif maker and spare and _only_flattens_for(maker, draft):
+        elif maker and x not in lasting and _only_flattens_for(maker, draft):
             draft.inputs[0] = maker.inputs[0]
-            del kept[maker]
+            uses.update({x: -1, maker.inputs[0]: bool(uses[x] > 1)})
+            if not uses[x]:
+                del kept[maker]
         kept[draft] = None
         makers |= dict.fromkeys(draft.outputs, draft)
     return list(kept)
+
+
+def _without_repeated_steps(graph: Graph, drafts: Sequence[Draft]) -> list[Draft]:
+    """Each node's writer reads or narrows the shapes that it needs, though others did before."""
+    seen: dict[Hashable, Value] = {}
+    twins: dict[object, Value] = {}
+    kept = []
+    for draft in drafts:
+        draft.inputs = [twins.get(x, x) for x in draft.inputs]
+        if draft.name in ("SHAPE", "CAST") and not draft.original:
+            [y] = draft.outputs
+            first = seen.setdefault((draft.name, draft.inputs[0], y.type), y)
+            if first is not y and y.name not in graph:
+                twins[y] = first
+                continue
+        kept.append(draft)
+    return kept
+
+
+def _is_vector(x: object) -> bool:
+    return isinstance(x, Value) and x.data is not None and x.rank == 1 and x.dtype == np.float32
+
+
+def _joins(host: Draft, draft: Draft, must_last: bool) -> bool:
+    """Whether `host` takes on the work of its only user. `must_last` is said of its result."""
+    if _joins_as_activation(host, draft) or _joins_as_bias(host, draft):
+        return True
+    return not must_last and _joins_as_leading_axes(host, draft)
+
+
+def _joins_as_bias(dense: Draft, add: Draft) -> bool:
+    """A MatMul of more than two axes has its bias as an Add."""
+    if (dense.name, add.name) != ("FULLY_CONNECTED", "ADD") or dense.original or dense.inputs[2]:
+        return False
+    [x], [y], bias = dense.outputs, add.outputs, add.inputs[1]
+    if not (_is_vector(bias) and isinstance(bias, Value) and bias.shape == x.shape[-1:]):
+        return False
+    if x.type != y.type or x.quant or dense.options["fused_activation_function"]:
+        return False
+    dense.inputs[2] = bias
+    return True
 
 
 def _joins_as_activation(host: Draft, clamp: Draft) -> bool:

@@ -14,6 +14,7 @@ from nnkit.ops import Op
 from nnkit.ops.dims import axes_of, known_ints, listed_dims
 from nnkit.ops.tensor.reorder import DepthToSpace, ReverseSequence, SpaceToDepth
 from nnkit.ops.tensor.shape import Reshape, Shape, Transpose
+from nnkit.rewrite.shape_code import ShapeCode
 
 
 def _target(y: Value) -> list[int] | None:
@@ -42,6 +43,8 @@ def reshape(out: NodeWriter, op: Reshape, x: Value, shape: Value) -> None:
 def reshape_with_explicit_dims(at: NodePatch, op: Reshape, x: Value, shape: Value) -> Value | None:
     if op.allowzero or _target(at.y) is not None:
         return None
+    if target := ShapeCode.near(at, x).target(at.y.shape):
+        return at.again(x, target, allowzero=True)
     sizes = at.indices.vector([*at.dims(x), *[0] * at.y.rank][: at.y.rank])
     shape = at.cast(shape, np.int64)
     return at.again(x, at.op("Where", at.op("Equal", shape, 0), sizes, shape), allowzero=True)
