@@ -131,7 +131,7 @@ def _push_once(graph: Graph, perm: Ints, rule_name: str) -> set[Ints]:
         regions.setdefault(together[key], {})[key] = how
     results = set()
     for region in regions.values():
-        if all(key in graph for key in region) and _change_in_cost(graph, region, perm) < (0, 0):
+        if all(key in graph for key in region) and _change_in_cost(graph, region, perm) < (0, 0, 0):
             for key, how in region.items():
                 compute_permuted(graph, graph.node(key), perm, how, rule_name)
                 results.add(how.result)
@@ -153,18 +153,22 @@ def how_to_permute(graph: Graph, node: Node, perm: Ints) -> Permuted | None:
     return None if per_axis else how
 
 
-def _change_in_cost(graph: Graph, region: dict[int, Permuted], perm: Ints) -> tuple[int, int]:
-    """How permuting `region` changes the elements transposed, then the Transposes that feed it.
+def _change_in_cost(graph: Graph, region: dict[int, Permuted], perm: Ints) -> Ints:
+    """How permuting `region` changes the elements transposed, the Transposes, and those before it.
 
-    The second number breaks ties downstream, which keeps a Conv next to its activation.
+    The last number breaks ties downstream, which keeps a Conv next to its activation.
     """
-    elements = feeding = 0
+    elements = feeding = following = 0
     entries: dict[str, None] = {}
     for key, how in region.items():
         node = graph.node(key)
         entries.update({str(node.inputs[port]): None for port in how.ports})
         for value in graph.outputs_of(node):
-            elements += _change_at_exit(graph, region, value, how.result, perm)
+            change = _change_at_exit(graph, region, value, how.result, perm)
+            elements, following = (
+                elements + change * _cost(value.shape, how.result),
+                following + change,
+            )
     for name in entries:
         value, producer = graph.value(name), graph.producer(name)
         if value.data is not None or (producer and producer.id in region):
@@ -178,13 +182,14 @@ def _change_in_cost(graph: Graph, region: dict[int, Permuted], perm: Ints) -> tu
                 elements, feeding = elements - cost, feeding - 1
         elif not any(perm_of(graph, user) == perm for user in graph.consumers(name)):
             elements, feeding = elements + cost, feeding + 1
-    return elements, feeding
+    return elements, feeding + following, feeding
 
 
 def _change_at_exit(
     graph: Graph, region: dict[int, Permuted], value: Value, result: Ints, perm: Ints
 ) -> int:
-    users = readers(graph, value.name)
+    """How many more Transposes follow `value`."""
+    users = _readers(graph, value.name)
     if (
         len(users) == 1
         and value.name not in graph.outputs
@@ -194,7 +199,7 @@ def _change_at_exit(
     others = [user for user in users if perm_of(graph, user) != result]
     stays_inside = not others or (result == perm and _only_permuted_in(region, others, value.name))
     needs_way_back = value.name in graph.outputs or not stays_inside
-    return cost_of(value.shape, result) * (needs_way_back - (len(others) < len(users)))
+    return needs_way_back - (len(others) < len(users))
 
 
 def readers(graph: Graph, name: str) -> list[Node]:
