@@ -19,7 +19,6 @@ from nnkit.ops import Permuted, op_of
 from nnkit.ops.nn.window import Spatial
 from nnkit.passes.base import Pass
 from nnkit.passes.cancelling import tidy_transposes
-from nnkit.passes.cleanup import REGROUPINGS
 from nnkit.passes.reshaped_regions import push_across_reshapes
 from nnkit.passes.transposes import (
     compute_permuted,
@@ -30,6 +29,7 @@ from nnkit.passes.transposes import (
 )
 from nnkit.rewrite import with_subgraphs
 from nnkit.rewrite.naming import add_steps, set_aside
+from nnkit.rewrite.views import REGROUPINGS
 
 
 @Pass

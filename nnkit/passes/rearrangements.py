@@ -8,11 +8,16 @@ x ─ Split ─┬─ Reshape ─ T ─> q                    becomes      x ─
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import cast
 
-from nnkit.ir import Dim, Graph, Node, Value, dim_product, dim_sum
+from nnkit.ir import Dim, Graph, Node, Shape, Value, dim_product, dim_sum
+from nnkit.ops import op_of
+from nnkit.ops.tensor.shape import Shape as ShapeOp
 from nnkit.passes.cleanup import bypassed
+from nnkit.passes.transposes import readers
 from nnkit.rewrite import NoMatch, Patch, rule
+from nnkit.rewrite.shape_code import ShapeCode
 from nnkit.rewrite.views import (
     REARRANGEMENTS,
     SELECTIONS,
@@ -40,6 +45,20 @@ def _is_within_rank(graph: Graph, way: Rearrangement, nodes: Sequence[Node]) -> 
     return len(way.middle) <= max(_USUAL_RANK, len(way.first), *ranks)
 
 
+def only_reader(graph: Graph, name: str) -> Node | None:
+    """The one user of a value's elements."""
+    users = readers(graph, name)
+    return users[0] if len(users) == 1 and name not in graph.outputs else None
+
+
+def shape_reads(graph: Graph, nodes: Sequence[Node]) -> Iterator[tuple[Value, Shape]]:
+    """The results of the Shape ops that read those of `nodes`, and the dims that they hold."""
+    for y in (graph.value(node.outputs[0]) for node in nodes):
+        for user in graph.consumers(y.name):
+            if isinstance(op := op_of(user), ShapeOp):
+                yield graph.value(user.outputs[0]), op.dims(y.shape)
+
+
 @rule(*REARRANGEMENTS, quantized=True)
 def merge_rearrangements(patch: Patch, node: Node) -> Value | NoMatch:
     return _merged(patch, node, only_added=False)
@@ -54,7 +73,7 @@ def merge_added_rearrangements(patch: Patch, node: Node) -> Value | NoMatch:
 def _merged(patch: Patch, node: Node, only_added: bool) -> Value | NoMatch:
     graph = patch.graph
     chain = chain_before(graph, graph.value(node.outputs[0]), REARRANGEMENTS)
-    shared = [i for i, each in enumerate(chain[:-1]) if not graph.only_consumer(each.outputs[0])]
+    shared = [i for i, each in enumerate(chain[:-1]) if not only_reader(graph, each.outputs[0])]
     first_own = shared[-1] + 1 if shared else 0
     for start in range(len(chain) - 1):
         removed = chain[max(start, first_own) :]
@@ -65,7 +84,13 @@ def _merged(patch: Patch, node: Node, only_added: bool) -> Value | NoMatch:
         if not (view and way and _is_within_rank(graph, way, chain[start:])):
             continue
         old = _cost(graph, removed)
-        if way.cost < old and way.cost[1] <= old[1] and (y := way.applied(patch, view.source)):
+        code, reads = ShapeCode.near(patch, view.source), list(shape_reads(graph, removed[:-1]))
+        is_shorter = way.cost < old and way.cost[1] <= old[1]
+        if not (is_shorter and all(code.tells(dim) for _, dims in reads for dim in dims)):
+            continue
+        if y := way.applied(patch, view.source):
+            for shape, dims in reads:
+                patch.replace(shape, cast("Value", code.vector(dims)))
             return bypassed(patch, node, y)
     return NoMatch("no fewer Reshapes and Transposes give the same")
 

@@ -17,32 +17,19 @@ import networkx as nx
 import numpy as np
 
 from nnkit.errors import GraphError
-from nnkit.ir import Graph, Ints, Node, Shape, Value, inverse
+from nnkit.ir import Graph, Ints, Node, Value, inverse
 from nnkit.ops import Permuted, op_of
 from nnkit.ops.base import data_ports
 from nnkit.ops.dims import listed_dims, raised, reshape_target
 from nnkit.ops.inference import infer_types
 from nnkit.passes.cancelling import merge_transposes, shape_before_transpose
-from nnkit.passes.cleanup import REGROUPINGS
-from nnkit.passes.factors import (
-    axes_of_shape,
-    by_first_axis,
-    flattened,
-    is_in_order,
-    permutation_to,
-    regrouped,
-    reordered,
-)
-from nnkit.passes.shapes import constant_target
 from nnkit.passes.shuffles import (
+    added_transposes,
     has_transpose,
-    knows_shapes,
-    merge_into_shuffle,
     only_rearranges,
-    operand_of,
     run_from,
     run_to,
-    traced,
+    with_axes,
 )
 from nnkit.passes.transposes import (
     compute_permuted,
@@ -54,6 +41,8 @@ from nnkit.passes.transposes import (
     readers,
 )
 from nnkit.rewrite import NoMatch, Patch, apply_rules, rule
+from nnkit.rewrite.shape_code import constant_target
+from nnkit.rewrite.views import REGROUPINGS, View
 
 
 class _Move(NamedTuple):
@@ -94,7 +83,6 @@ def push_across_reshapes(graph: Graph, layouts: Sequence[Ints], rule_name: str) 
                 apply_rules(graph, _MERGING)
         if len(graph.log) == start:
             break
-    apply_rules(graph, [merge_into_shuffle])
 
 
 def _moves(graph: Graph, layout: Ints, crosses: bool) -> _Region:
@@ -137,7 +125,7 @@ def _forward(graph: Graph, node: Node, perm: Ints, layout: Ints) -> Permuted | N
     if has_transpose(run_from(graph, node)):  # that takes the Transpose in
         return None
     x, y = graph.value(node.present_inputs[0]), graph.value(node.outputs[0])
-    result = _across(x.shape, y.shape, perm, layout)
+    result = _across(x, y, perm, layout)
     return _regrouping(graph, node, perm, result) if result else None
 
 
@@ -146,7 +134,7 @@ def _backward(graph: Graph, node: Node, result: Ints) -> _Move | None:
         return None
     if node.op in REGROUPINGS:
         x, y = graph.value(node.present_inputs[0]), graph.value(node.outputs[0])
-        perm = None if has_transpose(run_to(graph, y.name)) else _across(y.shape, x.shape, result)
+        perm = None if has_transpose(run_to(graph, y.name)) else _across(y, x, result)
         return (
             _Move(perm, how) if perm and (how := _regrouping(graph, node, perm, result)) else None
         )
@@ -162,14 +150,14 @@ def _with_axis(perm: Ints, new: int) -> Ints:
     return (*others[:new], new, *others[new:])
 
 
-def _across(old: Shape, new: Shape, perm: Ints, preferred: Ints = ()) -> Ints | None:
+def _across(old: Value, new: Value, perm: Ints, preferred: Ints = ()) -> Ints | None:
     """The permutation of `new` that orders the elements as `perm` does those of `old`."""
-    if not (axes := regrouped(axes_of_shape(old), new)):
+    wanted = replace(View.of(old).transposed(perm), source=new)
+    if not (wanted.is_known and View.of(old).reshaped(new.shape)):
         return None
-    order = flattened(reordered(by_first_axis(axes, len(old)), perm))
-    if len(preferred) == len(new) and flattened(reordered(axes, preferred)) == order:
+    if len(preferred) == new.rank and wanted.has_elements_of(View.of(new).transposed(preferred)):
         return preferred
-    return permutation_to(axes, order)
+    return wanted.source_permutation()
 
 
 def _regrouping(graph: Graph, node: Node, perm: Ints, result: Ints) -> Permuted | None:
@@ -177,11 +165,11 @@ def _regrouping(graph: Graph, node: Node, perm: Ints, result: Ints) -> Permuted 
     if not only_rearranges(graph, node):
         return None
     shape = tuple(graph.value(node.outputs[0]).shape[axis] for axis in result)
-    turned = replace(x, type=x.type.with_shape([x.shape[axis] for axis in perm]))
+    turned = with_axes(x, perm)
     with suppress(GraphError):
         if node.op != "Reshape" and infer_types(op_of(node), [turned, *argument])[0].shape == shape:
             return Permuted((0,), result)
-    if target := reshape_target(shape) or constant_target(turned, shape):
+    if target := reshape_target(shape) or constant_target(turned.shape, shape):
         return Permuted((0,), result, operands={1: np.array(target, np.int64)}, op="Reshape")
     if node.op == "Reshape" and 0 not in listed_dims(argument[0]):
         return Permuted((0,), result, reordered={1: result})
@@ -233,26 +221,13 @@ def _change_at(graph: Graph, region: _Region, value: Value, perm: Ints, is_made:
         if turned or is_output or others or value.rank < len(perm):
             is_there = turned or perm_of(graph, graph.producer(value.name)) == inverse(perm)
             return 0 if is_there else 1
-        return _change_in_run(graph, run_to(graph, value.name), after=perm)
+        return added_transposes(graph, run_to(graph, value.name), after=perm)
     if is_output or len(others) > 1:
         return 1 - len(turned)
-    way_back = _change_in_run(graph, run_from(graph, *others), before=perm) if others else 0
+    way_back = added_transposes(graph, run_from(graph, *others), before=perm) if others else 0
     return way_back - len(turned)
 
 
 def _reads(region: _Region, user: Node, name: str, perm: Ints) -> bool:
     move, ports = region.get(user.id), (i for i, x in enumerate(user.inputs) if x == name)
     return bool(move and move.perm == perm and set(ports) <= set(move.how.ports))
-
-
-def _change_in_run(graph: Graph, run: Sequence[Node], before: Ints = (), after: Ints = ()) -> int:
-    """If the run gets its operand transposed by `before`, or must give its result by `after`."""
-    if not has_transpose(run) or not knows_shapes(graph, run, operand_of(graph, run)):
-        return 1
-    shape = operand_of(graph, run).shape
-    start = axes_of_shape(tuple(shape[axis] for axis in before) if before else shape)
-    old = traced(graph, run, axes_of_shape(shape))
-    new = traced(graph, run, reordered(start, inverse(before)) if before else start)
-    if old is None or new is None:
-        return 1
-    return is_in_order(old) - is_in_order(reordered(new, after) if after else new)

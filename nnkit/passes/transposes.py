@@ -7,19 +7,20 @@ T ─ Relu ─┬─ T⁻¹ ─> a                  Relu ─┬─> a
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import cast
 
 import networkx as nx
 
-from nnkit.ir import Dim, Graph, Ints, Node, Shape, Value, inverse
+from nnkit.ir import Graph, Ints, Node, Shape, Value, inverse
 from nnkit.ops import Permuted, op_of
 from nnkit.ops.base import without_controls
 from nnkit.ops.dims import raised
 from nnkit.passes.broadcasts import stretched_constant
 from nnkit.passes.dense import flattening_of
 from nnkit.rewrite import Operand, Patch
+from nnkit.rewrite.shape_code import ShapeCode
 
 # Stands in for a named dim when costs are weighed.
 _TYPICAL_DIM = 16
@@ -41,7 +42,7 @@ def compute_permuted(graph: Graph, node: Node, perm: Ints, how: Permuted, rule_n
     if how.op == "Reshape" and not how.operands:  # no constant can say its target
         x = graph.value(node.present_inputs[0])
         x = replace(done[x.name], type=x.type.with_shape([x.shape[axis] for axis in perm]))
-        operands[1] = dims_read_from(patch, [olds[0].shape[axis] for axis in how.result], x)
+        operands[1] = ShapeCode.near(patch, x).vector([olds[0].shape[axis] for axis in how.result])
     quants = [old.quant and old.quant.transposed(how.result) for old in olds]
     listed = [operands.get(port) for port in range(max(operands) + 1)]
     if how.op:
@@ -51,17 +52,6 @@ def compute_permuted(graph: Graph, node: Node, perm: Ints, how: Permuted, rule_n
     for old, new in zip(olds, news, strict=True):
         patch.replace(old, transposed(patch, new, inverse(how.result)) if new.rank else new)
     patch.commit()
-
-
-def dims_read_from(patch: Patch, dims: Sequence[Dim], x: Value) -> Value:
-    """The dims as a vector. Those with names are read from `x`."""
-    sizes = [dim for dim in dims if isinstance(dim, int)]
-    if len(sizes) == len(dims):
-        return patch.constant(sizes, "int64")
-    known = patch.op("Shape", patch.value(x.name))
-    if any(dim not in x.shape for dim in sizes):
-        known = patch.op("Concat", known, sizes, axis=0)
-    return patch.op("Gather", known, [[*x.shape, *sizes].index(dim) for dim in dims])
 
 
 def _transposed_operand(patch: Patch, x: Value, perm: Ints) -> Value:
@@ -165,10 +155,8 @@ def _change_in_cost(graph: Graph, region: dict[int, Permuted], perm: Ints) -> In
         entries.update({str(node.inputs[port]): None for port in how.ports})
         for value in graph.outputs_of(node):
             change = _change_at_exit(graph, region, value, how.result, perm)
-            elements, following = (
-                elements + change * _cost(value.shape, how.result),
-                following + change,
-            )
+            elements += change * cost_of(value.shape, how.result)
+            following += change
     for name in entries:
         value, producer = graph.value(name), graph.producer(name)
         if value.data is not None or (producer and producer.id in region):
@@ -189,7 +177,7 @@ def _change_at_exit(
     graph: Graph, region: dict[int, Permuted], value: Value, result: Ints, perm: Ints
 ) -> int:
     """How many more Transposes follow `value`."""
-    users = _readers(graph, value.name)
+    users = readers(graph, value.name)
     if (
         len(users) == 1
         and value.name not in graph.outputs

@@ -199,6 +199,11 @@ class View:
         ways.append(Rearrangement(first, tuple(runs[i].size for i in order), inverse(order), last))
         return min(ways, key=lambda way: way.cost)
 
+    def source_permutation(self) -> Ints | None:
+        """What orders the source's elements as here, if any does. Axes of size 1 stay."""
+        order = self._whole_axes()
+        return None if order is None else _around_ones(order, self.source.shape, self.source.shape)
+
     def _whole_axes(self) -> list[int] | None:
         """The source's axes in this view's order, unless it splits one."""
         own = {
