@@ -6,6 +6,7 @@ x ─ T ─ HardSwish ─ T⁻¹ ─> y      becomes      x ─ HardSwish ─> y
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import cast
 
 from nnkit.ir import Graph, Node, Value, inverse
 from nnkit.ops import op_of
@@ -23,6 +24,7 @@ from nnkit.passes.transposes import (
     push_transposes,
     transposed,
 )
+from nnkit.patterns import op, tensor
 from nnkit.rewrite import NoMatch, Patch, Rule, apply_rules, edited_everywhere, rule
 
 
@@ -52,9 +54,7 @@ def cancel_in_place(graph: Graph) -> None:
 
 def tidy_transposes(graph: Graph) -> None:
     """Cancel, fold and simplify, in place, the Transposes that a change of layout left."""
-    apply_rules(
-        graph, [*_CANCELLING, _only_added(transpose_into_weights), merge_added_rearrangements]
-    )
+    apply_rules(graph, [*_CANCELLING, _only_added(transpose_into_weights), *AFTER_LOWERING])
     apply_rules(graph, [_only_added(transpose_to_reshape), merge_reshapes])
 
 
@@ -137,6 +137,17 @@ def transpose_into_weights(patch: Patch, node: Node) -> Value | NoMatch:
     return y
 
 
+@rule(op("Transpose", op("MatMul", tensor("a"), op("Transpose", tensor("b"), ...)), ...))
+def transpose_product(patch: Patch, node: Node, a: Value, b: Value) -> Value | NoMatch:
+    """(a bᵀ)ᵀ is b aᵀ, with one Transpose less."""
+    graph, swap = patch.graph, (*range(b.rank - 2), b.rank - 1, b.rank - 2)
+    product = cast("Node", graph.producer(node.present_inputs[0]))
+    perms = {perm_of(graph, node), perm_of(graph, graph.producer(product.present_inputs[1]))}
+    if not (node.made_by and a.rank == b.rank and perms == {swap}):
+        return NoMatch("no pass has swapped the axes of both an operand and the result")
+    return patch.recast(product, "MatMul", b, transposed(patch, a, swap))
+
+
 @rule("Transpose", quantized=True)
 def transpose_to_reshape(patch: Patch, node: Node) -> Value | NoMatch:
     x, [y] = patch.value(node.present_inputs[0]), patch.graph.outputs_of(node)
@@ -162,6 +173,8 @@ def merge_reshapes(patch: Patch, node: Node) -> Value | NoMatch:
     return patch.redo(inner if node.made_by and inner.op == "Reshape" else node, [x, target])[0]
 
 
+AFTER_LOWERING = merge_added_rearrangements, transpose_product
+"""These leave the source's own layers alone, unless a pass has put a node beside them."""
 _CANCELLING = (
     merge_transposes,
     fold_moved_constants,

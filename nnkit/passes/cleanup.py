@@ -145,7 +145,9 @@ def drop_duplicates(graph: Graph) -> None:
         if node is None or node.op == "Identity" or not (op_of(node).folds and node.outputs):
             continue
         outputs = graph.outputs_of(node)
-        work = node.op, node.inputs, repr(dict(node.attrs)), tuple(v.quant for v in outputs)
+        work: Hashable = node.op, node.inputs, repr(dict(node.attrs)), *(v.quant for v in outputs)
+        if node.op in REGROUPINGS:  # however each spells its target
+            work = node.inputs[0], outputs[0].type
         if seen.get(work, -1) not in graph:
             seen[work] = key
             continue

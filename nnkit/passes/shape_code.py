@@ -67,15 +67,18 @@ _ROWS = op("Gemm", tensor("rows"), constant("weights"), ..., alpha=1.0, beta=1.0
 def keep_leading_axes(
     patch: Patch, node: Node, rows: Value, weights: Value, product: Value
 ) -> Value | NoMatch:
-    """A Gemm between Reshapes, of which the second needs shape code, is a MatMul without them."""
+    """A Gemm between Reshapes that undo each other, or need shape code, is a MatMul."""
     [y], flatten = patch.graph.outputs_of(node), patch.producer(rows, *REGROUPINGS)
     x = patch.operands(flatten)[0] if flatten else rows
     leads = [
         y.shape[:end] for end in range(2, y.rank) if dim_product(*y.shape[:end]) == rows.shape[0]
     ]
-    if not leads or x.quant or constant_target(product.shape, y.shape) is not None:
-        return NoMatch("its target is a constant, or does not split the rows")
-    if (target := constant_target(x.shape, shape := (*leads[0], rows.shape[1]))) is None:
+    if not leads or x.quant:
+        return NoMatch("it does not split the rows")
+    shape = (*(x.shape[:-1] if x.shape[:-1] in leads else leads[0]), rows.shape[1])
+    if shape != x.shape and constant_target(product.shape, y.shape) is not None:
+        return NoMatch("a MatMul would need as many Reshapes")
+    if (target := constant_target(x.shape, shape)) is None:
         return NoMatch("the rows are not flattened from the same axes")
     gemm = cast("Node", patch.graph.producer(product.name))
     bias = patch.operands(gemm)[2:]

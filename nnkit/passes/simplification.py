@@ -23,7 +23,6 @@ from nnkit.rewrite import apply_rules, edited_everywhere
 _MAX_ROUNDS = 20
 _RESHAPING = (
     tighten_slice,
-    keep_leading_axes,
     rearrange_instead_of_gathering,
     merge_rearrangements,
     rearrange_before_splitting,
@@ -37,7 +36,12 @@ def simplify(graph: Graph, *, max_growth: int = MAX_GROWTH_BYTES) -> Graph:
     These are remove_dead_nodes, fold_constants, inline_ifs, remove_identities, merge_duplicates,
     cancel_transposes, recognize_ops, fold_scales and fuse_pads.
     """
-    tidying = [*folding_rules(max_growth), *inline_ifs.rules, *remove_identities.rules]
+    tidying = [
+        *folding_rules(max_growth),
+        *inline_ifs.rules,
+        keep_leading_axes,
+        *remove_identities.rules,
+    ]
 
     def simplify_in_place(graph: Graph) -> None:
         steps: list[Callable[[Graph], None]] = [

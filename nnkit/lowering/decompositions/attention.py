@@ -1,4 +1,4 @@
-"""Attention as two matrix products around a Softmax, at rank 4."""
+"""Attention as two matrix products around a Softmax, at rank 4 or less."""
 
 from __future__ import annotations
 
@@ -18,6 +18,9 @@ def attention_as_matmuls(
     at: NodePatch, op: Attention, q: Value, k: Value, v: Value, mask: Value | None = None,
     past_key: Value | None = None, past_value: Value | None = None, lengths: Value | None = None,
 ) -> list[Value]:  # fmt: skip
+    if _is_one_flat_head(op, q, mask, past_key, lengths):
+        masks = masks_of(at, op, q, k, k, mask, None, None)
+        return [_attended(at, op, _scaled(at, op, q), k, v, masks)]
     rank, new_keys = q.rank, split_heads(at, k, op.kv_num_heads)
     q = split_heads(at, _scaled(at, op, q), op.q_num_heads)
     k, v = new_keys, split_heads(at, v, op.kv_num_heads)
@@ -26,6 +29,11 @@ def attention_as_matmuls(
     masks = masks_of(at, op, q, new_keys, k, mask, past_key, lengths)
     y = _grouped(at, op, q, k, v, masks)
     return [y if rank == 4 else join_heads(at, y), *([k, v] if past_key else [])]
+
+
+def _is_one_flat_head(op: Attention, q: Value, mask: Value | None, *others: Value | None) -> bool:
+    """Then it needs no axis for heads."""
+    return q.rank == 3 and op.q_num_heads == 1 and not any(others) and not (mask and mask.rank > 2)
 
 
 def _scaled(at: NodePatch, op: Attention, q: Value) -> Value:
@@ -76,7 +84,7 @@ def _tiled(at: NodePatch, mask: Value, count: int) -> Value:
 
 
 def _attended(at: NodePatch, op: Attention, q: Value, k: Value, v: Value, masks: Masks) -> Value:
-    scores = at.op("MatMul", q, at.transpose(k, (0, 1, 3, 2)))
+    scores = at.op("MatMul", q, at.transpose(k, (0, 1, 3, 2) if k.rank == 4 else (0, 2, 1)))
     if op.softcap:
         scores = at.op("Mul", at.op("Tanh", scores), op.softcap)
     if masks.bias:

@@ -28,14 +28,14 @@ def masks_of(
     at: NodePatch, op: Attention, q: Value, new_keys: Value, keys: Value,
     mask: Value | None, past: Value | None, lengths: Value | None,
 ) -> Masks:  # fmt: skip
-    """For 4-D queries and keys. `keys` are those of the `past` and then the `new_keys`."""
+    """`keys` are those of the `past` and then the `new_keys`."""
     total = key_count(at, new_keys, past)
     if mask and op.pads_mask:
-        mask = padded_mask(at, mask, keys.shape[2], total)
+        mask = padded_mask(at, mask, keys.shape[-2], total)
     mask = mask and at.raise_rank(mask, 1)
     conditions = _by_position(at, op, q, total, past, lengths)
     # A query sees its own position, or the first key if no window ends on its left.
-    sees_a_key = not lengths and (op.left_window_size < 0 or q.shape[2] == new_keys.shape[2])
+    sees_a_key = not lengths and (op.left_window_size < 0 or q.shape[-2] == new_keys.shape[-2])
     sees_a_key = sees_a_key and not (mask and _may_hide_all(at, mask, bool(conditions)))
     bias = None
     if mask and mask.dtype == bool:
@@ -96,7 +96,7 @@ def _by_position(
     left, right = op.reach
     if left is None and right is None and not lengths:
         return []
-    keys, length = _range(at, 0, total), at.shared_dim(q, 2)
+    keys, length = _range(at, 0, total), at.shared_dim(q, -2)
     start = at.shared_dim(past, 2) if past else 0
     conditions, ends = [], None
     if lengths:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
-from nnkit.ir import Value
+from nnkit.ir import Value, inverse
 from nnkit.lowering.patch import NodePatch
 from nnkit.lowering.registry import decomposes
 from nnkit.ops.dims import reshape_target
@@ -19,6 +20,7 @@ from nnkit.ops.nn.norm import (
     RMSNormalization,
 )
 from nnkit.ops.tensor.slice import FAR
+from nnkit.passes.transposes import perm_of
 from nnkit.rewrite import Sketch
 from nnkit.rewrite.indices import Cut
 from nnkit.rewrite.moments import moments
@@ -53,15 +55,38 @@ def instance_norm_as_moments(at: NodePatch, op: ByChannel, x: Value, *vectors: V
 def layer_norm_as_moments(
     at: NodePatch, op: LayerNormalization, x: Value, scale: Value, bias: Value | None = None
 ) -> Value:
-    y = at.op("Mul", standardized(at, x, op.axes(x.rank), op.epsilon), scale)
-    return at.op("Add", y, bias) if bias else y
+    return _along(at, x, op.axes(x.rank), partial(standardized, epsilon=op.epsilon), scale, bias)
 
 
 @decomposes("RMSNormalization", on="float", before_layout=True)
 def rms_norm_as_mean(at: NodePatch, op: RMSNormalization, x: Value, scale: Value) -> Value:
-    mean = at.op("ReduceMean", at.op("Mul", x, x), op.axes(x.rank))
-    y = at.op("Div", x, at.op("Sqrt", at.op("Add", mean, op.epsilon)))
-    return y if scale.data is not None and (scale.data == 1).all() else at.op("Mul", y, scale)
+    return _along(at, x, op.axes(x.rank), partial(_over_its_rms, epsilon=op.epsilon), scale)
+
+
+def _over_its_rms(sketch: Sketch, x: Value, axes: Sequence[int], epsilon: float) -> Value:
+    mean = sketch.op("ReduceMean", sketch.op("Mul", x, x), axes)
+    return sketch.op("Div", x, sketch.op("Sqrt", sketch.op("Add", mean, epsilon)))
+
+
+def _along(
+    at: NodePatch, x: Value, axes: Sequence[int],
+    normalized: Callable[[Sketch, Value, Sequence[int]], Value],
+    scale: Value, bias: Value | None = None,
+) -> Value:  # fmt: skip
+    """Means can take any axis, so Transposes that were only added to make it the last can go."""
+    before, after = at.producer(x, "Transpose"), at.graph.only_consumer(at.y.name)
+    perm = perm_of(at.graph, before) if before and before.made_by else None
+    if before and perm and perm_of(at.graph, after) == inverse(perm):
+        x, axes = at.operands(before)[0], [perm[axis] for axis in axes]
+    else:
+        perm = None
+    y = normalized(at, x, axes)
+    for name, weights, neutral in ("Mul", scale, 1), ("Add", bias, 0):
+        if weights and (weights.data is None or (weights.data != neutral).any()):
+            if perm:
+                weights = at.transpose(at.raise_rank(weights, x.rank), inverse(perm))
+            y = at.op(name, y, weights)
+    return at.transpose(y, perm) if perm else y
 
 
 @decomposes("GroupNormalization", on="float")

@@ -12,6 +12,7 @@ recognize_ops = RulePass(
         activations.recognize_gelu,
         activations.recognize_tanh_gelu,
         norms.recognize_layer_norm,
+        norms.recognize_fused_layer_norm,
         norms.recognize_rms_norm,
         norms.recognize_group_norm,
         rotary.recognize_rotary,

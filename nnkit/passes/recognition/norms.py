@@ -17,6 +17,7 @@ import numpy as np
 
 from nnkit.ir import Array, Ints, Node, Value, dim_product, inverse, size_of
 from nnkit.ops import op_of
+from nnkit.ops.bounds import bounds_of
 from nnkit.ops.dims import known_ints, raised
 from nnkit.ops.math.reduction import Reduce
 from nnkit.patterns import Pattern, constant, number, op, skipping, tensor
@@ -156,6 +157,33 @@ def recognize_layer_norm(
 ) -> Value | NoMatch:  # fmt: skip
     means = [mean, second, drift]
     return _normalized(patch, node, "LayerNormalization", x, means, epsilon, gamma, beta)
+
+
+_ROW_MEAN = op("ReduceMean", _X, ...).named("mean")
+_ROW_VARIANCE = op("ReduceSumSquare", _X - _ROW_MEAN, ...).named("squares") / number("count")
+_ROWS_AS_CHANNELS = op(
+    "BatchNormalization", _X, tensor("ones"), tensor("zeros"),
+    op("Squeeze", _ROW_MEAN, ...), _ROW_VARIANCE, epsilon=number("epsilon"),
+)  # fmt: skip
+
+
+@rule(_ROWS_AS_CHANNELS)
+def recognize_fused_layer_norm(
+    patch: Patch, node: Node, x: Value, ones: Value, zeros: Value, mean: Value, squares: Value,
+    count: float, epsilon: float,
+) -> Value | NoMatch:  # fmt: skip
+    """Keras 2 makes a channel of each row, and a batch normalization in training mode of them."""
+    graph = patch.graph
+    if (bounds_of(graph, ones), bounds_of(graph, zeros)) != ((1, 1), (0, 0)):
+        return NoMatch("it has a scale or a shift for each row")
+    if x.rank != 4 or (x.shape[0], x.shape[2], x.shape[3]) != (1, count, 1):
+        return NoMatch("its operand is not [1, rows, elements of a row, 1]")
+    summed = patch.operands(cast("Node", graph.producer(squares.name)))[1:]
+    if not _reduced_axes(patch, x, [mean]) == (0, 2, 3) == (summed and known_ints(summed[0])):
+        return NoMatch("its moments are not those of rows")
+    rows = patch.op("Reshape", x, [-1, x.shape[2]])
+    y = _over_last_axes(patch, "LayerNormalization", rows, 1, epsilon)
+    return y if isinstance(y, NoMatch) else patch.op("Reshape", y, [1, -1, x.shape[2], 1])
 
 
 @rule(_divided(_X, _mean(_square(_X), "mean")))

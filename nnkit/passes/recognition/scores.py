@@ -61,6 +61,8 @@ class Scores:
         name, number = step.node.op, scalar(other)
         if name == "Div" and step.node.inputs[0] == other.name:
             return "divides by the scores"
+        if name == "Mul" and self._is_outweighed(step, other):
+            return None
         if number is None:
             if self.bias or self.softcap or other.shape[-1:] not in ((), (1,)):
                 return "multiplies the scores by a tensor"
@@ -75,6 +77,14 @@ class Scores:
         if self.bias:
             self.bias, self.is_finite = self._patch.shared("Mul", self.bias, number), False
         return None
+
+    def _is_outweighed(self, step: Skipped, factor: Value) -> bool:
+        """tf2onnx spells a mask as a factor of 0 or 1, and a term that hides the same keys."""
+        add = self._patch.graph.only_consumer(step.output.name)
+        terms = [x.data for x in self._patch.operands(add) if x.data is not None] if add else []
+        if self.bias or factor.data is None or not (add and add.op == "Add" and terms):
+            return False
+        return bool(np.all((factor.data == 1) | ((factor.data == 0) & (terms[0] <= _SWALLOWING))))
 
     def _cap(self, step: Skipped) -> str | None:
         if self.bias or self.softcap:

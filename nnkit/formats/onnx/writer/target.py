@@ -13,6 +13,7 @@ from nnkit.lowering.legalizer import rewrite_node
 from nnkit.ops import OPS
 from nnkit.ops.control.subgraphs import Control
 from nnkit.passes import quantized_to_qdq, to_nchw
+from nnkit.passes.cancelling import AFTER_LOWERING
 from nnkit.rewrite import apply_rules, edited_everywhere
 
 _ALWAYS = (
@@ -69,3 +70,6 @@ class OnnxTarget(BaseTarget):
             for key in [node.id for node in graph.nodes if node.op in rule.roots]:
                 rewrite_node(rule, graph, graph.node(key))
         return graph
+
+    def finish(self, graph: Graph) -> None:
+        apply_rules(graph, AFTER_LOWERING)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from typing import TypeGuard
 
 import numpy as np
 import tflite
@@ -54,7 +55,7 @@ def _without_repeated_steps(graph: Graph, drafts: Sequence[Draft]) -> list[Draft
     return kept
 
 
-def _is_vector(x: object) -> bool:
+def _is_vector(x: object) -> TypeGuard[Value]:
     return isinstance(x, Value) and x.data is not None and x.rank == 1 and x.dtype == np.float32
 
 
@@ -67,10 +68,10 @@ def _joins(host: Draft, draft: Draft, must_last: bool) -> bool:
 
 def _joins_as_bias(dense: Draft, add: Draft) -> bool:
     """A MatMul of more than two axes has its bias as an Add."""
-    if (dense.name, add.name) != ("FULLY_CONNECTED", "ADD") or dense.original or dense.inputs[2]:
+    if (dense.name, add.name) != ("FULLY_CONNECTED", "ADD") or dense.original:
         return False
-    [x], [y], bias = dense.outputs, add.outputs, add.inputs[1]
-    if not (_is_vector(bias) and isinstance(bias, Value) and bias.shape == x.shape[-1:]):
+    [x], [y], own, bias = dense.outputs, add.outputs, dense.inputs[2], add.inputs[1]
+    if not (_is_vector(own) and _is_vector(bias) and bias.shape == own.shape) or np.any(own.data):
         return False
     if x.type != y.type or x.quant or dense.options["fused_activation_function"]:
         return False

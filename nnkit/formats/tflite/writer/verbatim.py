@@ -38,7 +38,7 @@ def _repeated(
             return None  # variables are written anew
         if index is None or old is None:
             inputs.append(None)
-        elif (new := now.get(old.name)) and (old.data is None or new.data is not old.data):
+        elif (new := now.get(old.name)) and not _is_same_constant(old, new):
             inputs.append(new)
         elif old.data is not None:
             inputs.append(Stored(tensors, index, (new or old).name))
@@ -91,11 +91,18 @@ def _stands_for(old: Value, new: Value) -> bool:
     if (old.dtype, old.quant, old.rank) != (new.dtype, new.quant, new.rank):
         return False
     if old.data is not None:
-        return new.data is old.data
+        return _is_same_constant(old, new)
     contents = new.contents if new.data is None else new.data
     return old.type.widened(new.shape).anonymous == old.type.anonymous and (
         old.contents is None or np.array_equal(old.contents, np.asarray(contents))
     )
+
+
+def _is_same_constant(old: Value, new: Value) -> bool:
+    """Equal constants of several layers may have been merged."""
+    if old.data is None or new.data is None or old.type != new.type:
+        return False
+    return new.data is old.data or new.data.tobytes() == old.data.tobytes()
 
 
 def _shows_its_inside(graph: Graph, nodes: Sequence[Node], outputs: Sequence[Value]) -> bool:

@@ -42,9 +42,10 @@ def range_(call: TfliteCall, start: Value, limit: Value, delta: Value) -> Value:
 
 
 def _count_to(call: TfliteCall, limit: Index, trailing_axes: int = 0) -> Value:
-    numbers = call.op("Range", np.int64(0), call.indices.scalar(limit), 1)
+    """A constant if it is short, so that folding does not change the layer."""
+    numbers = call.sketch.shared("Range", np.int64(0), call.indices.scalar(limit), 1)
     added = list(range(1, trailing_axes + 1))
-    return call.op("Unsqueeze", numbers, added) if added else numbers
+    return call.sketch.shared("Unsqueeze", numbers, added) if added else numbers
 
 
 @reads("ONE_HOT")
