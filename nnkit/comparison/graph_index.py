@@ -123,9 +123,30 @@ class GraphIndex:
                 names.update(node.outputs)
         return names
 
+    @functools.cached_property
+    def inside_norms(self) -> set[str]:
+        """The mean, the centered values and the variance's terms of spelled-out normalizations."""
+        names: set[str] = set()
+        for node in self.graph.nodes:
+            operands = self.operands(node)
+            mean = self.producer.get(operands[1]) if node.op == "Sub" and operands[1:] else None
+            if mean and mean.op == "ReduceMean" and mean.inputs[0] == operands[0]:
+                names.update(mean.outputs, node.outputs)
+            elif len(set(operands)) == 1 and operands[0] in names:
+                is_term = self.roles[node.id] in TAIL or node.op == "ReduceMean"
+                names.update(node.outputs if is_term else ())
+        return names
+
     def only_scales(self, node: Node) -> bool:
         """Whether it applies a scale or an offset, which another model may have in its weights."""
         return self.roles[node.id] == "affine" or self._rescales(node)
+
+    def is_scaled_after_product(self, name: str) -> bool:
+        """As an attention's queries are, if the scale is applied to its scores."""
+        users = (node for x in (name, *self.offspring(name)) for node in self.users(x))
+        products = [n for n in users if self.roles[n.id] == "weighted" and self.operands(n)[1:]]
+        results = (x for n in products for x in (n.outputs[0], *self.offspring(n.outputs[0])))
+        return any(self.roles[node.id] == "affine" for x in results for node in self.users(x))
 
     def is_unscaled(self, name: str) -> bool:
         """Whether it holds sums of integers that a run-time scale has yet to make real numbers."""

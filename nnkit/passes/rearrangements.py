@@ -70,6 +70,22 @@ def merge_added_rearrangements(patch: Patch, node: Node) -> Value | NoMatch:
     return _merged(patch, node, only_added=True)
 
 
+def _hides_a_layer(graph: Graph, chain: Sequence[Node]) -> bool:
+    """Whether the chain holds the only trace of a layer's result, which a comparison needs.
+
+    Provenance cannot say a Reshape to more than one named dim.
+    """
+    is_traced = True
+    for node in chain[:-1]:
+        x, y = graph.value(node.present_inputs[0]), graph.value(node.outputs[0])
+        if x.origins:
+            break
+        is_traced &= op_of(node).as_step(x, y) is not None
+        if y.origins:
+            return not is_traced
+    return False
+
+
 def _merged(patch: Patch, node: Node, only_added: bool) -> Value | NoMatch:
     graph = patch.graph
     chain = chain_before(graph, graph.value(node.outputs[0]), REARRANGEMENTS)
@@ -79,6 +95,8 @@ def _merged(patch: Patch, node: Node, only_added: bool) -> Value | NoMatch:
         removed = chain[max(start, first_own) :]
         if only_added and not any(each.made_by for each in removed):
             break
+        if only_added and _hides_a_layer(graph, chain[start:]):
+            continue
         view = view_through(graph, chain[start:])
         way = view and view.rearrangement()
         if not (view and way and _is_within_rank(graph, way, chain[start:])):

@@ -61,9 +61,10 @@ def test_sizes_that_do_not_fit_are_refused(sizes, complaint):
 
 
 def test_costs_beyond_the_tables_integers_are_refused():
-    model = load_bytes(small_network(), shapes={"image": ("n", "h", 12, 3)})
+    b = nnkit.Builder()
+    x = b.input("x", ("n", "n"))
     with pytest.raises(nnkit.InputError, match="64 bits cannot hold"):
-        model.summary({"n": 2**30, "h": 2**30})
+        b.build(b.op("MatMul", x, x)).summary({"n": 2**22})
 
 
 def test_a_count_that_only_a_run_gives_is_not_taken_for_a_batch():

@@ -98,8 +98,16 @@ class Hypotheses:
             if (profiles[name].size, profiles[name].is_whole) == (ours.size, ours.is_whole)
             and self._first.is_unscaled(name) == self._second.is_unscaled(self._name)
             and self._is_clamped_alike(name)
+            and (name in self._traced or not self._is_chance(name))
             and self._lockstep.may_pair(name, self._name)
         ]
+
+    def _is_chance(self, name: str) -> bool:
+        """All along a transformer's residual stream, tensors resemble each other."""
+        if self._name in self._second.inside_norms and name not in self._first.inside_norms:
+            return True
+        order = self._second.order
+        return self._lockstep.traced_to.get(name, -1) > order[self._name] and not self._traced
 
     def _layout(self, name: str, profile: Profile) -> tuple[float, Layout]:
         """The nearest, if the numbers leave no doubt; otherwise that of the layer's input."""
@@ -138,6 +146,8 @@ class Hypotheses:
             depths = {max(computed or support, key=self._first.order.__getitem__): 0, **depths}
         # An input is no layer, so an op too many after it must be laid on the next.
         names = [x for x in depths if x in lockstep.index.profiles and x in self._first.layer_of]
+        if self._second.role_behind(self._name) == "affine":  # it may be that scale, moved
+            names = [x for x in names if not self._first.is_scaled_after_product(x)]
         return {name: depths[name] for name in names[:2]}
 
     def _priority(self, candidate: Candidate) -> tuple[object, ...]:
@@ -284,9 +294,9 @@ class Hypotheses:
         """The same layer with another size, as a wrong stride gives it."""
         for name, depth in free.items():
             candidate = Candidate(name, depth, math.inf, None)
+            is_alike = len(self._root_kinds(name)) == 1 and not self._is_chance(name)
             if self._lockstep.index.profiles[name].size != self._profile.size and (
-                name in self._traced
-                or (len(self._root_kinds(name)) == 1 and self._is_built_alike(candidate))
+                name in self._traced or (is_alike and self._is_built_alike(candidate))
             ):
                 yield candidate
 

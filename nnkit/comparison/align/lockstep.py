@@ -86,6 +86,13 @@ class Lockstep:
         self.owners: dict[str, set[str]] = {}
         """For each tensor of the first side, the values that it is paired with."""
         self._hinted = {hint.name for found in hints.values() for hint in found}
+        self.traced_to = {
+            hint.name: second.order[name]
+            for name, found in hints.items()
+            for hint in found
+            if hint.is_provenance and name in second.live
+        }
+        """For a tensor of the first side, the place of the last value that provenance gives it."""
         self._overrides = overrides
         self._bytes_left = SPARE_BYTES + _MAX_GROWTH * sum(x.nbytes for x in index.tensors.values())
         self._kernels = {node.id: Kernel(second.graph, node) for node in second.graph.nodes}

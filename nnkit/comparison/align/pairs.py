@@ -113,7 +113,9 @@ def hints(first: GraphIndex, second: GraphIndex) -> dict[str, list[Hint]]:
     for name in first.layer_of:
         for origin in first.graph.value(name).origins:
             holders.setdefault(origin.tensor, []).append((name, origin))
-    akin = are_akin(first, second)
+    # An export keeps most tensors under their own names, and inherits only the others.
+    inherited = (o for value in second.graph.values for o in value.origins if o.is_inherited)
+    akin = are_akin(first, second) or any(origin.tensor in holders for origin in inherited)
     found: dict[str, list[Hint]] = {}
     for value in second.graph.values:
         for other in value.origins:

@@ -38,7 +38,7 @@ def start_of_permutation(
     }
     try:
         result = theirs._replace(inputs={**theirs.inputs, **in_order}).run()
-    except (NNKitError, ValueError, IndexError):  # kernels trust the shapes that were inferred
+    except (NNKitError, ValueError, IndexError, ArithmeticError):  # kernels trust inferred shapes
         return None
     if result.shape != reading.first.shape:
         return None

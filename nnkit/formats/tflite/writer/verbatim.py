@@ -99,10 +99,10 @@ def _stands_for(old: Value, new: Value) -> bool:
 
 
 def _is_same_constant(old: Value, new: Value) -> bool:
-    """Equal constants of several layers may have been merged."""
+    """Equal indices or sizes of several layers may have been merged."""
     if old.data is None or new.data is None or old.type != new.type:
         return False
-    return new.data is old.data or new.data.tobytes() == old.data.tobytes()
+    return new.data is old.data or (old.rank < 2 and new.data.tobytes() == old.data.tobytes())
 
 
 def _shows_its_inside(graph: Graph, nodes: Sequence[Node], outputs: Sequence[Value]) -> bool:
