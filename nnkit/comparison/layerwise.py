@@ -182,6 +182,10 @@ class LayerComparer:
         if not found.culprit_count:
             return other if other.culprit_count else found
         culprits = [verdict for verdict in other.verdicts if verdict.status == "culprit"]
+        if len(self._first.layers) != len(self._second.layers) and any(
+            map(_is_regrouped, culprits)
+        ):
+            return found  # they are not written alike after all
         is_better = (
             0 < len(culprits) <= found.culprit_count
             and all(map(_is_one_layer, culprits))
@@ -196,6 +200,11 @@ class LayerComparer:
         return Layers(
             verdicts, Unmatched(*([x.name for x in side] for side in layers)), False, findings
         )
+
+
+def _is_regrouped(verdict: LayerVerdict) -> bool:
+    reading = verdict.evidence and verdict.evidence.isolated
+    return bool(reading and not reading.fits and reading.first.size == reading.second.size)
 
 
 def _is_one_layer(verdict: LayerVerdict) -> bool:

@@ -36,13 +36,13 @@ OVERRIDABLE = {
 
 
 def members_of(cls):
-    if members := (PUBLIC_MEMBERS | OVERRIDABLE).get(cls.__name__):
+    if members := (PUBLIC_MEMBERS | OVERRIDABLE | {"Pattern": "named where"}).get(cls.__name__):
         return members.split()
     return [key for key in vars(cls) if not key.startswith("_")]
 
 
 def public_objects():
-    for module in nnkit, nnkit.passes, nnkit.edits, nnkit.samples:
+    for module in nnkit, nnkit.passes, nnkit.edits, nnkit.patterns, nnkit.samples:
         for name in module.__all__:
             yield f"{module.__name__}.{name}", (member := getattr(module, name))
             for key in members_of(member) if inspect.isclass(member) else ():
