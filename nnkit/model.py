@@ -21,7 +21,7 @@ from nnkit.files import PathLike
 from nnkit.formats.options import ReadOptions, WriteOptions
 from nnkit.formats.pickling import Packed
 from nnkit.ir import UNKNOWN, Array, Graph, Module, Shape, Value, layers_of
-from nnkit.lowering.target import Target, checked_target, refusal_table
+from nnkit.lowering.target import Target, refusal_table
 from nnkit.passes.base import Transform, applied
 
 if TYPE_CHECKING:
@@ -154,15 +154,19 @@ class Model:
             module = applied(module, transform)
         return Model(module)
 
-    def check(self, target: Target) -> pd.DataFrame:
+    def check(self, target: Target | str) -> pd.DataFrame:
         """A row for each layer that `target` cannot take as it is, with the reason."""
-        return refusal_table(self.graph, checked_target(target))
+        from nnkit.targets import LiteRTTarget, resolved, saving
+
+        if isinstance(found := resolved(target), LiteRTTarget):
+            return saving.refusal_table(self.graph, found)
+        return refusal_table(self.graph, found)
 
     def save(
         self,
         path: PathLike,
         *,
-        target: Target | None = None,
+        target: Target | str | None = None,
         opset: int | None = None,
         expose_state: bool = False,
     ) -> None:
@@ -173,8 +177,14 @@ class Model:
         The other options are for ONNX. `opset` is 13 or later; by default 20, or the nearest that
         can express the model. `expose_state` turns variables into further inputs and outputs.
         """
-        targets = () if target is None else (checked_target(target),)
-        formats.write(self.module, Path(path), WriteOptions(opset, expose_state, targets))
+        targets: tuple[Target, ...] = ()
+        if target is not None:
+            from nnkit.targets import LiteRTTarget, resolved, saving
+
+            if isinstance(found := resolved(target), LiteRTTarget):
+                return saving.save(self.module, Path(path), found)
+            targets = (found,)
+        return formats.write(self.module, Path(path), WriteOptions(opset, expose_state, targets))
 
     def codegen(self, folder: PathLike, target: str = "cpp", *, tiling: str | None = None) -> None:
         """Write a standalone C++ program into `folder`, for the `target` "cpp" or "opencl".

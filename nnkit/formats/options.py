@@ -30,6 +30,8 @@ class WriteOptions:
     expose_state: bool = False
     targets: tuple[Target, ...] = ()
     """What must take every node, besides the format."""
+    is_lowered: bool = False
+    """A built-in target has brought the graphs into the form in which it has checked them."""
 
 
 def with_shapes(

@@ -22,7 +22,7 @@ from nnkit.formats.tflite.writer.state import initializer
 from nnkit.formats.tflite.writer.subgraph import SubgraphWriter
 from nnkit.formats.tflite.writer.target import TfliteTarget
 from nnkit.ir import Aliases, Graph, Ints, Module, Node
-from nnkit.lowering import Target, legalize, need, refusals
+from nnkit.lowering import legalize, need, refusals
 from nnkit.ops import refuse_nodes
 
 _ACTION = "write TFLite for"
@@ -35,7 +35,7 @@ _VARIABLE_OPERATORS = ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
 def write(module: Module, path: Path, options: WriteOptions) -> None:
     if missing := module.graph.missing_weights:
         raise UnsupportedError(f"cannot {_ACTION} {module.name}: {missing}")
-    writer = _FileWriter(module, options.targets)
+    writer = _FileWriter(module, options)
     refuse_nodes(module.graph, _ACTION, writer.problems)
     try:
         data = pack(writer.file())
@@ -45,14 +45,16 @@ def write(module: Module, path: Path, options: WriteOptions) -> None:
 
 
 class _FileWriter:
-    def __init__(self, module: Module, targets: Sequence[Target]) -> None:
-        self._module = module
+    def __init__(self, module: Module, options: WriteOptions) -> None:
+        self._module, targets = module, options.targets
         self.problems: list[tuple[Node, str]] = []
         self._subgraphs: list[SubgraphWriter | Subgraph | None] = []
         self._numbers: dict[object, int] = {}
         # The signature that the model was entered at comes first, as it gives the interface.
         keys = dict.fromkeys((module.entry, *module.graphs))
-        graphs = {key: legalize(module.graphs[key], *targets, TfliteTarget()) for key in keys}
+        graphs = {key: module.graphs[key] for key in keys}
+        if not options.is_lowered:
+            graphs = {key: legalize(each, *targets, TfliteTarget()) for key, each in graphs.items()}
         self._signatures = {key: SubgraphWriter(graph) for key, graph in graphs.items()}
         self._subgraphs += self._signatures.values()
         for writer in self._signatures.values():

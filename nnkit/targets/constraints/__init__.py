@@ -1,0 +1,1 @@
+"""Which operators each runtime takes, by the checks in its source."""

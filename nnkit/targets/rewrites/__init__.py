@@ -1,0 +1,1 @@
+"""Rewrites toward forms that a runtime on a device has."""
