@@ -1,9 +1,0 @@
-"""The operators that gpu takes."""
-
-from __future__ import annotations
-
-from nnkit.targets.operators import Operator
-
-
-def check(op: Operator) -> None:
-    """Raise an UnsupportedError with the reason, unless the runtime takes `op`."""
