@@ -8,6 +8,9 @@ import pytest
 
 import nnkit
 from nnkit import passes
+from tests.passes.drafting import OnnxSketch, ops
+from tests.passes.test_norms import rms_norm
+from tests.passes.test_rotary import by_partners
 
 SHORT, LONG = 20, 160
 BLOCKS = {
@@ -52,3 +55,25 @@ def test_calls_grow_no_faster_than_the_depth(chains, step):
     short, long = chains
     STEPS[step](*short)  # imports what the step needs
     assert calls(STEPS[step], long) / calls(STEPS[step], short) < 1.15 * LONG / SHORT
+
+
+def transformer(depth):
+    d = OnnxSketch()
+    x, mask = d.input("batch", "length", 8), d.input("batch", 1, 1, "length", name="mask")
+    angles = d.input("length", 4, name="angles")
+    for _ in range(depth):
+        y, lead = rms_norm(d, x, width=8), (d.dim(x, 0), d.dim(x, 1))
+        rows = (d.view(d.MatMul(y, d.noise(8, 16)), *lead, 2, -1) for _ in "qkv")
+        q, k, v = (d.Transpose(each, perm=[0, 2, 1, 3]) for each in rows)
+        q, k = (by_partners(d, each, angles) for each in (q, k))
+        weights = d.Softmax(d.Add(d.MatMul(q, d.Transpose(k, perm=[0, 1, 3, 2])), mask))
+        y = d.view(d.Transpose(d.MatMul(weights, v), perm=[0, 2, 1, 3]), *lead, -1)
+        x = d.Add(x, d.MatMul(y, d.noise(16, 8)))
+    return d.load(x)
+
+
+def test_simplifying_a_transformer_with_free_dims_is_linear():
+    short, long = transformer(4), transformer(32)
+    assert ops(short.apply(passes.simplify)).count("Attention") == 4
+    few, many = (calls(model.apply, [passes.simplify]) for model in (short, long))
+    assert many / few < 1.15 * 32 / 4

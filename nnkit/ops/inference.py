@@ -99,6 +99,13 @@ def is_shape_like(type_: TensorType) -> bool:
 
 
 def _packed(elements: Array, type_: TensorType) -> Array | None:
+    if type_.dtype.kind == "i":
+        limits = np.iinfo(type_.dtype)  # past these, a runtime's integers wrap around
+        fitting = [
+            x if isinstance(x, str) or limits.min <= x <= limits.max else UNKNOWN
+            for x in elements.flat
+        ]
+        elements = np.array(fitting, object).reshape(elements.shape)
     if elements.size and all(element == UNKNOWN for element in elements.flat):
         return None
     named = any(isinstance(element, str) for element in elements.flat)

@@ -31,6 +31,7 @@ class NoMatch:
     reason: str
 
 
+_NOTHING = NoMatch("the rule returned nothing")
 Result = Value | Sequence[Value] | NoMatch | None
 Rewrite = Callable[[Patch, Node], Result]
 
@@ -78,7 +79,7 @@ class Rule:
         patch = self.patch_type(graph, node, self.name)
         result = self.rewrite(patch, node)
         if result is None or isinstance(result, NoMatch):
-            return result or NoMatch("the rule returned nothing")
+            return result or _NOTHING
         values = [result] if isinstance(result, Value) else result
         is_listed = isinstance(values, Sequence) and all(isinstance(v, Value) for v in values)
         if not is_listed or len(values) != len(node.outputs):
@@ -109,9 +110,9 @@ class PatternRule(Rule):
         for value in patch.graph.outputs_of(node)[:1]:
             for match in filter(search.is_closed, self._pattern.matches(search, value, Match())):
                 result = self._function(patch, node, **match.bound)
-                if not isinstance(result, NoMatch):
+                if result is not None and not isinstance(result, NoMatch):
                     return result
-                search.fail(math.inf, result.reason)
+                search.fail(math.inf, (result or _NOTHING).reason)
         return NoMatch(search.reason)
 
 

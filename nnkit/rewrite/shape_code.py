@@ -30,7 +30,9 @@ def constant_target(old: Shape, new: Shape) -> list[int] | None:
         dim if isinstance(dim, int) else 0 if old[axis : axis + 1] == (dim,) else -1
         for axis, dim in enumerate(new)
     ]
-    return None if target.count(-1) > 1 or 0 in new else target
+    # Beside a copied dim that is empty at run time, as a past may be, the rest is undefined.
+    is_ambiguous = target.count(-1) > 1 or (-1 in target and 0 in target)
+    return None if is_ambiguous or 0 in new else target
 
 
 def reshaped(sketch: Sketch, x: Value, shape: Shape) -> Value | None:
@@ -56,7 +58,8 @@ class ShapeCode:
     def target(self, shape: Shape) -> Value | None:
         """`shape` for a Reshape, with -1 for a single dim that no tensor has."""
         missing = [i for i, d in enumerate(shape) if isinstance(d, str) and d not in self._places]
-        if len(missing) > 1:
+        # Beside a -1, a named dim that is 0 at run time would copy a dim of the operand.
+        if sum(isinstance(dim, str) for dim in shape) > 1:
             missing = [axis for axis in missing if not self.tells(shape[axis])]
         if len(missing) == 1 and 0 not in shape:
             shape = (*shape[: missing[0]], -1, *shape[missing[0] + 1 :])

@@ -9,17 +9,29 @@ from tests.support.oracles import assert_all_close, assert_close, exported, run_
 class OnnxSketch:
     """`d.Relu(x)` adds a node and gives its output's name. Other operands become constants."""
 
-    def __init__(self, seed=0):
-        self.rng = np.random.default_rng(seed)
+    def __init__(self, seed=0, **sizes):
+        """A named dim is fed at its size in `sizes`, or at 2."""
+        self.rng, self.sizes = np.random.default_rng(seed), sizes
         self.nodes, self.constants, self.declared, self.feeds = [], {}, [], {}
 
     def noise(self, *shape):
         return self.rng.standard_normal(shape).astype(np.float32)
 
-    def input(self, *shape, name="x"):
-        self.declared.append(typed(name, shape=shape))
-        self.feeds[name] = 3 * self.noise(*(2 if isinstance(dim, str) else dim for dim in shape))
+    def input(self, *shape, name="x", dtype=np.float32):
+        self.declared.append(typed(name, dtype, shape))
+        sizes = (self.sizes.get(dim, 2) if isinstance(dim, str) else dim for dim in shape)
+        self.feeds[name] = np.asarray(3 * self.noise(*sizes)).astype(dtype)
         return name
+
+    def dim(self, x, axis):
+        return self.Gather(self.Shape(x), [axis])
+
+    def vector(self, *dims):
+        """Of numbers, and of what `dim` gives."""
+        return self.Concat(*(dim if isinstance(dim, str) else [dim] for dim in dims), axis=0)
+
+    def view(self, x, *dims):
+        return self.Reshape(x, self.vector(*dims))
 
     def constant(self, data):
         array = np.asarray(data)

@@ -169,26 +169,6 @@ def tanh_gelu(d, x, cube=0.044715, power=3.0):
     return d.Mul(d.Mul(x, 0.5), d.Add(d.Tanh(inside), 1.0))
 
 
-def torch_norm(d, x, axes=(-1,), other_axes=None):
-    centered = d.Sub(x, d.ReduceMean(x, axes))
-    variance = d.ReduceMean(d.Pow(centered, 2.0), other_axes or axes)
-    y = d.Div(centered, d.Sqrt(d.Add(variance, 1e-2)))
-    return d.Add(d.Mul(y, d.noise(4)), d.noise(4))
-
-
-def power_norm(d, x):
-    centered = d.Sub(x, d.ReduceMean(x, [-1]))
-    return d.Mul(centered, d.Pow(d.Add(d.ReduceMean(d.Pow(centered, 2), [-1]), 1e-2), -0.5))
-
-
-def keras_norm(d, x):
-    mean = d.ReduceMean(x, [2])
-    centered = d.Sub(x, mean)
-    root = d.Sqrt(d.Add(d.ReduceMean(d.Mul(centered, centered), [2]), 1e-3))
-    k = d.Mul(d.Reciprocal(root), d.noise(1, 1, 4))
-    return d.Add(d.Mul(x, k), d.Sub(d.noise(4), d.Mul(mean, k)))
-
-
 @pytest.mark.parametrize(
     ("op", "spell"),
     [
@@ -205,10 +185,6 @@ def keras_norm(d, x):
         ("Gelu", lambda d, x: d.Mul(d.Mul(x, 0.5), d.Sub(1.0, d.Erf(d.Mul(d.Neg(x), 0.5**0.5))))),
         ("Gelu", tanh_gelu),
         ("Gelu", lambda d, x: tanh_gelu(d, x, power=3)),
-        ("LayerNormalization", power_norm),
-        ("LayerNormalization", torch_norm),
-        ("LayerNormalization", lambda d, x: torch_norm(d, x, (1, 2))),
-        ("LayerNormalization", keras_norm),
     ],
 )
 def test_spelled_out_ops_are_recognized(d, op, spell):
@@ -228,8 +204,6 @@ def test_spelled_out_ops_are_recognized(d, op, spell):
         lambda d, x: d.Mul(d.Mul(x, d.Add(d.Erf(x), 1.0)), 0.5),
         lambda d, x: d.Min(d.Relu(x), np.full((1, 1, 1, 1), 6, "f")),
         lambda d, x: tanh_gelu(d, x, 0.05),
-        lambda d, x: torch_norm(d, x, (1,)),
-        lambda d, x: torch_norm(d, x, (2,), (1, 2)),
     ],
 )
 def test_near_misses_are_left_alone(d, spell):

@@ -74,8 +74,11 @@ def recognize_attention(
     is_swapped = bool(after) and after[-1].node.op == "Transpose"
     first = _first_roles(graph, cast("Node", graph.producer(product.name)))
     second = _second_roles(graph, node, left, after[-1] if is_swapped else None)
+    # Single matrices would need four Reshapes, which an export keeps.
     if not (first and second) or product.rank < 3:
         return NoMatch("its products are not those of batches of matrices")
+    if second.b.dtype != product.dtype or product.dtype.kind != "f":
+        return NoMatch("its queries and its values are not floats of one dtype")
     shapes = [
         product.shape,
         *(s.output.shape for s in (*steps, *after) if s.node.op in REGROUPINGS),
@@ -85,8 +88,6 @@ def recognize_attention(
     for step in (*steps, *after[: len(after) - is_swapped]):
         if reason := "moves the weights" if step.node.op == "Transpose" else found.take(step):
             return NoMatch(f"{step.node.describe()} {reason}")
-    if second.b.dtype != product.dtype:
-        return NoMatch("its queries and its values differ in dtype")
     y = _attended(patch, first, second, product.shape, lead, found, bool(guard))
     if isinstance(y, NoMatch):
         return y

@@ -48,8 +48,8 @@ def _is_interleaved(
     patch: Patch, x: Value, shape: Shape, paths: Sequence[Sequence[Skipped]], joined: Value
 ) -> bool | None:
     """How the `paths` pair the features of `x` in `shape`, if `joined` puts them back alike."""
-    whole, size = View.of(x).reshaped(shape), shape[-1]
-    if whole is None or isinstance(size, str) or size % 2:
+    whole = View.of(x).reshaped(shape)
+    if not (whole and shape) or isinstance(size := shape[-1], str) or size % 2:
         return None
     concat = cast("Node", patch.graph.producer(joined.name))
     block = size_of(patch.operands(concat)[0].shape[concat.attrs["axis"] :])
@@ -112,29 +112,31 @@ def recognize_rotary_pairs(
     interleaved = _is_interleaved(patch, x, shape, (first, second), joined)
     if interleaved is None:
         return _OTHER_PAIRS
-    cosines, sines = (reshaped(patch, t, raised(t.shape, a.rank)[:rank]) for t in (cos, sin))
-    whole = reshaped(patch, x, shape)
-    if not (whole and cosines and sines) or max(cos.rank, sin.rank) > a.rank:
+    if any(size_of(raised(t.shape, a.rank)[rank:]) != 1 or t.rank > a.rank for t in (cos, sin)):
         return NoMatch("its tables have more axes than its input")
+    cosines, sines = (reshaped(patch, t, raised(t.shape, a.rank)[:rank]) for t in (cos, sin))
+    if not ((whole := reshaped(patch, x, shape)) and cosines and sines):
+        return NoMatch("no tensor tells the dims of its input")
     return _rotated(patch, node, whole, cosines, sines, interleaved)
 
 
 def _rotated(
     patch: Patch, node: Node, x: Value, cos: Value, sin: Value, interleaved: bool
 ) -> Value | NoMatch:
+    if x.dtype.kind != "f":
+        return NoMatch("it rotates integers")
     dims = raised(cos.shape, x.rank)
     are_alike = len(dims) == x.rank and dims == raised(sin.shape, x.rank)
     if x.rank not in (3, 4) or not are_alike or dim_product(2, dims[-1]) != x.shape[-1]:
         return NoMatch("its input is not of rank 3 or 4, or its tables do not fit it")
-    fits = [
-        a == b or (isinstance(a, str) and isinstance(b, str))
-        for a, b in zip(dims, x.shape, strict=True)
-    ]
+    # A dim of another name may be 1 at run time, which the op allows only for the batch.
     for batch, *heads, tokens in itertools.permutations(range(x.rank - 1)):
-        if fits[tokens] and (fits[batch] or dims[batch] == 1) and all(dims[i] == 1 for i in heads):
+        are_named = isinstance(dims[batch], str) and isinstance(x.shape[batch], str)
+        is_batch = are_named or dims[batch] in (1, x.shape[batch])
+        if is_batch and dims[tokens] == x.shape[tokens] and all(dims[i] == 1 for i in heads):
             break
     else:
-        return NoMatch("its angles differ between heads, or not between tokens")
+        return NoMatch("its angles differ between heads, or are not known to be one for each token")
     perm, rows = (batch, *heads, tokens, x.rank - 1), (dims[batch], dims[tokens], dims[-1])
     tables = []
     for table in (cos, sin):

@@ -116,6 +116,8 @@ class Scores:
         self._is_replaced = least > _SWALLOWING
         with np.errstate(over="ignore"):
             hidden = np.array(min(least, _SWALLOWING), self._dtype)
+        if math.isfinite(least) and not np.isfinite(hidden):
+            return f"hides keys by a number beyond the range of {self._dtype}"
         choices = self.bias or np.zeros_like(hidden), hidden
         is_first = step.node.inputs[1] == step.operand.name
         self.bias = self._patch.shared("Where", visible, *choices[:: 1 if is_first else -1])

@@ -30,12 +30,14 @@ class Match(NamedTuple):
 
     bound: Mapping[str, Any] = {}
     nodes: tuple[Node, ...] = ()
+    named: tuple[int, ...] = ()
+    """The ids of the named patterns that have matched, and so need no second try."""
 
-    def binding(self, name: str, item: object) -> Match:
-        return Match({**self.bound, name: item}, self.nodes)
+    def binding(self, name: str, item: object, *named: int) -> Match:
+        return Match({**self.bound, name: item}, self.nodes, (*self.named, *named))
 
     def including(self, *nodes: Node) -> Match:
-        return Match(self.bound, (*self.nodes, *nodes))
+        return Match(self.bound, (*self.nodes, *nodes), self.named)
 
 
 class Search:
@@ -149,10 +151,14 @@ def is_close(a: float, b: float, dtype: np.dtype[Any]) -> bool:
     return math.isclose(a, b, rel_tol=rounding and max(rounding, _TOLERANCE))
 
 
-@dataclass(frozen=True)
 class _Anything(Pattern):
+    """Two are not equal, so a formula does not take them for one tensor."""
+
     def matches(self, search: Search, value: Value, match: Match) -> Iterator[Match]:
         yield match
+
+
+_ANYTHING = _Anything()
 
 
 @dataclass(frozen=True)
@@ -161,13 +167,13 @@ class _Named(Pattern):
     name: str
 
     def matches(self, search: Search, value: Value, match: Match) -> Iterator[Match]:
-        if (earlier := match.bound.get(self.name)) is None:
-            yield from self.inner.matches(search, value, match.binding(self.name, value))
-        elif earlier is value:
-            yield match
-        else:
+        if (earlier := match.bound.get(self.name, value)) is not value:
             other = getattr(earlier, "name", earlier)
             search.fail(len(match.nodes), f"{value.name!r} is not {other!r}, its {self.name}")
+        elif id(self) in match.named:
+            yield match
+        else:
+            yield from self.inner.matches(search, value, match.binding(self.name, value, id(self)))
 
     @property
     def roots(self) -> tuple[str, ...]:
@@ -329,7 +335,7 @@ def _check_ops(names: Sequence[str]) -> None:
 
 def tensor(name: str | None = None) -> Pattern:
     """Any tensor. The rule gets it as `name`, and equal names match only the same tensor."""
-    return _Anything().named(name) if name else _Anything()
+    return _ANYTHING.named(name) if name else _Anything()
 
 
 def constant(name: str | None = None) -> Pattern:
