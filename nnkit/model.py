@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from types import MappingProxyType
@@ -169,22 +170,25 @@ class Model:
         target: Target | str | None = None,
         opset: int | None = None,
         expose_state: bool = False,
+        provenance: bool = True,
     ) -> None:
         """Write the format that the extension names. If that fails, what was at `path` stays.
 
         With `target`, the model is rewritten until both the format and the target take it.
+        `provenance=False` leaves out the record of which source layer each tensor stands for.
 
         The other options are for ONNX. `opset` is 13 or later; by default 20, or the nearest that
         can express the model. `expose_state` turns variables into further inputs and outputs.
         """
+        module = replace(self.module, stores_provenance=provenance)
         targets: tuple[Target, ...] = ()
         if target is not None:
             from nnkit.targets import LiteRTTarget, resolved, saving
 
             if isinstance(found := resolved(target), LiteRTTarget):
-                return saving.save(self.module, Path(path), found)
+                return saving.save(module, Path(path), found)
             targets = (found,)
-        return formats.write(self.module, Path(path), WriteOptions(opset, expose_state, targets))
+        return formats.write(module, Path(path), WriteOptions(opset, expose_state, targets))
 
     def codegen(self, folder: PathLike, target: str = "cpp", *, tiling: str | None = None) -> None:
         """Write a standalone C++ program into `folder`, for the `target` "cpp" or "opencl".

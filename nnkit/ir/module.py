@@ -35,6 +35,8 @@ class Module:
     """By signature, if the format has them. None where the file declares no signature."""
     files: tuple[Path, ...] = ()
     """All that it was read from, resolved: `path`, and any that hold its weights."""
+    stores_provenance: bool = field(default=True, kw_only=True)
+    """Whether a file that is written for it gets the graphs' provenance."""
 
     def __post_init__(self) -> None:
         for graph in self.graphs.values():

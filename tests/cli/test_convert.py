@@ -115,3 +115,11 @@ def test_it_names_a_branch_that_the_file_cannot_take():
 def test_a_transformer_passes_its_check(torch_models, name, options):
     text = nnkit(["convert", str(torch_models / f"{name}.onnx"), "out.tflite", *options]).stdout
     assert "Equal within" in text
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".tflite"])
+def test_provenance_can_be_left_out(suffix):
+    nnkit(f"convert net.tflite with{suffix} --no-check")
+    nnkit(f"convert with{suffix} without{suffix} --no-provenance")
+    assert b"nnkit.provenance" in Path(f"with{suffix}").read_bytes()
+    assert b"nnkit.provenance" not in Path(f"without{suffix}").read_bytes()

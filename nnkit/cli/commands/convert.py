@@ -33,6 +33,7 @@ _MAX_EXPLAINED = 10
 @options.pass_option
 @click.option("--opset", type=int, help="ONNX's opset, from 13.  [default: 20]")
 @click.option("--expose-state", is_flag=True, help="Make state further ONNX inputs and outputs.")
+@click.option("--no-provenance", is_flag=True, help="Leave out where each layer came from.")
 @click.option("--no-check", is_flag=True, help="Do not compare the result with IN.")
 @options.input_option
 @options.range_option
@@ -44,6 +45,7 @@ def convert(
     transforms: Sequence[Transform],
     opset: int | None,
     expose_state: bool,
+    no_provenance: bool,
     no_check: bool,
     specs: Sequence[str],
     pixel_range: tuple[float, float] | None,
@@ -56,7 +58,7 @@ def convert(
     source = load(source_file)
     given = checked_feeds(source.graph, read_inputs(source, specs, pixel_range)) if specs else None
     changed = source.apply(*transforms)
-    changed.save(target, opset=opset, expose_state=expose_state)
+    changed.save(target, opset=opset, expose_state=expose_state, provenance=not no_provenance)
     say(f"Wrote {target}")
     for variable in source.graph.variables if expose_state else ():
         if variable.read and variable.written:

@@ -96,7 +96,8 @@ def _describe(export: Export, module: Module) -> None:
     model.ir_version = max(model.ir_version, least)
     model.producer_name, model.producer_version = "nnkit", version("nnkit")
     model.doc_string = module.description
-    model.metadata_props.add(key=provenance.KEY, value=provenance.to_json(export.graph))
+    if module.stores_provenance:
+        model.metadata_props.add(key=provenance.KEY, value=provenance.to_json(export.graph))
     if module.path and module.path.suffix.lower() == ".onnx":  # other formats' entries are no text
         for key, entry in module.metadata.items():
             if key != provenance.KEY:

@@ -122,8 +122,9 @@ class _FileWriter:
         }
         signatures = {}
         for index, (key, writer) in enumerate(self._signatures.items()):
-            stored = provenance.to_json(writer.graph, writer.heads)
-            metadata[provenance_key(key, not index)] = stored.encode()
+            if module.stores_provenance:
+                stored = provenance.to_json(writer.graph, writer.heads)
+                metadata[provenance_key(key, not index)] = stored.encode()
             aliases = module.aliases.get(key)
             if key not in module.aliases and len(module.graphs) == 1:
                 key = _USUAL_SIGNATURE  # the source's format has none
