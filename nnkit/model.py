@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     import networkx as nx
     import pandas as pd
 
+    from nnkit.data.datasets import Dataset
     from nnkit.widgets import Colouring, GraphWidget
 
 
@@ -171,24 +172,35 @@ class Model:
         opset: int | None = None,
         expose_state: bool = False,
         provenance: bool = True,
+        cpu_fallback: bool = False,
+        inputs: Dataset | None = None,
+        preprocess: Mapping[str, Any] | None = None,
     ) -> None:
         """Write the format that the extension names. If that fails, what was at `path` stays.
 
-        With `target`, the model is rewritten until both the format and the target take it.
+        With `target`, the model is rewritten until both the format and the target take it. It is
+        "litert:xnnpack", "litert:gpu", "litert:micro" or your own. For those three, `cpu_fallback`
+        leaves to the CPU what they cannot take, and `inputs` and `preprocess`, as for `compare`,
+        show where a GPU's float16 would overflow.
+
         `provenance=False` leaves out the record of which source layer each tensor stands for.
 
         The other options are for ONNX. `opset` is 13 or later; by default 20, or the nearest that
         can express the model. `expose_state` turns variables into further inputs and outputs.
         """
         module = replace(self.module, stores_provenance=provenance)
-        targets: tuple[Target, ...] = ()
+        options = WriteOptions(opset, expose_state)
         if target is not None:
             from nnkit.targets import LiteRTTarget, resolved, saving
+            from nnkit.targets.samples import samples_of
 
             if isinstance(found := resolved(target), LiteRTTarget):
-                return saving.save(module, Path(path), found)
-            targets = (found,)
-        return formats.write(module, Path(path), WriteOptions(opset, expose_state, targets))
+                samples = samples_of(self.graph, inputs, preprocess)
+                return saving.save(module, Path(path), found, options, samples, cpu_fallback)
+            options = replace(options, targets=(found,))
+        if cpu_fallback or inputs is not None or preprocess:
+            raise InputError("cpu_fallback, inputs and preprocess are for a built-in target")
+        return formats.write(module, Path(path), options)
 
     def codegen(self, folder: PathLike, target: str = "cpp", *, tiling: str | None = None) -> None:
         """Write a standalone C++ program into `folder`, for the `target` "cpp" or "opencl".

@@ -34,7 +34,7 @@ class Target(BaseTarget):
     node before any decomposition.
     """
 
-    fallbacks = (Lowering(between_quantizers),)
+    fallbacks: Sequence[Lowering] = (Lowering(between_quantizers),)
 
     def __call__(self, graph: Graph) -> Graph:
         """As a pass, it gives a graph of which it takes every node."""

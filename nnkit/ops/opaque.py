@@ -41,7 +41,9 @@ def refuse_opaque(graph: Graph, action: str) -> None:
         raise UnsupportedError(f"cannot {action} {graph.name}: {graph.missing_weights}")
 
 
-def refuse_nodes(graph: Graph, action: str, problems: Sequence[tuple[Node, str]]) -> None:
+def refuse_nodes(
+    graph: Graph, action: str, problems: Sequence[tuple[Node, str]], advice: str = ""
+) -> None:
     """Raise one error for all `problems`, if there are any: a line for each op and reason."""
     layers: dict[str, dict[str, str]] = {}
     for node, reason in problems:
@@ -55,7 +57,7 @@ def refuse_nodes(graph: Graph, action: str, problems: Sequence[tuple[Node, str]]
     ]
     if lines:
         heading = f"cannot {action} {graph.name}: these ops are not supported"
-        raise UnsupportedError("\n".join([heading, *lines]))
+        raise UnsupportedError("\n".join([heading, *lines, advice]).rstrip())
 
 
 def _shortened(name: str) -> str:

@@ -6,6 +6,8 @@ import difflib
 from collections.abc import Sequence
 from dataclasses import replace
 
+from numpy.typing import DTypeLike
+
 from nnkit.errors import InputError
 from nnkit.ir import Graph, SourceLayer, Step, Value, enclosing_modules, layers_of
 from nnkit.rewrite.rebuild import RebuildSketch
@@ -91,12 +93,7 @@ def set_aside(graph: Graph, name: str) -> Value:
 
 def add_steps(graph: Graph, x: Value, steps: tuple[Step, ...], name: str, rule: str) -> Value:
     """Add nodes, in place, that make the value `name` of `x`. Nodes may use it already."""
-    producer = graph.producer(x.name)
-    users = graph.consumers(name) if name in graph else []
-    sources = next((node.sources for node in (producer, *users) if node), ())
-    sketch = RebuildSketch(
-        graph, sources or (SourceLayer(name, "input"),), producer.position if producer else 0, rule
-    )
+    sketch = _sketch_between(graph, x, name, rule)
     for kind, argument in steps:
         x = (
             sketch.op("Reshape", x, argument)
@@ -105,3 +102,19 @@ def add_steps(graph: Graph, x: Value, steps: tuple[Step, ...], name: str, rule: 
         )
     x = x if steps else sketch.op("Identity", x)
     return sketch.write([x], [Value(name, x.type)])[0]
+
+
+def add_cast(graph: Graph, x: Value, name: str, dtype: DTypeLike, rule: str) -> Value:
+    """As `add_steps`, for a Cast."""
+    sketch = _sketch_between(graph, x, name, rule)
+    y = sketch.op("Cast", x, to=dtype)
+    return sketch.write([y], [Value(name, y.type)])[0]
+
+
+def _sketch_between(graph: Graph, x: Value, name: str, rule: str) -> RebuildSketch:
+    producer = graph.producer(x.name)
+    users = graph.consumers(name) if name in graph else []
+    sources = next((node.sources for node in (producer, *users) if node), ())
+    return RebuildSketch(
+        graph, sources or (SourceLayer(name, "input"),), producer.position if producer else 0, rule
+    )

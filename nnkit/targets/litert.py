@@ -2,66 +2,144 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
+from copy import copy
+from dataclasses import replace
 
 from nnkit.errors import InputError, UnsupportedError
+from nnkit.formats.tflite.originals import original_of
 from nnkit.formats.tflite.writer.drafts import write_node
 from nnkit.formats.tflite.writer.subgraph import SubgraphWriter
 from nnkit.formats.tflite.writer.target import TfliteTarget
-from nnkit.ir import Graph, Node, TensorType
-from nnkit.lowering import Target, legalize
+from nnkit.formats.tflite.writer.verbatim import unchanged_layers
+from nnkit.ir import Graph, Node, SourceLayer, TensorType
+from nnkit.lowering import Lowering, Target, legalize
 from nnkit.ops import refuse_nodes
 from nnkit.passes import simplify
-from nnkit.rewrite import with_input_shapes
+from nnkit.passes.cleanup import drop_dead_nodes, merge_regroupings, remove_identity
+from nnkit.rewrite import Rule, apply_rules, edited_everywhere, with_input_shapes
+from nnkit.targets import interface, masks
+from nnkit.targets.integers import narrow_integers
 from nnkit.targets.operators import Operator, operators_of
+from nnkit.targets.rewrites import REWRITES
+from nnkit.targets.samples import Samples, samples_of
 
 Problems = list[tuple[Node, str]]
 
 
 class LiteRTTarget(Target):
     channels_last = True
+    lowerings = REWRITES
+    fallbacks: Sequence[Lowering] = ()
+    rules: Sequence[Rule] = (narrow_integers,)
+
     name: str
     check: Callable[[Operator], None]
     """Raises an UnsupportedError for an operator that the runtime does not take."""
+    way_out = "To leave these layers to the CPU, save with cpu_fallback=True (--cpu-fallback)."
+    hidden = masks.IN_FLOAT32
+    _exempt: Collection[str] = ()
 
     def __repr__(self) -> str:
         return self.name
 
     def __call__(self, graph: Graph) -> Graph:
-        result = self.lowered(graph)
-        refuse_nodes(graph, f"make {self} take", self.problems(result))
+        return self.taken(graph, samples_of(graph))
+
+    def taken(
+        self, graph: Graph, samples: Samples | None = None, cpu_fallback: bool = False
+    ) -> Graph:
+        """`graph` as it is written for the runtime, which takes all of it."""
+        result = self.lowered(graph, samples)
+        if (problems := self.problems(result)) and cpu_fallback:
+            # What is left to the CPU is best left as it is.
+            lenient = copy(self)
+            lenient._exempt = {node.layer_name for node, _ in problems}
+            result = lenient.lowered(graph, samples)
+        else:
+            refuse_nodes(graph, f"make {self} take", problems, self._advice(result))
         return result
 
-    def lowered(self, graph: Graph) -> Graph:
-        """`graph` as it is written for the runtime, which may still refuse some of it."""
-        return legalize(simplify(graph), self, TfliteTarget())
+    def _advice(self, lowered: Graph) -> str:
+        return "" if SubgraphWriter(lowered).problems else self.way_out
 
-    def why_not(self, graph: Graph, node: Node) -> str | None:
+    def lowered(self, graph: Graph, samples: Samples | None = None) -> Graph:
+        """As far as rewriting gets. The runtime may still refuse some of it."""
+        return self.legalized(self.simplified(self.with_interface(graph)))
+
+    def with_interface(self, graph: Graph) -> Graph:
+        return interface.with_int32_ends(interface.with_fixed_sizes(graph, self))
+
+    def simplified(self, graph: Graph) -> Graph:
+        return edited_everywhere(simplify(graph), lambda each: masks.tame_masks(each, self.hidden))
+
+    def legalized(self, graph: Graph) -> Graph:
+        """Merging comes last again, since what `finish` changes is lowered once more."""
+        return edited_everywhere(legalize(graph, TfliteTarget(), self), self.finish)
+
+    def prepare(self, graph: Graph) -> Graph:
+        """A source's operator that the runtime refuses is written anew from its nodes."""
+        graph, drafts = graph.copy(), unchanged_layers(graph)
+        refused = set()
+        for operator in operators_of(graph, filter(None, drafts.values())):
+            if self.refusal(operator):
+                refused.add(operator.draft.original)
+        for node in graph.nodes if refused else ():
+            if original_of(node) in refused and node.op != "Opaque":
+                *others, last = node.sources
+                plain = SourceLayer(last.name, last.op, node=last.node, module=last.module)
+                graph.put_node(replace(node, sources=(*others, plain)))
+        return graph
+
+    def copied(self, graph: Graph) -> Collection[int]:
+        exempt = (node.id for node in graph.nodes if node.layer_name in self._exempt)
+        return {*unchanged_layers(graph), *exempt}
+
+    def finish(self, graph: Graph) -> None:
+        apply_rules(graph, [merge_regroupings, remove_identity])
+        drop_dead_nodes(graph)
+
+    def refusal(self, operator: Operator) -> str | None:
         try:
-            for operator in operators_of(graph, write_node(graph, node)):
-                self.check(operator)
+            self.check(operator)
         except UnsupportedError as error:
             return str(error)
         return None
 
+    def operators(self, graph: Graph, node: Node) -> list[Operator]:
+        """None, if TFLite has no operators for the node."""
+        with suppress(UnsupportedError):
+            return list(operators_of(graph, write_node(graph, node)))
+        return []
+
+    def why_not(self, graph: Graph, node: Node) -> str | None:
+        try:
+            operators = operators_of(graph, write_node(graph, node))
+        except UnsupportedError as error:
+            return str(error)
+        return next(filter(None, map(self.refusal, operators)), None)
+
     def problems(self, graph: Graph) -> Problems:
         """What the runtime does not take of the file for a graph that is lowered to TFLite."""
         writer = SubgraphWriter(graph)
-        return [*writer.problems, *self._refused(writer)]
-
-    def _refused(self, writer: SubgraphWriter) -> Iterator[tuple[Node, str]]:
-        graph, node = writer.graph, next(iter(writer.graph.nodes), None)
-        for operator in operators_of(graph, writer.drafts, _declared_types(graph)):
+        operators = list(operators_of(graph, writer.drafts, _declared_types(graph)))
+        reasons = dict(self.refusals(operators, graph))
+        problems, node = list(writer.problems), next(iter(graph.nodes), None)
+        for index, operator in enumerate(operators):
             node = writer.nodes.get(operator.draft, node)
-            assert node
-            try:
-                self.check(operator)
-            except UnsupportedError as error:
-                yield node, f"{operator.name}: {error}"
+            if node and index in reasons:
+                problems.append((node, reasons[index]))
                 continue
             for callee in operator.options.values():
-                yield from self.problems(callee) if isinstance(callee, Graph) else ()
+                problems += self.problems(callee) if isinstance(callee, Graph) else ()
+        return problems
+
+    def refusals(self, operators: Sequence[Operator], graph: Graph) -> Iterator[tuple[int, str]]:
+        """By its place, each of a file's operators that the runtime does not take, with why."""
+        for index, operator in enumerate(operators):
+            if reason := self.refusal(operator):
+                yield index, f"{operator.name}: {reason}"
 
 
 def _declared_types(graph: Graph) -> dict[str, TensorType]:

@@ -44,9 +44,9 @@ def operators_of(
             for port, x in enumerate(inputs)
             if x and (stored := unpacked.get(x) or _stored_weights(graph, x))
         }
-        if draft.name in ("DEQUANTIZE", "DENSIFY") and (x := inputs[0]):
-            if stored := x if x.data is not None else found.get(0):
-                unpacked[draft.outputs[0]] = stored
+        first = inputs[0] if draft.name in ("DEQUANTIZE", "DENSIFY") else None
+        if stored := first if first and first.data is not None else first and found.get(0):
+            unpacked[draft.outputs[0]] = stored
         operands = tuple(x and retyped(x) for x in inputs)
         outputs = tuple(map(retyped, draft.outputs))
         yield Operator(draft.name, operands, outputs, draft.options, found, draft)

@@ -2,29 +2,114 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+
 from nnkit.errors import InputError
+from nnkit.ir import Graph, Node
 from nnkit.lowering import Target
 from nnkit.lowering.target import checked_target
+from nnkit.ops import refuse_nodes
+from nnkit.targets import float16, interface, masks
 from nnkit.targets.constraints import gpu, micro, xnnpack
 from nnkit.targets.litert import LiteRTTarget
+from nnkit.targets.operators import Operator
+from nnkit.targets.samples import Samples
+
+_LOOKUPS = ("GATHER", "GATHER_ND", "EMBEDDING_LOOKUP", "CAST", "SELECT", "SELECT_V2", "ONE_HOT")
 
 
 class Xnnpack(LiteRTTarget):
+    """It has no integers, so LiteRT computes lookups and masks before XNNPACK's one partition."""
+
     name = "litert:xnnpack"
     check = staticmethod(xnnpack.check)
+    rules = ()
+
+    def lowered(self, graph: Graph, samples: Samples | None = None) -> Graph:
+        """Free dims stay, unless XNNPACK would then lack an operator."""
+        result = self.legalized(self.simplified(graph))
+        if all(x.type.size is not None for x in graph.own_inputs) or not self.problems(result):
+            return result
+        if self._exempt:
+            return result
+        return self.legalized(self.simplified(interface.with_fixed_sizes(graph, self)))
+
+    def why_not(self, graph: Graph, node: Node) -> str | None:
+        reason = super().why_not(graph, node)
+        return None if reason and self._comes_first(graph, node) else reason
+
+    def _comes_first(self, graph: Graph, last: Node) -> bool:
+        pending, seen = [last], {last.id}
+        while pending:
+            node = pending.pop()
+            operators = self.operators(graph, node)
+            if not (operators and all(_is_lookup(x) and self.refusal(x) for x in operators)):
+                return False
+            feeders = {x.id: x for x in map(graph.producer, node.present_inputs) if x}
+            pending += [x for key, x in feeders.items() if key not in seen]
+            seen.update(feeders)
+        return True
+
+    def refusals(self, operators: Sequence[Operator], graph: Graph) -> Iterator[tuple[int, str]]:
+        reasons = dict(super().refusals(operators, graph))
+        late: set[object] = set()
+        for index, operator in enumerate(operators):
+            is_late = not late.isdisjoint(operator.draft.inputs)
+            is_output = any(y.name in graph.outputs for y in operator.outputs)
+            if index in reasons and (is_late or is_output or not _is_lookup(operator)):
+                yield index, reasons[index]
+            elif index not in reasons and not all(
+                map(operator.is_constant, range(len(operator.inputs)))
+            ):
+                is_late = True
+            late.update(operator.draft.outputs if is_late else ())
 
 
-class Gpu(LiteRTTarget):
-    name = "litert:gpu"
+def _is_lookup(operator: Operator) -> bool:
+    """Whether it computes with integers and conditions, or finds floats by them."""
+    return operator.name in _LOOKUPS or all(y.type.real.dtype.kind != "f" for y in operator.outputs)
+
+
+class GpuInFloat32(LiteRTTarget):
+    name = "litert:gpu-float32"
     check = staticmethod(gpu.check)
+
+
+class Gpu(GpuInFloat32):
+    name = "litert:gpu"
+    hidden = masks.IN_FLOAT16
+
+    def lowered(self, graph: Graph, samples: Samples | None = None) -> Graph:
+        graph = self.simplified(self.with_interface(graph))
+        if samples and float16.has_norms(graph):
+            float16.scale_norms(graph := graph.copy(), float16.peaks(graph, samples(graph)))
+        return self.legalized(graph)
+
+    def taken(
+        self, graph: Graph, samples: Samples | None = None, cpu_fallback: bool = False
+    ) -> Graph:
+        result = super().taken(graph, samples, cpu_fallback)
+        largest = float16.peaks(result, samples(result)) if samples else {}
+        refuse_nodes(
+            graph, f"make {self} take", float16.overflows(result, largest), float16.WAY_OUT
+        )
+        return result
 
 
 class Micro(LiteRTTarget):
     name = "litert:micro"
     check = staticmethod(micro.check)
+    way_out = "passes.cut keeps the layers before or after these."
+
+    def taken(
+        self, graph: Graph, samples: Samples | None = None, cpu_fallback: bool = False
+    ) -> Graph:
+        if cpu_fallback:
+            raise InputError(f"{self} has no other kernels to fall back to")
+        return super().taken(graph, samples)
 
 
-TARGETS = {target.name: target for target in (Xnnpack(), Gpu(), Micro())}
+TARGETS = {target.name: target for target in (Xnnpack(), Gpu(), GpuInFloat32(), Micro())}
 
 
 def resolved(target: object) -> Target:
@@ -32,5 +117,8 @@ def resolved(target: object) -> Target:
     if not isinstance(target, str):
         return checked_target(target)
     if target not in TARGETS:
-        raise InputError(f"there is no target {target!r}; there are {', '.join(TARGETS)}")
+        listed = ", ".join(TARGETS)
+        raise InputError(
+            f"there is no target {target!r}; name one of {listed}, or give an nnkit.Target"
+        )
     return TARGETS[target]

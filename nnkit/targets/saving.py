@@ -2,27 +2,56 @@
 
 from __future__ import annotations
 
+import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nnkit import formats
+from nnkit.data.cost_sizes import sized
+from nnkit.errors import InputError, NNKitError
 from nnkit.formats.options import WriteOptions
 from nnkit.formats.tflite.writer.target import TfliteTarget
 from nnkit.ir import Graph, Module
 from nnkit.lowering import legalize
+from nnkit.passes.descriptions import without_outdated
+from nnkit.targets import interface
 from nnkit.targets.litert import LiteRTTarget
+from nnkit.targets.samples import Samples, samples_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def save(module: Module, path: Path, target: LiteRTTarget) -> None:
-    formats.write(module.transformed(target), path, WriteOptions(is_lowered=True))
+def save(
+    module: Module, path: Path, target: LiteRTTarget, options: WriteOptions,
+    samples: Samples | None = None, cpu_fallback: bool = False,
+) -> None:  # fmt: skip
+    """`samples` are for the module's entry."""
+    if path.suffix.lower() != ".tflite":
+        raise InputError(f"cannot write {path}: {target} takes a .tflite file")
+    graphs = {}
+    for key, graph in module.graphs.items():
+        own = samples if samples and key == module.entry else samples_of(graph)
+        graphs[key] = target.taken(graph, own, cpu_fallback)
+    lowered = without_outdated(module, replace(module, graphs=graphs), keeps_results=True)
+    formats.write(lowered, path, replace(options, is_lowered=True))
+    if changes := [x for key in graphs for x in interface.changes(module.graphs[key], graphs[key])]:
+        warnings.warn(f"for {target}, {'; '.join(changes)}", stacklevel=3)
 
 
 def refusal_table(graph: Graph, target: LiteRTTarget) -> pd.DataFrame:
+    """For the plain export, which of an unchanged TFLite model is its file."""
     import pandas as pd  # slow to load
 
     problems = target.problems(legalize(graph, TfliteTarget()))
-    rows = dict.fromkeys((node.layer_name, node.source.op, why, False) for node, why in problems)
+    try:
+        left = target.problems(target.lowered(sized(graph).graph)) if problems else []
+    except NNKitError:
+        left = problems
+    stuck = {source.name for node, _ in left for source in node.sources}
+    rows = dict.fromkeys(
+        (node.layer_name, node.source.op, reason, stuck.isdisjoint(x.name for x in node.sources))
+        for node, reason in problems
+    )
     return pd.DataFrame(list(rows), columns=["layer", "op", "reason", "can_lower"])

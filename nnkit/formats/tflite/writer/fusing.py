@@ -63,7 +63,16 @@ def _joins(host: Draft, draft: Draft, must_last: bool) -> bool:
     """Whether `host` takes on the work of its only user. `must_last` is said of its result."""
     if _joins_as_activation(host, draft) or _joins_as_bias(host, draft):
         return True
-    return not must_last and _joins_as_leading_axes(host, draft)
+    return _joins_as_int32(host, draft) or (not must_last and _joins_as_leading_axes(host, draft))
+
+
+def _joins_as_int32(search: Draft, cast: Draft) -> bool:
+    if (search.name, cast.name) not in (("ARG_MAX", "CAST"), ("ARG_MIN", "CAST")):
+        return False
+    if search.original or cast.outputs[0].dtype != np.int32:
+        return False
+    search.options["output_type"] = tflite.TensorType.INT32
+    return True
 
 
 def _joins_as_bias(dense: Draft, add: Draft) -> bool:

@@ -13,9 +13,11 @@ from nnkit.ir import Quantization, Value
 from nnkit.lowering import NodePatch, need
 from nnkit.lowering.decompositions.activations import clip_as_min_max, relu_as_max
 from nnkit.ops import Op
+from nnkit.ops.math.special import HardSigmoid
 from nnkit.ops.nn.activations import AlongAxis, Elu, Gelu, LeakyRelu
 from nnkit.ops.nn.norm import LRN, LpNormalization
 from nnkit.ops.quantized.kernels.softmax import probabilities
+from nnkit.rewrite.matching.patterns import is_close
 
 _PLAIN = {"Relu": "RELU", "Sigmoid": "LOGISTIC", "Tanh": "TANH", "HardSwish": "HARD_SWISH"}
 _CLAMPS = {bounds or (0, math.inf): name for name, bounds in CLAMPS.items()}
@@ -101,6 +103,13 @@ def quantized_clip_as_min_max(
             bound = at.constant(stored, quant=quant)
         y = at.result(extreme, y, at.stored_as(bound, quant))
     return y
+
+
+@lowers("HardSigmoid", on="float32")
+def hard_sigmoid_by_relu6(at: NodePatch, op: HardSigmoid, x: Value) -> Value:
+    """Every runtime fuses a RELU6, and few have RELU_0_TO_1."""
+    line = x if is_close(6 * op.alpha, 1, x.dtype) else at.op("Mul", x, 6 * op.alpha)
+    return at.op("Mul", at.op("Clip", at.op("Add", line, 6 * op.beta), 0, 6), 1 / 6)
 
 
 @writes("Elu")

@@ -97,7 +97,14 @@ def pad_before_max_pool(at: NodePatch, op: Pool, x: Value) -> Value | None:
     if _is_planar(op, x) and _padding(op, x) is not None:
         return None
     lowest = -np.inf if x.type.real.dtype.kind == "f" else np.iinfo(x.dtype).min
-    return _unpadded(at, op, at.padded(x, margins(op, x, op.kernel_shape), lowest), "Max")
+    fill = None if _is_rectified(at, x) else lowest  # more runtimes pad with zeros
+    return _unpadded(at, op, at.padded(x, margins(op, x, op.kernel_shape), fill), "Max")
+
+
+def _is_rectified(at: NodePatch, x: Value) -> bool:
+    while moved := at.producer(x, "Transpose", "Reshape", "Unsqueeze"):
+        x = at.operands(moved)[0]
+    return bool(at.producer(x, "Relu") or (x.quant and x.quant.zero_point == x.quant.limits[0]))
 
 
 @lowers("AveragePool")

@@ -1,0 +1,40 @@
+"""Layers with weights, and loops, in simpler forms."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from nnkit.ir import Value
+from nnkit.lowering import NodePatch, need
+from nnkit.ops.nn.conv import Conv
+from nnkit.targets.rewrites.movement import sliced
+from nnkit.targets.rewrites.table import rewrites
+
+_MAX_GROUPS = 64
+
+
+@rewrites("Conv")
+def conv_group_by_group(
+    at: NodePatch, op: Conv, x: Value, weights: Value, *bias: Value
+) -> Value | None:
+    filters, depth = int(weights.shape[0]) // op.group, int(weights.shape[-1])
+    if op.group == 1 or depth == 1 or not op.channels_last:
+        return None
+    need(op.group <= _MAX_GROUPS, "it has too many groups")
+    parts = []
+    for group in range(op.group):
+        own = (
+            _rows(at, y, slice(group * filters, (group + 1) * filters)) for y in (weights, *bias)
+        )
+        channels = sliced(at, x, -1, range(group * depth, (group + 1) * depth))
+        parts.append(at.again(channels, *own, group=1))
+    return at.result("Concat", *parts, axis=-1)
+
+
+def _rows(at: NodePatch, x: Value, rows: slice) -> Value:
+    if x.data is None:
+        return sliced(at, x, 0, range(rows.start, rows.stop))
+    quant = x.quant
+    if quant and quant.axis == 0:
+        quant = replace(quant, scale=quant.scale[rows], zero_point=quant.zero_point[rows])
+    return at.constant(x.data[rows], name=x.name, quant=quant)
