@@ -48,6 +48,15 @@ class NodePatch(Patch):
     def is_float32(self) -> bool:
         return self.is_plain and self.dtype == np.float32
 
+    def as_graph(self) -> Graph:
+        """The nodes that it has added so far, without the graph around them."""
+        graph = Graph(self.graph.name)
+        for node in self._nodes:
+            for name in (*node.present_inputs, *node.outputs):
+                graph.put_value(self.value(name))
+            graph.put_node(node)
+        return graph
+
     def again(self, *operands: Operand, quant: Quantization | None = None, **attrs: Any) -> Value:
         """The node's own op, with other operands or attributes."""
         return self.redo(self.node, operands, [quant] if quant else None, **attrs)[0]

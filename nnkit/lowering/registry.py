@@ -64,6 +64,23 @@ class Lowerings:
     def __getitem__(self, op: str) -> Sequence[Lowering]:
         return self._by_op.get(op, ())
 
+    def only_if(self, is_useful: Callable[[NodePatch], bool]) -> Lowerings:
+        """The same lowerings, each of which gives up if `is_useful` is false of its patch."""
+
+        def checked(each: Lowering) -> Lowering:
+            @functools.wraps(each.rewrite)
+            def function(at: NodePatch, *_: object) -> Value | Sequence[Value] | None:
+                result = each.rewrite(at, at.node)
+                if isinstance(result, NoMatch):
+                    raise UnsupportedError(result.reason)
+                return result if result and is_useful(at) else None
+
+            return Lowering(function, *each.roots, before_layout=each.before_layout)
+
+        table, once = Lowerings(), functools.cache(checked)
+        table._by_op.update({op: list(map(once, listed)) for op, listed in self._by_op.items()})
+        return table
+
     def register(
         self, *ops: str, on: Types = "any", before_layout: bool = False
     ) -> Callable[[_Function], _Function]:

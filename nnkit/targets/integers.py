@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnkit.ir import Graph, Value
-from nnkit.lowering import NodePatch, lowering
-from nnkit.lowering.dtypes import takes_other_dtypes
+from nnkit.lowering import Lowering, NodePatch, lowering
+from nnkit.lowering.dtypes import in_dtype, takes_other_dtypes
 from nnkit.ops import Op, op_of
 from nnkit.ops.base import without_controls
 
@@ -18,6 +18,7 @@ MAX_INPUT = 1 << 20
 """Where a model computes with integers that it is given, they must not be larger than this."""
 _MAX_DEPTH = 24
 _BOUNDED = ("Max", "Min", "Clip", "Abs", "Neg", "Sign", "Div", "Mod", "Where", "Cast", "Range")
+_EXACT = ("Add", "Sub", "Mul", "Neg", "Abs", "Sign", "Clip")
 _SUMMING = ("CumSum", "ReduceSum")
 
 
@@ -38,6 +39,20 @@ def narrow_integers(at: NodePatch, op: Op, *operands: Value | None) -> Sequence[
     narrow = [_narrowed(at, x) if x in changed and x else x for x in operands]
     news = at.redo(at.node, narrow)
     return [at.cast(new, old.dtype) for new, old in zip(news, at.outputs, strict=True)]
+
+
+def in_floats_up_to(limit: int) -> Lowering:
+    """For int32 ops that a runtime has only for floats."""
+
+    def integers_in_floats(at: NodePatch, op: Op, *operands: Value | None) -> list[Value] | None:
+        is_exact = op.selects or op.moves_data or at.node.op in (*_EXACT, *_SUMMING)
+        if at.dtype != np.int32 or at.is_quantized or not is_exact:
+            return None
+        values = (*without_controls(op, operands), *at.outputs)
+        fits = all(_magnitude(at.graph, x) <= limit for x in values)
+        return in_dtype(at, np.dtype(np.float32)) if fits else None
+
+    return Lowering(integers_in_floats)
 
 
 def _narrow_cast(at: NodePatch, x: Value) -> list[Value] | None:

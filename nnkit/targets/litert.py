@@ -14,15 +14,17 @@ from nnkit.formats.tflite.writer.subgraph import SubgraphWriter
 from nnkit.formats.tflite.writer.target import TfliteTarget
 from nnkit.formats.tflite.writer.verbatim import unchanged_layers
 from nnkit.ir import Graph, Node, SourceLayer, TensorType
-from nnkit.lowering import Lowering, Target, legalize
+from nnkit.lowering import NodePatch, Target, legalize
 from nnkit.ops import refuse_nodes
 from nnkit.passes import simplify
 from nnkit.passes.cleanup import drop_dead_nodes, merge_regroupings, remove_identity
 from nnkit.rewrite import Rule, apply_rules, edited_everywhere, with_input_shapes
 from nnkit.targets import interface, masks
-from nnkit.targets.integers import narrow_integers
+from nnkit.targets.integers import in_floats_up_to, narrow_integers
 from nnkit.targets.operators import Operator, operators_of
 from nnkit.targets.rewrites import REWRITES
+from nnkit.targets.rewrites.loops import UNROLLING
+from nnkit.targets.rewrites.signs import skip_change_of_sign
 from nnkit.targets.samples import Samples, samples_of
 
 Problems = list[tuple[Node, str]]
@@ -30,16 +32,26 @@ Problems = list[tuple[Node, str]]
 
 class LiteRTTarget(Target):
     channels_last = True
-    lowerings = REWRITES
-    fallbacks: Sequence[Lowering] = ()
-    rules: Sequence[Rule] = (narrow_integers,)
+    rules: Sequence[Rule] = (narrow_integers, *UNROLLING)
 
     name: str
     check: Callable[[Operator], None]
     """Raises an UnsupportedError for an operator that the runtime does not take."""
     way_out = "To leave these layers to the CPU, save with cpu_fallback=True (--cpu-fallback)."
     hidden = masks.IN_FLOAT32
+    exact_integers = 1 << 24
+    """Its floats hold all integers up to this."""
     _exempt: Collection[str] = ()
+
+    def __init__(self) -> None:
+        self.lowerings = REWRITES.only_if(self._helps)
+        self.fallbacks = (in_floats_up_to(self.exact_integers),)
+
+    def _helps(self, at: NodePatch) -> bool:
+        """A rewrite that repeats the op is of no use if that is refused for the same reason."""
+        part, reason = at.as_graph(), self.why_not(at.graph, at.node)
+        repeated = [node for node in part.nodes if node.op == at.node.op]
+        return not repeated or any(self.own_refusal(part, node) != reason for node in repeated)
 
     def __repr__(self) -> str:
         return self.name
@@ -58,11 +70,12 @@ class LiteRTTarget(Target):
             lenient._exempt = {node.layer_name for node, _ in problems}
             result = lenient.lowered(graph, samples)
         else:
-            refuse_nodes(graph, f"make {self} take", problems, self._advice(result))
+            refuse_nodes(graph, f"make {self} take", problems, self._advice(graph) if problems else "")
         return result
 
-    def _advice(self, lowered: Graph) -> str:
-        return "" if SubgraphWriter(lowered).problems else self.way_out
+    def _advice(self, graph: Graph) -> str:
+        """There is none if no TFLite file can hold the model."""
+        return "" if SubgraphWriter(legalize(graph, TfliteTarget())).problems else self.way_out
 
     def lowered(self, graph: Graph, samples: Samples | None = None) -> Graph:
         """As far as rewriting gets. The runtime may still refuse some of it."""
@@ -76,28 +89,29 @@ class LiteRTTarget(Target):
 
     def legalized(self, graph: Graph) -> Graph:
         """Merging comes last again, since what `finish` changes is lowered once more."""
+        graph = edited_everywhere(graph, self._forget_refused_operators)
         return edited_everywhere(legalize(graph, TfliteTarget(), self), self.finish)
 
-    def prepare(self, graph: Graph) -> Graph:
+    def _forget_refused_operators(self, graph: Graph) -> None:
         """A source's operator that the runtime refuses is written anew from its nodes."""
-        graph, drafts = graph.copy(), unchanged_layers(graph)
+        drafts = unchanged_layers(graph)
         refused = set()
         for operator in operators_of(graph, filter(None, drafts.values())):
             if self.refusal(operator):
                 refused.add(operator.draft.original)
         for node in graph.nodes if refused else ():
-            if original_of(node) in refused and node.op != "Opaque":
+            is_kept = node.op == "Opaque" or node.layer_name in self._exempt
+            if original_of(node) in refused and not is_kept:
                 *others, last = node.sources
                 plain = SourceLayer(last.name, last.op, node=last.node, module=last.module)
                 graph.put_node(replace(node, sources=(*others, plain)))
-        return graph
 
     def copied(self, graph: Graph) -> Collection[int]:
         exempt = (node.id for node in graph.nodes if node.layer_name in self._exempt)
         return {*unchanged_layers(graph), *exempt}
 
     def finish(self, graph: Graph) -> None:
-        apply_rules(graph, [merge_regroupings, remove_identity])
+        apply_rules(graph, [merge_regroupings, remove_identity, skip_change_of_sign])
         drop_dead_nodes(graph)
 
     def refusal(self, operator: Operator) -> str | None:
@@ -114,6 +128,10 @@ class LiteRTTarget(Target):
         return []
 
     def why_not(self, graph: Graph, node: Node) -> str | None:
+        return self.own_refusal(graph, node)
+
+    def own_refusal(self, graph: Graph, node: Node) -> str | None:
+        """Whatever the node's place in the graph."""
         try:
             operators = operators_of(graph, write_node(graph, node))
         except UnsupportedError as error:

@@ -11,8 +11,11 @@ from nnkit.lowering.target import checked_target
 from nnkit.ops import refuse_nodes
 from nnkit.targets import float16, interface, masks
 from nnkit.targets.constraints import gpu, micro, xnnpack
+from nnkit.targets.integers import narrow_integers
 from nnkit.targets.litert import LiteRTTarget
 from nnkit.targets.operators import Operator
+from nnkit.targets.rewrites.loops import UNROLLING
+from nnkit.targets.rewrites.signs import with_signed_integers
 from nnkit.targets.samples import Samples
 
 _LOOKUPS = ("GATHER", "GATHER_ND", "EMBEDDING_LOOKUP", "CAST", "SELECT", "SELECT_V2", "ONE_HOT")
@@ -23,7 +26,7 @@ class Xnnpack(LiteRTTarget):
 
     name = "litert:xnnpack"
     check = staticmethod(xnnpack.check)
-    rules = ()
+    rules = UNROLLING
 
     def lowered(self, graph: Graph, samples: Samples | None = None) -> Graph:
         """Free dims stay, unless XNNPACK would then lack an operator."""
@@ -39,6 +42,8 @@ class Xnnpack(LiteRTTarget):
         return None if reason and self._comes_first(graph, node) else reason
 
     def _comes_first(self, graph: Graph, last: Node) -> bool:
+        if any(name in graph.outputs for name in last.outputs):
+            return False
         pending, seen = [last], {last.id}
         while pending:
             node = pending.pop()
@@ -78,6 +83,7 @@ class GpuInFloat32(LiteRTTarget):
 class Gpu(GpuInFloat32):
     name = "litert:gpu"
     hidden = masks.IN_FLOAT16
+    exact_integers = 1 << 11
 
     def lowered(self, graph: Graph, samples: Samples | None = None) -> Graph:
         graph = self.simplified(self.with_interface(graph))
@@ -99,6 +105,7 @@ class Gpu(GpuInFloat32):
 class Micro(LiteRTTarget):
     name = "litert:micro"
     check = staticmethod(micro.check)
+    rules = (narrow_integers, with_signed_integers)
     way_out = "passes.cut keeps the layers before or after these."
 
     def taken(

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import replace
 
 from nnkit.ir import Value
 from nnkit.lowering import NodePatch, need
+from nnkit.lowering.windows import listed, margins
 from nnkit.ops.nn.conv import Conv
+from nnkit.ops.nn.pooling import Pool
 from nnkit.targets.rewrites.movement import sliced
 from nnkit.targets.rewrites.table import rewrites
 
@@ -29,6 +32,19 @@ def conv_group_by_group(
         channels = sliced(at, x, -1, range(group * depth, (group + 1) * depth))
         parts.append(at.again(channels, *own, group=1))
     return at.result("Concat", *parts, axis=-1)
+
+
+@rewrites("MaxPool", "AveragePool")
+def pool_then_stride(at: NodePatch, op: Pool, x: Value) -> Value | None:
+    """For a stride beyond the window."""
+    strides = listed(op.strides, op.kernel_shape)
+    is_padded = any(map(any, margins(op, x, op.kernel_shape).values()))
+    if is_padded or all(map(operator.le, strides, op.kernel_shape)) or not x.type.one_batch.size:
+        return None
+    y = at.again(x, strides=(), auto_pad="VALID", pads=(), ceil_mode=False)
+    for axis, stride in enumerate(strides, 1):
+        y = sliced(at, y, axis, range(0, int(at.y.shape[axis]) * stride, stride))
+    return y
 
 
 def _rows(at: NodePatch, x: Value, rows: slice) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import cast
 
@@ -129,6 +130,11 @@ def _strided(at: NodePatch, x: Value, axis: int, picks: range) -> Value:
 
 def _picked(at: NodePatch, x: Value, axis: int, places: list[int]) -> Value:
     runs, size = list(_runs(places)), int(x.shape[axis])
+    times = len(places) // size
+    if times > 1 and x.type.size and places == np.repeat(np.arange(size), times).tolist():
+        shape = cast("Ints", x.shape)
+        copies = [at.reshape(x, [math.prod(shape[: axis + 1]), -1])] * times
+        return at.reshape(joined(at, copies, 1), [*shape[:axis], len(places), *shape[axis + 1 :]])
     is_small = size * len(places) <= _MAX_MATRIX
     if (
         len(runs) > _MAX_SLICES

@@ -48,11 +48,10 @@ def slice_(out: NodeWriter, op: Slice, x: Value, starts: Value, *others: Value |
     if (cuts := _cuts(x, starts, *others)) is None or not _is_direct(x, cuts):
         return _slice_at_run_time(out, x, starts, *others)
     spans = {a: _span(n, cut) for a, cut in cuts.items() if isinstance(n := x.shape[a], int)}
-    if len(spans) == len(cuts) and all(s.step == 1 or len(s) < 2 for s in spans.values()):
+    # XNNPACK takes no SLICE with a size of -1.
+    if x.type.size is not None and all(s.step == 1 or len(s) < 2 for s in spans.values()):
         begin = [spans[a].start if spans.get(a) else 0 for a in range(x.rank)]
-        return out.add(
-            "SLICE", x, begin, [dim if isinstance(dim, int) else -1 for dim in out.y.shape]
-        )
+        return out.add("SLICE", x, begin, out.shape_of(out.y))
     bounds, to_the_end = [], 0
     for axis in range(x.rank):
         cut = cuts.get(axis, slice(0, FAR, 1))
