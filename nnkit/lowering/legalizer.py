@@ -138,16 +138,17 @@ class _Legalizer:
             if key not in graph:
                 continue
             node, first_new = graph.node(key), graph.next_id
-            operands = graph.inputs_of(node)
+            operands, quants = graph.inputs_of(node), [y.quant for y in graph.outputs_of(node)]
             # Decompositions can lead in a circle, as those of Atan and Atan2 do.
-            is_circle = bool(earlier) and _form(node, operands) in earlier
+            is_circle = bool(earlier) and _form(node, operands, quants) in earlier
             for rule in self._rules(checkers.get(key, self._targets), graph, node, before_layout):
                 if is_circle and isinstance(rule, Lowering):
                     continue
                 if rewrite_node(rule, graph, node):
                     if len(earlier) == _MAX_DEPTH:
                         raise GraphError(f"{rule.name} never stops at {node.describe()}")
-                    made, forms = range(first_new, graph.next_id), (*earlier, _form(node, operands))
+                    made = range(first_new, graph.next_id)
+                    forms = (*earlier, _form(node, operands, quants))
                     pending.extendleft((new, forms) for new in reversed(made))
                     break
         return checkers
@@ -182,12 +183,12 @@ class _Legalizer:
         return any(_reason(target, graph, node) for target in targets)
 
 
-def _form(node: Node, inputs: Sequence[Value | None]) -> object:
+def _form(node: Node, inputs: Sequence[Value | None], quants: object) -> object:
     """What makes two nodes the same to a lowering: op, attributes, types, and shapes or axes."""
     operands = [x for x in inputs if x]
     known = [x.known.tobytes() for x in operands if x.known is not None and is_shape_like(x.type)]
     attrs = [x.tobytes() if isinstance(x, np.ndarray) else x for x in node.attrs.values()]
-    return node.op, attrs, [x.type.anonymous for x in operands], known
+    return node.op, attrs, [x.type.anonymous for x in operands], known, quants
 
 
 def rewrite_node(rule: Rule, graph: Graph, node: Node) -> bool:

@@ -70,7 +70,9 @@ class LiteRTTarget(Target):
             lenient._exempt = {node.layer_name for node, _ in problems}
             result = lenient.lowered(graph, samples)
         else:
-            refuse_nodes(graph, f"make {self} take", problems, self._advice(graph) if problems else "")
+            refuse_nodes(
+                graph, f"make {self} take", problems, self._advice(graph) if problems else ""
+            )
         return result
 
     def _advice(self, graph: Graph) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from nnkit.errors import InputError
 from nnkit.ir import Graph, Node
@@ -37,6 +38,13 @@ class Xnnpack(LiteRTTarget):
             return result
         return self.legalized(self.simplified(interface.with_fixed_sizes(graph, self)))
 
+    def finish(self, graph: Graph) -> None:
+        """The file's first operator decides whether LiteRT or XNNPACK begins."""
+        super().finish(graph)
+        for node in graph.nodes:
+            if self.own_refusal(graph, node) and self._comes_first(graph, node):
+                graph.put_node(replace(node, position=-1))
+
     def why_not(self, graph: Graph, node: Node) -> str | None:
         reason = super().why_not(graph, node)
         return None if reason and self._comes_first(graph, node) else reason
@@ -58,10 +66,11 @@ class Xnnpack(LiteRTTarget):
     def refusals(self, operators: Sequence[Operator], graph: Graph) -> Iterator[tuple[int, str]]:
         reasons = dict(super().refusals(operators, graph))
         late: set[object] = set()
+        is_begun = 0 not in reasons
         for index, operator in enumerate(operators):
             is_late = not late.isdisjoint(operator.draft.inputs)
             is_output = any(y.name in graph.outputs for y in operator.outputs)
-            if index in reasons and (is_late or is_output or not _is_lookup(operator)):
+            if index in reasons and (is_begun or is_late or is_output or not _is_lookup(operator)):
                 yield index, reasons[index]
             elif index not in reasons and not all(
                 map(operator.is_constant, range(len(operator.inputs)))

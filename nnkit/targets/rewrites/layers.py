@@ -8,12 +8,23 @@ from dataclasses import replace
 from nnkit.ir import Value
 from nnkit.lowering import NodePatch, need
 from nnkit.lowering.windows import listed, margins
+from nnkit.ops.math.matmul import Product
 from nnkit.ops.nn.conv import Conv
 from nnkit.ops.nn.pooling import Pool
 from nnkit.targets.rewrites.movement import sliced
 from nnkit.targets.rewrites.table import rewrites
 
 _MAX_GROUPS = 64
+
+
+@rewrites("Conv", "ConvTranspose", "Gemm", "MatMul")
+def dynamic_range_in_floats(
+    at: NodePatch, op: Product, x: Value, weights: Value, *bias: Value
+) -> Value | None:
+    """The input is then no longer rounded."""
+    if op.dynamic_range == "none":
+        return None
+    return at.again(x, at.stored_as(weights, None), *bias, dynamic_range="none")
 
 
 @rewrites("Conv")
