@@ -102,6 +102,13 @@ def activation(op: Operator) -> int:
     return int(op.options.get("fused_activation_function", 0))
 
 
+def need_depth_multiplier(op: Operator) -> None:
+    """LiteRT's own kernel takes it from the shapes, so some files state a wrong one."""
+    channels, multiplier = operand(op, 0).shape[3], op.options.get("depth_multiplier", 0)
+    fits = isinstance(channels, str) or channels * multiplier == operand(op, 1).shape[3]
+    need(multiplier and fits, "its depth multiplier does not fit its weights")
+
+
 def scale(x: Value) -> np.float32:
     """Of a tensor with one scale. The runtimes divide scales as float32, too."""
     return np.float32(x.quant.scale.flat[0] if x.quant else 1)

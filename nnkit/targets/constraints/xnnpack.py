@@ -13,12 +13,14 @@ from nnkit.ir import Value
 from nnkit.lowering import need
 from nnkit.targets.constraints.common import (
     Checks,
+    activation,
     by_name,
     data_of,
     is_symmetric,
     kind,
     need_clamp,
     need_dense,
+    need_depth_multiplier,
     need_equal_scales,
     need_kind,
     need_one_scale,
@@ -88,7 +90,8 @@ def _is_static(op: Operator, port: int) -> bool:
 
 @_CHECKS.of(
     f"{_UNARY} {_FLOAT_BINARY} ADD SUB MUL ELU LOGISTIC TANH LEAKY_RELU QUANTIZE DEQUANTIZE PAD "
-    "CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV RESHAPE RESIZE_BILINEAR TRANSPOSE"
+    "CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV RESHAPE RESIZE_BILINEAR TRANSPOSE REDUCE_MAX "
+    "REDUCE_MIN"
 )
 def _not_empty(op: Operator) -> None:
     values = (data_of(op), *op.outputs)
@@ -176,6 +179,9 @@ def _need_bias(op: Operator, port: int) -> None:
     if bias := optional(op, port):
         need(_is_static(op, port), "it takes no computed bias")
         need_kind(bias, "qint32" if data_of(op).quant else _FLOATS, "bias")
+        if bias.quant and (weights := operand(op, 1).quant) and op.name != "FULLY_CONNECTED":
+            is_alike = (bias.quant.axis is None) == (weights.axis is None)
+            need(is_alike, "only one of its weights and its bias has a scale for each channel")
 
 
 def _is_half(op: Operator, port: int) -> bool:
@@ -184,8 +190,8 @@ def _is_half(op: Operator, port: int) -> bool:
 
 @_CHECKS.of("CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED")
 def _bias_precision(op: Operator) -> None:
-    if optional(op, 2) and not operand(op, 1).quant:
-        need(_is_half(op, 1) or not _is_half(op, 2), "it takes no float16 bias for float32 weights")
+    if optional(op, 2) and _is_half(op, 2):
+        need(_is_half(op, 1), "it takes a float16 bias only with float16 weights")
 
 
 @_CHECKS.of("CONV_2D DEPTHWISE_CONV_2D")
@@ -194,7 +200,7 @@ def _convolution(op: Operator) -> None:
         _need_weights(op, "qint8", 0)
     else:
         _need_weights(op, "", 3)
-        need(op.options.get("depth_multiplier", 0) > 0, "it states no depth multiplier")
+        need_depth_multiplier(op)
     need(optional(op, 2), "it has no bias")
     _need_bias(op, 2)
 
@@ -202,8 +208,6 @@ def _convolution(op: Operator) -> None:
 @_CHECKS.of("FULLY_CONNECTED")
 def _fully_connected(op: Operator) -> None:
     need(not op.options.get("weights_format"), "its weights are shuffled")
-    if kind(operand(op, 0)) == kind(operand(op, 1)) == "float32":
-        return
     weights = _need_weights(op, "qint8 qint4 qint2", 0)
     _need_bias(op, 2)
     if weights.quant and weights.quant.bits:
@@ -217,10 +221,14 @@ def _batch_matmul(op: Operator) -> None:
     a, b = operand(op, 0), operand(op, 1)
     if kind(a) == "float32" and kind(b) == "qint8":
         _need_weights(op, "qint8", b.rank - (2 if op.options.get("adj_y") else 1))
+        batches = [dim for dim in a.shape[:-2] if dim != 1]
+        need(len(batches) <= 1, "with int8 weights it would mix up several batch axes")
         return
     need(kind(a) == kind(b), "its operands are of different types")
     need_one_scale([b])
     need(is_symmetric(b), "its second operand has a zero point")
+    if a.quant:
+        _need_ratio(scale(a) * scale(b) / scale(op.outputs[0]), -126, 8)
 
 
 @_CHECKS.of("TRANSPOSE_CONV")
@@ -273,8 +281,8 @@ def _resize(op: Operator) -> None:
 @_CHECKS.of("CONCATENATION")
 def _concatenation(op: Operator) -> None:
     need(2 <= len(op.inputs) <= 5, "it takes 2 to 5 inputs")
-    if kind(op.outputs[0]) == "quint8":
-        need_equal_scales(tensors_of(op))
+    need(not activation(op), "it would ignore a fused activation")
+    need_equal_scales(tensors_of(op))
 
 
 @_CHECKS.of("SPLIT")
@@ -283,9 +291,13 @@ def _split(op: Operator) -> None:
     stored_ints(op, 0, "axis")
 
 
+@_CHECKS.of("CONCATENATION PAD TRANSPOSE SLICE STRIDED_SLICE")
+def _not_scalar(op: Operator) -> None:
+    need(operand(op, 0).rank, "it takes no scalar")
+
+
 @_CHECKS.of("PAD")
 def _pad(op: Operator) -> None:
-    need(operand(op, 0).rank, "it takes no scalar")
     stored_ints(op, 1, "paddings")
 
 
@@ -297,14 +309,13 @@ def _reshape(op: Operator) -> None:
 
 @_CHECKS.of("TRANSPOSE")
 def _transpose(op: Operator) -> None:
-    need(operand(op, 0).rank, "it takes no scalar")
     stored_ints(op, 1, "permutation")
 
 
 @_CHECKS.of("SLICE")
 def _slice(op: Operator) -> None:
     stored_ints(op, 1, "start", "int32 int64")
-    need((stored_ints(op, 2, "size", "int32 int64") > 0).all(), "it takes no size of -1 or 0")
+    need(stored_ints(op, 2, "size", "int32 int64").all(), "it takes no size of 0")
 
 
 @_CHECKS.of("STRIDED_SLICE")
@@ -312,6 +323,10 @@ def _strided_slice(op: Operator) -> None:
     masks = ("ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
     need(not any(map(op.options.get, masks)), "it neither adds, drops nor skips axes")
     starts = stored_ints(op, 1, "start")
-    stored_ints(op, 2, "end")
+    ends = stored_ints(op, 2, "end")
     need((stored_ints(op, 3, "strides") == 1).all(), "it takes no stride but 1")
     need(len(starts) == operand(op, 0).rank, "it needs a range for each axis")
+    is_open = op.options.get("end_mask", 0) >> np.arange(len(ends)) & 1
+    if op.options.get("offset"):
+        need(min(*starts, *ends) >= 0, "it would misread a negative offset")
+    need(np.logical_or(ends, is_open).all(), "it would take an end of 0 for the whole axis")
