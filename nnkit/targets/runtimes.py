@@ -16,6 +16,7 @@ from nnkit.targets.integers import narrow_integers
 from nnkit.targets.litert import LiteRTTarget
 from nnkit.targets.operators import Operator
 from nnkit.targets.rewrites.loops import UNROLLING
+from nnkit.targets.rewrites.movement import slice_what_is_joined_again
 from nnkit.targets.rewrites.signs import with_signed_integers
 from nnkit.targets.samples import Samples
 
@@ -87,6 +88,7 @@ def _is_lookup(operator: Operator) -> bool:
 class GpuInFloat32(LiteRTTarget):
     name = "litert:gpu-float32"
     check = staticmethod(gpu.check)
+    rules = (*LiteRTTarget.rules, slice_what_is_joined_again)
 
 
 class Gpu(GpuInFloat32):

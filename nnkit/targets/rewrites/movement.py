@@ -9,11 +9,12 @@ from typing import cast
 import numpy as np
 
 from nnkit.ir import Ints, Value
-from nnkit.lowering import NodePatch, need
+from nnkit.lowering import NodePatch, lowering, need
 from nnkit.ops import Op
 from nnkit.ops.dims import axes_of, known_ints, raised
 from nnkit.ops.tensor.concat import Concat, Pad
 from nnkit.ops.tensor.gather import Gather
+from nnkit.ops.tensor.gather_elements import ElementLookup
 from nnkit.ops.tensor.slice import FAR, Split
 from nnkit.targets.rewrites.finite import is_finite
 from nnkit.targets.rewrites.table import rewrites
@@ -50,11 +51,26 @@ def joined(at: NodePatch, parts: Sequence[Value], axis: int) -> Value:
 
 @rewrites("Split")
 def split_as_slices(at: NodePatch, op: Split, x: Value, *sizes: Value) -> list[Value]:
-    lengths = [y.shape[op.axis] for y in at.outputs]
+    return _parts(at, x, op.axis, at.outputs)
+
+
+def _parts(at: NodePatch, x: Value, axis: int, outputs: Sequence[Value]) -> list[Value]:
+    lengths = [y.shape[axis] for y in outputs]
     need(all(isinstance(length, int) for length in lengths), "its parts are not fixed")
     ends = np.cumsum([0, *lengths]).tolist()
-    parts = (sliced(at, x, op.axis, picks) for picks in map(range, ends, ends[1:]))
-    return [at.stored_as(part, y.quant) for part, y in zip(parts, at.outputs, strict=True)]
+    parts = (sliced(at, x, axis, picks) for picks in map(range, ends, ends[1:]))
+    return [at.stored_as(part, y.quant) for part, y in zip(parts, outputs, strict=True)]
+
+
+@lowering("Concat")
+def slice_what_is_joined_again(at: NodePatch, op: Concat, *operands: Value) -> Value | None:
+    """The GPU drops a SPLIT with the CONCATENATION of its parts, whatever their order."""
+    splits = {split.id: split for x in operands if (split := at.producer(x, "Split"))}
+    if len(splits) != 1 or not all(at.producer(x, "Split") for x in operands):
+        return None
+    [split] = splits.values()
+    parts = _parts(at, at.operands(split)[0], split.attrs["axis"], at.graph.outputs_of(split))
+    return at.again(*(parts[split.outputs.index(x.name)] for x in operands))
 
 
 @rewrites("Concat")
@@ -101,6 +117,25 @@ def gather_constant_places(at: NodePatch, op: Gather, x: Value, indices: Value) 
         at.reshaped(y, [*at.dims(x)[:axis], *indices.known.shape, *at.dims(x)[axis + 1 :]]),
         at.y.quant,
     )
+
+
+@rewrites("GatherElements")
+def gather_elements_from_rows(
+    at: NodePatch, op: ElementLookup, x: Value, indices: Value
+) -> Value | None:
+    """Leading axes along which constant indices repeat are left out of the Gather."""
+    if (places := indices.known) is None or not (x.type.size and places.size):
+        return None
+    shape, axis = cast("Ints", x.shape), op.axis % x.rank
+    need(-shape[axis] <= places.min() and places.max() < shape[axis], "an index is out of bounds")
+    first = 0
+    while first < axis and len(places) == shape[first] and (places == places[0]).all():
+        places, first = places[0], first + 1
+    coordinates = list(np.indices(places.shape))
+    coordinates[axis - first] = places % shape[axis]
+    flat = np.ravel_multi_index(coordinates, shape[first:]).ravel()
+    y = at.result("Gather", at.reshape(x, [math.prod(shape[:first]), -1]), flat, axis=1)
+    return at.reshape(y, cast("Ints", at.y.shape))
 
 
 @rewrites("Slice")
