@@ -9,7 +9,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from nnkit import passes
+from nnkit import edits, passes
+from nnkit.edits.typed import edit_from_options
 from nnkit.errors import FileError, InputError
 from nnkit.lowering import Target
 from nnkit.passes.base import Transform, with_options
@@ -23,10 +24,12 @@ def pass_named(spec: str) -> Transform:
     if name in passes.__all__:
         built_in = getattr(passes, name)
         transform: Transform = with_options(built_in, parsed_options(name, built_in, text))
+    elif name in edits.__all__:
+        transform = edit_from_options(name, text)
     elif callable(found := _from_file(spec)):
         transform = found
     else:
-        known = ", ".join(passes.__all__)
+        known = ", ".join([*passes.__all__, *edits.__all__])
         raise InputError(f"there is no pass {name!r}; write FILE.py:NAME, or choose one of {known}")
     return transform
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from nnkit import passes
+from nnkit import edits, passes
 from nnkit.backends import BACKENDS
 from nnkit.cli.extensions import pass_named
 from nnkit.model import Model, load
@@ -95,7 +95,7 @@ pass_option = click.option(
     metavar="NAME[:OPTION=VALUE,...]",
     callback=lambda _, __, specs: [pass_named(spec) for spec in specs],
     help=f"A pass to apply first; repeat it for several: {', '.join(passes.__all__)}, "
-    "or your own as FILE.py:NAME.",
+    f"your own as FILE.py:NAME, or an edit: {', '.join(edits.__all__)}.",
 )
 size_option = click.option(
     "--size",

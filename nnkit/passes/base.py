@@ -78,6 +78,13 @@ class EntryPass(Pass):
     """A pass whose options name tensors, so it changes only a model's chosen signature."""
 
 
+class ModulePass(EntryPass):
+    """A pass that changes a model's metadata together with its graph."""
+
+    def applied_to(self, module: Module) -> Module:
+        raise NotImplementedError
+
+
 class RulePass(Pass):
     """A pass that applies rules until none matches, and can say why they do not."""
 
@@ -123,6 +130,8 @@ def applied(module: Module, transform: Transform) -> Module:
         raise InputError(f"a pass cannot be a class: write {transform.__name__}()")
     if not callable(transform):
         raise InputError(f"{transform!r} is not a pass; write model.apply(passes.to_nchw, ...)")
+    if isinstance(transform, ModulePass):
+        return transform.applied_to(module)
 
     function = getattr(transform, "func", transform)
     is_built_in = isinstance(function, Pass) and str(function.__module__).startswith("nnkit.")

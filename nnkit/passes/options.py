@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -29,14 +29,15 @@ def parameters_of(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     return {p.name: p for p in parameters if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)}
 
 
-def parsed_options(name: str, function: Callable[..., Any], text: str) -> dict[str, Any]:
+def option_texts(name: str, text: str, known: Collection[str] | None) -> dict[str, str]:
     """From text such as `inputs=a,outputs=b,c`, where `c` continues the list before it."""
-    parameters, texts, key = parameters_of(function), dict[str, str](), None
-    for item in _items(text):
+    texts, key = dict[str, str](), None
+    for item in items_of(text):
         if match := _OPTION.fullmatch(item):
-            if (key := match[1]) not in parameters:
-                known = ", ".join(parameters) or "none"
-                raise InputError(f"{name} has no option {key!r}; it has {known}")
+            key = match[1]
+            if known is not None and key not in known:
+                listed = ", ".join(known) or "none"
+                raise InputError(f"{name} has no option {key!r}; it has {listed}")
             if key in texts:
                 raise InputError(f"{key} is given twice; write a list as {key}=first,second")
             texts[key] = match[2].strip()
@@ -44,6 +45,12 @@ def parsed_options(name: str, function: Callable[..., Any], text: str) -> dict[s
             raise InputError(f"write an option as {name}:OPTION=VALUE, not {item!r}")
         else:
             texts[key] += f",{item}"
+    return texts
+
+
+def parsed_options(name: str, function: Callable[..., Any], text: str) -> dict[str, Any]:
+    parameters = parameters_of(function)
+    texts = option_texts(name, text, parameters)
     if missing := [x for x, p in parameters.items() if p.default is p.empty and x not in texts]:
         raise InputError(f"{name} needs the option {missing[0]!r}")
     given = ((parameters[key], text) for key, text in texts.items())
@@ -59,16 +66,16 @@ def parsed_value(name: str, text: str, like: object, annotation: object = None) 
     if text.lower() in _FLAGS and takes_flag:
         return _FLAGS[text.lower()]
     if _NAMES.search(kind):  # a tensor's name may look like a number
-        is_enclosed = text[:1] + text[-1:] in ("[]", "()") and len(list(_items(text))) == 1
-        return tuple(map(_unquoted, _items(text[1:-1] if is_enclosed else text)))
+        is_enclosed = text[:1] + text[-1:] in ("[]", "()") and len(list(items_of(text))) == 1
+        return tuple(map(_unquoted, items_of(text[1:-1] if is_enclosed else text)))
     if isinstance(like, bool) or kind == "bool":
         raise InputError(f"{name} must be true or false, not {text!r}")
-    if isinstance(value := _literal(text), tuple | list) and isinstance(like, tuple | list):
+    if isinstance(value := parsed_literal(text), tuple | list) and isinstance(like, tuple | list):
         return tuple(value)
     if isinstance(like, tuple | list):
         text = text.strip("()[] ")
-        words = re.findall(r"-?\d+", text) if _INTEGERS.fullmatch(text) else _items(text)
-        return tuple(map(_literal, words))
+        words = re.findall(r"-?\d+", text) if _INTEGERS.fullmatch(text) else items_of(text)
+        return tuple(map(parsed_literal, words))
     if kind == "int" and type(value) is not int:
         raise InputError(f"{name} must be a whole number, not {text!r}")
     is_number = isinstance(like, int | float) or re.match(r"(int|float)( \| None)?$", kind)
@@ -77,7 +84,7 @@ def parsed_value(name: str, text: str, like: object, annotation: object = None) 
     return value
 
 
-def _items(text: str) -> Iterator[str]:
+def items_of(text: str) -> Iterator[str]:
     """Split at the commas outside quotes and brackets."""
     depth, items = 0, [""]
     for token in _TOKEN.findall(text):
@@ -89,7 +96,7 @@ def _items(text: str) -> Iterator[str]:
     return filter(None, map(str.strip, items))
 
 
-def _literal(text: str) -> object:
+def parsed_literal(text: str) -> object:
     """A Python literal, a float such as inf, None for no text, or else the text itself."""
     with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return ast.literal_eval(text or "None")
@@ -99,4 +106,4 @@ def _literal(text: str) -> object:
 
 
 def _unquoted(text: str) -> str:
-    return value if isinstance(value := _literal(text), str) else text
+    return value if isinstance(value := parsed_literal(text), str) else text

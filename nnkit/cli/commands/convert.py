@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 
 from nnkit.cli import options
+from nnkit.cli.edit_stages import staged
 from nnkit.cli.printing import print_verdict, say, say_lines
 from nnkit.cli.tensor_files import read_inputs
 from nnkit.comparing import compare
@@ -55,9 +56,8 @@ def convert(
     Each runs in onnxruntime or LiteRT where that is installed, and otherwise on NumPy.
     The exit status is 1 if the check fails, and 2 if nothing was written.
     """
-    source = load(source_file)
+    source, changed, earlier = staged(load(source_file), transforms)
     given = checked_feeds(source.graph, read_inputs(source, specs, pixel_range)) if specs else None
-    changed = source.apply(*transforms)
     changed.save(target, opset=opset, expose_state=expose_state, provenance=not no_provenance)
     say(f"Wrote {target}")
     for variable in source.graph.variables if expose_state else ():
@@ -67,17 +67,29 @@ def convert(
         _advise_on_onnx(changed)
     if no_check:
         say("Not checked, as asked")
-    elif not _check_export(source, target, given):
+    elif not (_check_before_edits(earlier) & _check_export(source, target, given)):
         click.get_current_context().exit(1)
 
 
 def _advise_on_onnx(model: Model) -> None:
+    if model.labels:
+        say("Only a .tflite file holds the labels and the normalization of TFLite metadata")
     if len(model.signatures) > 1:
         names = ", ".join(model.signatures)
         say(f"Of {names}, only the signature {model.module.entry} is written; see --signature")
     for node in nested_nodes(model.graph):
         if node.op == "Refuse":
             say(f"The file stops with an error in {node.layer_name!r}: {node.attrs['reason']}")
+
+
+def _check_before_edits(pairs: Sequence[tuple[Model, Model]]) -> bool:
+    findings = []
+    for first, second in pairs:
+        say("Before an edit:")
+        findings.append(_check(first, second, None))
+    if pairs:
+        say("After the last edit, whose change is intended:")
+    return all(findings)
 
 
 def _check_export(source: Model, target: Path, given: Feeds | None) -> bool:

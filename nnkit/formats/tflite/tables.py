@@ -88,8 +88,27 @@ class Slots:
         return text(self._table.String(self._table.Pos + offset)) if offset else ""
 
     def ints(self, slot: int) -> Ints:
-        offset, flags = self._offset(slot), flatbuffers.number_types.Int32Flags
-        return tuple(self._table.GetVectorAsNumpy(flags, offset).tolist()) if offset else ()
+        return tuple(self.array(slot, flatbuffers.number_types.Int32Flags).tolist())
+
+    def array(self, slot: int, flags: type) -> Array:
+        offset = self._offset(slot)
+        return self._table.GetVectorAsNumpy(flags, offset) if offset else NOTHING
+
+    def scalar(self, slot: int, flags: type) -> Any:
+        return self._table.GetSlot(4 + 2 * slot, 0, flags)
+
+    def has(self, slot: int) -> bool:
+        return bool(self._offset(slot))
+
+    def table(self, slot: int) -> Slots:
+        table = self._table
+        return Slots(Table(table.Bytes, table.Indirect(table.Pos + self._offset(slot))))
+
+    def texts(self, slot: int) -> list[str]:
+        places = (
+            self._table.Vector(self._offset(slot)) + 4 * i for i in range(len(self.ints(slot)))
+        )
+        return [text(self._table.String(place)) for place in places]
 
     def tables(self, slot: int) -> list[Slots]:
         table, count = self._table, len(self.ints(slot))

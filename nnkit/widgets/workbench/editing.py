@@ -58,6 +58,8 @@ class Editor:
                 return passes.cut(inputs=[name])
             case "end":
                 return passes.cut(outputs=[name])
+            case "input":
+                return edits.add_input(name)
             case "output":
                 return edits.add_output(name)
         raise InputError(f"there is no edit {request['edit']!r}")

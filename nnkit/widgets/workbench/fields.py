@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -19,6 +20,8 @@ def literal(value: object) -> str | None:
     """Python source that gives `value` without any import, or None if there is none."""
     if isinstance(value, np.dtype):
         value = value.name
+    elif isinstance(value, os.PathLike):
+        value = os.fspath(value)
     elif isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):

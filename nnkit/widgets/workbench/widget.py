@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -12,6 +13,8 @@ from typing import Any
 import traitlets
 
 from nnkit.data.feeds import Inputs
+from nnkit.edits import EditPass
+from nnkit.edits.base import EDITS
 from nnkit.errors import InputError
 from nnkit.ir import layers_of
 from nnkit.model import Model
@@ -22,6 +25,7 @@ from nnkit.widgets.common import assets
 from nnkit.widgets.common.requests import Request, answer_requests, typed_path
 from nnkit.widgets.graph.content import GraphContent
 from nnkit.widgets.graph.widget import static_html
+from nnkit.widgets.workbench.edit_forms import EXAMPLES, EditForm
 from nnkit.widgets.workbench.editing import Editor
 from nnkit.widgets.workbench.fields import changed_values, fields_of
 from nnkit.widgets.workbench.marks import Marks, marks_of, summary_of
@@ -115,6 +119,9 @@ class Workbench(assets.Widget):
             case "add":
                 step = _configured(session.spare[number], request.get("fields", {}))
                 self._insert(len(session.entries), [step])
+            case "add_edit":
+                edit = self._edit_forms()[number].edit(request["fields"])
+                self._insert(len(session.entries), [WorkbenchStep.of(edit)])
             case "repeat":
                 self._insert(len(session.entries), [session.entries[number].step])
             case "tick":
@@ -146,6 +153,9 @@ class Workbench(assets.Widget):
         step = WorkbenchStep.of(Editor(self._models[-1].graph, self._selected).edit(request))
         self._insert(self._shown + 1, [step])
 
+    def _edit_forms(self) -> list[EditForm]:
+        return [EditForm.new(name, self._session.model.graph) for name in EXAMPLES]
+
     def _export(self, text: str, replace: bool) -> dict[str, Any]:
         path = typed_path(text)
         if path.is_file() and not replace and not self.model.module.was_read_from(path):
@@ -174,6 +184,10 @@ class Workbench(assets.Widget):
                 "shown": number,
                 "steps": [self._listed(at) for at in range(len(session.entries))],
                 "spare": [_described(step) for step in session.spare],
+                "edits": [
+                    {"name": x.name, "doc": _doc(inspect.getdoc(EDITS[x.name])), "fields": x.fields}
+                    for x in self._edit_forms()
+                ],
                 "captions": [*map(_caption, self._models, self._marks[: len(self._models)])],
                 "code": self.code,
                 "can_undo": session.can_undo,
@@ -245,13 +259,20 @@ class Workbench(assets.Widget):
 
 
 def _described(step: WorkbenchStep) -> dict[str, Any]:
+    edit = step.function
     return {
         "name": visible(step.name),
         "arguments": visible(arguments_of(step)),
-        "doc": "\n".join(visible(" ".join(part.split())) for part in step.doc.split("\n\n")),
-        "fields": fields_of(step.options),
+        "doc": _doc(step.doc),
+        "fields": EditForm.of(edit).fields
+        if isinstance(edit, EditPass)
+        else fields_of(step.options),
         "is_edit": step.is_edit,
     }
+
+
+def _doc(text: str | None) -> str:
+    return "\n".join(visible(" ".join(part.split())) for part in (text or "").split("\n\n"))
 
 
 def _caption(model: Model, marks: dict[str, str]) -> str:
@@ -260,6 +281,8 @@ def _caption(model: Model, marks: dict[str, str]) -> str:
 
 
 def _configured(step: WorkbenchStep, typed: dict[str, Any]) -> WorkbenchStep:
+    if isinstance(step.function, EditPass):
+        return WorkbenchStep.of(EditForm.of(step.function).edit(typed))
     annotations = {name: p.annotation for name, p in parameters_of(step.function).items()}
     changed = changed_values(typed, step.options, annotations)
     return step.configured({**step.given, **changed}) if changed else step

@@ -100,7 +100,7 @@ def _describe(export: Export, module: Module) -> None:
         model.metadata_props.add(key=provenance.KEY, value=provenance.to_json(export.graph))
     if module.path and module.path.suffix.lower() == ".onnx":  # other formats' entries are no text
         for key, entry in module.metadata.items():
-            if key != provenance.KEY:
+            if key not in (provenance.KEY, "TFLITE_METADATA"):
                 model.metadata_props.add(key=key, value=entry)
 
 

@@ -4,10 +4,10 @@ const CHECK_SIGNS = { same: "✓", different: "≠", unknown: "?", waiting: "…
 
 /** Inputs for options or attributes, and a function that reads them. */
 function fieldInputs(fields) {
-  const inputs = fields.map(({ name, value }) =>
+  const inputs = fields.map(({ name, value, hint = "default" }) =>
     typeof value === "boolean"
       ? h("input", { type: "checkbox", checked: value })
-      : textInput(name, value, "default"),
+      : textInput(name, value, hint),
   );
   const labels = fields.map(({ name }, at) =>
     inputs[at].type === "checkbox"
@@ -101,6 +101,18 @@ function spareStep(step, number, act) {
   );
 }
 
+/** An edit needs arguments, so it has a form and no tick box. */
+function spareEdit(edit, number, act) {
+  const add = (fields) => act({ action: "add_edit", number, fields });
+  const details = Object.assign(stepDetails(edit, "Add", add), { hidden: true });
+  const toggle = () => {
+    details.hidden = !details.hidden;
+    details.scrollIntoView({ block: "nearest" });
+  };
+  const title = Object.assign(stepTitle(toggle, edit.name), { title: edit.doc });
+  return h("div.nn-step.nn-spare-edit", {}, h("span.nn-faint", {}, "+"), title, details);
+}
+
 function stepList(state, act) {
   const source = h(
     `div.nn-step${state.shown < 0 ? ".nn-shown" : ""}`,
@@ -118,6 +130,8 @@ function stepList(state, act) {
     ),
     h("div.nn-heading", {}, "Tick to add"),
     state.spare.map((step, number) => spareStep(step, number, act)),
+    h("div.nn-heading", {}, "Edits for shipping"),
+    state.edits.map((edit, number) => spareEdit(edit, number, act)),
   ];
 }
 
@@ -140,6 +154,7 @@ function editPanel(layer, hint, act) {
     action("Bypass", "bypass", "Take this layer out, and connect its input to its users"),
     action("Start here", "start", "Cut: make this layer's result an input"),
     action("End here", "end", "Cut: make this layer's result the only output"),
+    action("Add as input", "input", "Make this layer's result a further input"),
     action("Add as output", "output", "Make this layer's result a further output"),
   ];
   return [

@@ -1,24 +1,17 @@
-"""Direct edits. Each returns a pass, for `Model.apply` or a pipeline, which gives a new model.
-
-A layer or a tensor is named as `model.summary()` and `model.nx` name it, or by its ONNX node or its
-module. An edit may change types, which are then inferred again; if a later layer no longer fits,
-the edit is refused.
-"""
+"""Edits of one layer or tensor."""
 
 from __future__ import annotations
 
 import dataclasses
-import functools
-import inspect
-import reprlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from types import MappingProxyType
-from typing import Any, Concatenate, ParamSpec
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nnkit.edits.base import EDITS, edit
 from nnkit.errors import InputError
 from nnkit.ir import (
     UNKNOWN,
@@ -34,7 +27,6 @@ from nnkit.ir import (
 )
 from nnkit.model import checked_shape
 from nnkit.ops import OPS
-from nnkit.passes.base import EntryPass, Pass
 from nnkit.passes.cleanup import bypassed
 from nnkit.passes.cutting import exposed
 from nnkit.rewrite import Operand, Patch
@@ -42,65 +34,8 @@ from nnkit.rewrite.naming import find_tensor, layer_called, rename_value, tensor
 from nnkit.rewrite.resize import resize_input
 from nnkit.rewrite.retype import RetypingPatch
 
-__all__ = [
-    "add_output",
-    "bypass",
-    "insert",
-    "rename",
-    "replace",
-    "replace_weight",
-    "set_attributes",
-    "set_input_shape",
-]
 
-_Arguments = ParamSpec("_Arguments")
-_BRIEF = reprlib.Repr()
-_BRIEF.maxstring = 80
-
-
-class EditPass(EntryPass):
-    """A pass that knows the call that made it, so that it can be written as code."""
-
-    def __init__(
-        self, function: Callable[[Graph], Graph], maker: str, args: Any, kwargs: Any
-    ) -> None:
-        super().__init__(function)
-        self.maker = maker
-        self.args: tuple[Any, ...] = args
-        self.kwargs: dict[str, Any] = kwargs
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return functools.partial(globals()[self.maker], *self.args, **self.kwargs), ()
-
-
-def _edit(change: Callable[Concatenate[Graph, _Arguments], None]) -> Callable[_Arguments, Pass]:
-    """Turn a function that changes a graph in place into one that returns that edit as a pass."""
-
-    @functools.wraps(change)
-    def make(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Pass:
-        signature.bind(*args, **kwargs)
-
-        def edit(graph: Graph) -> Graph:
-            change(graph := graph.copy(), *args, **kwargs)
-            return graph
-
-        given = [*map(_brief, args), *(f"{key}={_brief(value)}" for key, value in kwargs.items())]
-        edit.__name__, edit.__doc__ = f"{change.__name__}({', '.join(given)})", change.__doc__
-        return EditPass(edit, change.__name__, args, kwargs)
-
-    whole = inspect.signature(change)
-    signature = whole.replace(parameters=list(whole.parameters.values())[1:])
-    make.__dict__["__signature__"] = signature.replace(return_annotation="Pass")
-    return make
-
-
-def _brief(argument: object) -> str:
-    if isinstance(argument, np.ndarray):
-        return f"{argument.dtype}{list(argument.shape)}"
-    return _BRIEF.repr(argument)
-
-
-@_edit
+@edit
 def rename(graph: Graph, tensor: str, name: str) -> None:
     """Give a tensor another name. It may be an input or an output."""
     old = find_tensor(graph, tensor_called(graph, tensor))[0].name
@@ -126,7 +61,7 @@ def rename(graph: Graph, tensor: str, name: str) -> None:
     graph.log.append(Edit("rename", name))
 
 
-@_edit
+@edit
 def set_attributes(graph: Graph, layer: str | int, /, **attrs: Any) -> None:
     """Change attributes of the layer's node that has them."""
     nodes = _layer(graph, layer).nodes
@@ -142,7 +77,7 @@ def set_attributes(graph: Graph, layer: str | int, /, **attrs: Any) -> None:
     _commit(patch, graph.outputs_of(node), patch.redo(node, graph.inputs_of(node), **attrs))
 
 
-@_edit
+@edit
 def set_input_shape(graph: Graph, tensor: str, shape: Sequence[int | str | None]) -> None:
     """Give an input another shape. A dim is a size, a name, or None for any size.
 
@@ -155,7 +90,7 @@ def set_input_shape(graph: Graph, tensor: str, shape: Sequence[int | str | None]
     graph.log.append(Edit("set_input_shape", tensor))
 
 
-@_edit
+@edit
 def replace_weight(graph: Graph, tensor: str, data: ArrayLike) -> None:
     """Give a constant other elements, for all its users. They take its dtype.
 
@@ -174,11 +109,11 @@ def replace_weight(graph: Graph, tensor: str, data: ArrayLike) -> None:
         )
     patch = RetypingPatch(graph, users[0], "replace_weight")
     given = np.asarray(patch.constant(data).data)
-    _commit(patch, [old], [patch.constant(_as_stored(given, old), quant=old.quant)])
+    _commit(patch, [old], [patch.constant(as_stored(given, old), quant=old.quant)])
 
 
 @np.errstate(all="ignore")
-def _as_stored(given: Array, old: Value) -> Array:
+def as_stored(given: Array, old: Value) -> Array:
     quant = old.quant
     if quant and (not quant.fits(given.shape) or (quant.block_size and given.shape != old.shape)):
         raise InputError(f"{old.name!r} is {old.type}, and its scales do not fit {given.shape}")
@@ -197,7 +132,7 @@ def _as_stored(given: Array, old: Value) -> Array:
     return stored
 
 
-@_edit
+@edit
 def insert(graph: Graph, after: str, op: str, /, *operands: Operand | str, **attrs: Any) -> None:
     """Put an op after a tensor, which is its first operand. Its result takes over that name.
 
@@ -205,7 +140,7 @@ def insert(graph: Graph, after: str, op: str, /, *operands: Operand | str, **att
     operand is an array, a number, or the name of a tensor.
     """
     after, in_any_layout = tensor_called(graph, after), _ignores_layout(op, operands, attrs)
-    x = _latest(graph, after, in_any_layout)
+    x = latest(graph, after, in_any_layout)
     if not all(graph.only_consumer(form.name) for form in _earlier_forms(graph, x, after)):
         x = _first_form(graph, x, after, in_any_layout)
     anchor = graph.producer(x.name) or next(iter(graph.consumers(x.name)), None)
@@ -222,7 +157,7 @@ def insert(graph: Graph, after: str, op: str, /, *operands: Operand | str, **att
         graph.put_value(dataclasses.replace(value, origins=(*value.origins, Origin(value.name))))
 
 
-@_edit
+@edit
 def bypass(graph: Graph, layer: str | int) -> None:
     """Take a layer out. What used its output uses its first computed input."""
     found = _layer(graph, layer)
@@ -239,7 +174,7 @@ def bypass(graph: Graph, layer: str | int) -> None:
     _commit(patch, [y], [x])
 
 
-@_edit
+@edit
 def replace(
     graph: Graph, layer: str | int, op: str, /, *operands: Operand | str, **attrs: Any
 ) -> None:
@@ -254,7 +189,7 @@ def replace(
     _commit(patch, found.outputs, _added(patch, op, given, attrs, found.outputs))
 
 
-@_edit
+@edit
 def add_output(graph: Graph, tensor: str) -> None:
     """Make a tensor the model's last output, under that name and in the source's layout."""
     if (tensor := tensor_called(graph, tensor)) in graph.outputs:
@@ -276,7 +211,7 @@ def _tensor(graph: Graph, name: str, in_any_layout: bool = False) -> Value:
     return value
 
 
-def _latest(graph: Graph, name: str, in_any_layout: bool = False) -> Value:
+def latest(graph: Graph, name: str, in_any_layout: bool = False) -> Value:
     """As `_tensor`, but an input stands for the result of the ops that were inserted after it."""
     if name not in graph.inputs or name not in graph.inserted:
         return _tensor(graph, name, in_any_layout)
@@ -290,7 +225,7 @@ def _latest(graph: Graph, name: str, in_any_layout: bool = False) -> Value:
 
 
 def _is_inserted_after(graph: Graph, value: Value, name: str) -> bool:
-    while (node := graph.producer(value.name)) and node.made_by in __all__ and node.inputs:
+    while (node := graph.producer(value.name)) and node.made_by in EDITS and node.inputs:
         value = graph.value(node.present_inputs[0])
     return value.name == name
 
@@ -300,7 +235,7 @@ def _earlier_forms(graph: Graph, value: Value, name: str) -> Iterator[Value]:
     while (node := graph.producer(value.name)) and node.op in ("Transpose", "Reshape"):
         value = graph.value(node.present_inputs[0])
         maker = graph.producer(value.name)
-        is_by_a_pass = node.made_by is not None and node.made_by not in __all__
+        is_by_a_pass = node.made_by is not None and node.made_by not in EDITS
         if not (is_by_a_pass and maker and maker.layer_name == name):
             return
         yield value
@@ -356,9 +291,7 @@ def _added(
 ) -> list[Value]:
     """Add an op whose float outputs are quantized as `olds` are."""
     graph = patch.graph
-    values = [
-        _latest(graph, tensor_called(graph, x)) if isinstance(x, str) else x for x in operands
-    ]
+    values = [latest(graph, tensor_called(graph, x)) if isinstance(x, str) else x for x in operands]
     news = patch.ops(op, values, attrs)
     if len(news) != len(olds):
         raise InputError(f"{op} has {len(news)} outputs here, where {len(olds)} are needed")
