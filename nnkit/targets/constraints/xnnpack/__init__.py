@@ -30,10 +30,14 @@ from nnkit.targets.constraints.common import (
     stored_ints,
     tensors_of,
 )
+from nnkit.targets.constraints.xnnpack.neighbours import check_file
 from nnkit.targets.operators import Operator
+
+__all__ = ["check", "check_file"]
 
 MAX_RANK = 6
 
+_ATTENTION = "odml.scaled_dot_product_attention"
 _FLOATS = "float32 float16"
 _ALL = f"{_FLOATS} qint8 quint8"
 _UNARY = (
@@ -52,7 +56,7 @@ _TYPES = by_name(
         "MAX_POOL_2D RESIZE_BILINEAR SPACE_TO_DEPTH TRANSPOSE_CONV": "float32 qint8 quint8",
         "DEQUANTIZE": "qint8 quint8",
         "Convolution2DTransposeBias MaxPoolingWithArgmax2D MaxUnpooling2D STABLEHLO_COMPOSITE "
-        "odml.scaled_dot_product_attention": "float32",
+        f"{_ATTENTION}": "float32",
     }
 )
 _CHECKS = Checks()
@@ -221,8 +225,6 @@ def _batch_matmul(op: Operator) -> None:
     a, b = operand(op, 0), operand(op, 1)
     if kind(a) == "float32" and kind(b) == "qint8":
         _need_weights(op, "qint8", b.rank - (2 if op.options.get("adj_y") else 1))
-        batches = [dim for dim in a.shape[:-2] if dim != 1]
-        need(len(batches) <= 1, "with int8 weights it would mix up several batch axes")
         return
     need(kind(a) == kind(b), "its operands are of different types")
     need_one_scale([b])
@@ -259,13 +261,28 @@ def _composite(op: Operator) -> None:
     need(is_attention, "it takes no composite but attention")
 
 
-_ATTENTION = "odml.scaled_dot_product_attention"
-
-
 @_CHECKS.of("AVERAGE_POOL_2D MAX_POOL_2D")
 def _pool(op: Operator) -> None:
     for stride, window in (("stride_h", "filter_height"), ("stride_w", "filter_width")):
         need(op.options[stride] <= op.options[window], "it takes no stride beyond its window")
+
+
+@_CHECKS.of("AVERAGE_POOL_2D")
+def _average_pool(op: Operator) -> None:
+    """It goes wrong only for a SAME window that is higher than the image."""
+    height, stride = operand(op, 0).shape[1], op.options["stride_h"]
+    if isinstance(height, int) and op.options.get("padding", Padding.SAME) == Padding.SAME:
+        rows = -(-height // stride)
+        above = ((rows - 1) * stride + op.options["filter_height"] - height) // 2
+        misses = rows % 2 and above % stride and rows // 2 < above / stride < rows - 1
+        need(not misses, "it would miss rows in a window that is higher than its input")
+
+
+@_CHECKS.of("MaxPoolingWithArgmax2D MaxUnpooling2D")
+def _mediapipe_pool(op: Operator) -> None:
+    packed = op.draft.original.operator.custom_options if op.draft.original else b""
+    # They are the padding, two strides and two sizes, each an int32.
+    need(len(packed) >= 20 and packed[4:12] == packed[12:20], "its strides are not its window")
 
 
 @_CHECKS.of("DEPTH_TO_SPACE SPACE_TO_DEPTH")
