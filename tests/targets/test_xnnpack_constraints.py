@@ -11,7 +11,7 @@ from nnkit.formats.tflite.writer.subgraph import SubgraphWriter
 from nnkit.targets.constraints import xnnpack
 from nnkit.targets.operators import operators_of
 from nnkit.targets.runtimes import TARGETS
-from tests.support.agreement import assert_verdict, is_right, plain_export
+from tests.support.agreement import assert_verdict, feeds_for, is_right, plain_export
 from tests.support.corpus import EDGE_CASES, ENTRIES, each
 from tests.support.devices import run_on
 from tests.support.operator_files import (
@@ -234,6 +234,20 @@ UNJUDGED = ("edgetpu", "person_detect", "okay_nabu")
 )
 def test_each_verdict_agrees_on_a_published_file(name, corpus):
     assert_each_verdict_agrees((corpus / name).read_bytes())
+
+
+# These begin with float operators on the CPU, which `check` lists although one partition follows.
+LATE_STARTERS = ("lyra_quantizer", "trained_lstm")
+
+
+@each(
+    name
+    for name in ENTRIES
+    if name.endswith(".tflite") and not any(word in name for word in UNJUDGED + LATE_STARTERS)
+)
+def test_check_is_empty_for_a_file_that_is_one_partition(name, corpus):
+    data = (corpus / name).read_bytes()
+    assert load_bytes(data).check(XNNPACK).empty == run_on(XNNPACK, data, feeds_for(data)).is_whole
 
 
 @each(name for name in EDGE_CASES if name.endswith(".onnx"))
