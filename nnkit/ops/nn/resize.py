@@ -56,15 +56,17 @@ _ONNX_POSITIONS: dict[str, Callable[[Array, Array, int, int], Array]] = {
     "pytorch_half_pixel": lambda x, scale, old, new: ((x + 0.5) / scale - 0.5) * (new > 1),
     "align_corners": lambda x, scale, old, new: x * (old - 1) / max(new - 1, 1),
     "half_pixel_symmetric": lambda x, scale, old, new: (
-        old / 2 * (1 - new / (scale * old)) + (x + 0.5) / scale - 0.5
-    ),
+        old / 2 * (1 - new / (scale * old)) + (x.astype(np.float64) + 0.5) / scale - 0.5
+    ).astype(np.float32),
 }
 CROP = "tf_crop_and_resize"
 _COMMON_SCALES = {"not_larger": np.min, "not_smaller": np.max}
 
+TIE = 1e-6
+"""As in onnxruntime, a position so near to the middle between two elements lies on it."""
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5 - TIE),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5 + TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
