@@ -19,7 +19,7 @@ from nnkit.comparison.align.tensor_index import EQUAL, TensorIndex
 from nnkit.comparison.graph_index import PASSING, TAIL, GraphIndex
 from nnkit.errors import UnsupportedError
 from nnkit.ir import Array, Ints, Node
-from nnkit.ops import Kernel, refuse_opaque
+from nnkit.ops import Kernel, op_of, refuse_opaque
 
 HORIZON = 24
 """How far the run goes on past an unmatched value. This keeps its time linear in the graph."""
@@ -317,7 +317,9 @@ class Lockstep:
         """Where numbers are rounded nothing is equal, so the place in the graph must agree too."""
         if not self.near or self.second.position(name) != "end":
             return None
-        if self._is_quantized_alike and not self.second.quant_params.step(name):
+        node = self.second.producer.get(name)
+        rounds = self.second.quant_params.step(name) or (node and op_of(node).quantizes_dynamically)
+        if self._is_quantized_alike and not rounds:
             return None  # both sides round at the same places, and this is none of them
         profile, profiles = self.profile(name, array), self.index.profiles
         names = [x for x, depth in self.nearby(segment).items() if depth == segment.depth]
@@ -326,7 +328,9 @@ class Lockstep:
             for ours in (*names, *self._repeated(name, segment))
             if ours in profiles and profiles[ours].size == array.size and self.may_pair(ours, name)
         }
-        hinted = {hint.name for hint in self.hints.get(name, ()) if hint.is_provenance}
+        # Provenance may know only the reshaped result of a layer.
+        forms = (name, *self.second.offspring(name, ["layout"]))
+        hinted = {hint.name for x in forms for hint in self.hints.get(x, ()) if hint.is_provenance}
         near = [ours for ours, (distance, _) in found.items() if distance <= self.near]
         if not near:
             return None
