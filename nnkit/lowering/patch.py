@@ -82,6 +82,20 @@ class NodePatch(Patch):
         """An int64 of rank 0, which is a constant if `item` is a number."""
         return self.reshape(self.indices.vector([item]), ())
 
+    def size_as_float(self, item: Index) -> Value:
+        """A float32 of rank 0, which is a constant if `item` is a number."""
+        return self.shared("Cast", self.scalar(item), to=np.float32)
+
+    def size_as_int32(self, item: Index) -> Value:
+        return self.shared("Cast", self.scalar(item), to=np.int32)
+
+    def quotient(self, a: Index, b: Index) -> Index:
+        """Of two sizes. It divides in 32 bits, which more runtimes can."""
+        if b == 1 or (isinstance(a, int) and isinstance(b, int)):
+            return self.indices.divide(a, b)
+        narrow = (self.shared("Cast", self.indices.vector([x]), to=np.int32) for x in (a, b))
+        return self.cast(self.op("Div", *narrow), np.int64)
+
     def product(self, dims: Sequence[Index]) -> Index:
         return reduce(self.indices.multiply, [1, *dims])
 

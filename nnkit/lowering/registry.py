@@ -18,7 +18,8 @@ from nnkit.rewrite import NoMatch, Patch, Rule
 Function = Callable[..., Value | Sequence[Value] | None]
 """Takes a NodePatch, the op and its operands, and returns the new outputs.
 
-Where it cannot help, it returns None or raises UnsupportedError. A GraphError means that it has
+Where it is not meant for the node, it returns None. Where it is but cannot help, it raises
+UnsupportedError with the cause, which a refusal quotes. A GraphError means that it has
 built an ill-typed node, which is a fault and reaches the user.
 """
 Types = Literal["any", "plain", "float", "float32"]
@@ -26,6 +27,10 @@ Types = Literal["any", "plain", "float", "float32"]
 round after each node, and "float" is float32 or float64. The legalizer converts the others."""
 
 _Function = TypeVar("_Function", bound=Function)
+
+
+class Unmet(NoMatch):
+    """A lowering is meant for the node, but lacks something. A refusal quotes its reason."""
 
 
 class Lowering(Rule):
@@ -39,11 +44,12 @@ class Lowering(Rule):
         def rewrite(at: Patch, node: Node) -> Value | Sequence[Value] | NoMatch | None:
             assert isinstance(at, NodePatch)
             if on != "any" and not getattr(at, f"is_{on}"):
-                return NoMatch(f"its tensors are not {on}")
+                is_final = at.is_plain  # the legalizer converts the others
+                return (Unmet if is_final else NoMatch)(f"its tensors are {at.dtype}")
             try:
                 return function(at, at.instance, *at.graph.inputs_of(node))
             except UnsupportedError as error:
-                return NoMatch(str(error))
+                return Unmet(str(error))
 
         rewrite.__name__ = function.__name__
         super().__init__(rewrite, ops, quantized=True)

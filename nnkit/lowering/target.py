@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from nnkit.errors import InputError
 from nnkit.ir import Graph
 from nnkit.lowering.base import BaseTarget
+from nnkit.lowering.causes import with_causes
 from nnkit.lowering.dtypes import between_quantizers
 from nnkit.lowering.legalizer import legalize, refusals
 from nnkit.lowering.registry import Lowering
@@ -39,7 +40,8 @@ class Target(BaseTarget):
     def __call__(self, graph: Graph) -> Graph:
         """As a pass, it gives a graph of which it takes every node."""
         result = legalize(graph, checked_target(self))
-        refuse_nodes(graph, f"make {self!r} take", list(refusals(result, self)))
+        problems = with_causes(list(refusals(result, self)), [result], self)
+        refuse_nodes(graph, f"make {self!r} take", problems)
         return result
 
 

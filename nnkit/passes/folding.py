@@ -48,7 +48,7 @@ def fold(
     present = [value for value in operands if value]
     if not op_of(node).folds or any(value.data is None for value in present):
         return NoMatch("the result is not known before a run")
-    if not (unpack_weights or op_of(node).moves_data) and _unpacks_weights(node, present, outputs):
+    if not (unpack_weights or op_of(node).moves_data) and _unpacks_weights(graph, node):
         return NoMatch("it dequantizes or widens weights")
     if not unpack_weights and joins_gemm_scales(graph, node):
         return NoMatch("an integer export needs these scales one by one")
@@ -65,9 +65,20 @@ def fold(
     ]
 
 
-def _unpacks_weights(node: Node, operands: list[Value], outputs: list[Value]) -> bool:
+def _unpacks_weights(graph: Graph, node: Node) -> bool:
+    operands, outputs = [x for x in graph.inputs_of(node) if x], graph.outputs_of(node)
     if node.op == "Cast":
-        return operands[0].dtype == "float16" and outputs[0].dtype.itemsize > 2
+        widens = operands[0].dtype == "float16" and outputs[0].dtype.itemsize > 2
+        return widens and not _is_setting(graph, outputs[0])
     if node.op == "DequantizeLinear":
         return True
     return any(value.quant for value in operands) and not all(value.quant for value in outputs)
+
+
+def _is_setting(graph: Graph, x: Value) -> bool:
+    """Whether an op takes it as scales, a threshold or the like, which are no weights."""
+    return x.rank <= 1 and any(
+        name == x.name and port in op_of(user).control_ports
+        for user in graph.consumers(x.name)
+        for port, name in enumerate(user.inputs)
+    )

@@ -19,6 +19,7 @@ NOT_REMOVED_HERE = {
     *("Abs", "Sign", "Gather", "GatherND", "MatMul", "Pow"),
     *("Atan2", "Rsqrt", "SquaredDifference", "ScaledSoftmax", "Composite", "BasicLSTM", "SVDF"),
     *("SequenceRNN", "BidirectionalRNN", "SequenceLSTM", "BidirectionalLSTM", "SqueezeAll"),
+    *("DetectionOutput", "DetectionPostProcess", "DynamicRangeLSTM"),
 }
 
 

@@ -91,3 +91,18 @@ def steps_from_onnxruntime(proto, inputs, loaded=None):
 
     Interpreter(loaded.graph).run(inputs, visit=judge)
     return steps
+
+
+def one_op(op, operands, fed, free=None, opset=20, **attrs):
+    """A model with the output y, and its inputs. An operand of None is absent.
+
+    `fed` names the operands that are inputs, and `free` has their axes that have no fixed size.
+    """
+    given = {name: np.asarray(x) for name, x in operands.items() if x is not None}
+    feed, inputs = {name: given.pop(name) for name in fed.split() if name in given}, []
+    for name, x in feed.items():
+        axes = (free or {}).get(name, ())
+        dims = [f"{name}{axis}" if axis in axes else n for axis, n in enumerate(x.shape)]
+        inputs.append(typed(name, x.dtype, dims))
+    ports = " ".join("-" if x is None else name for name, x in operands.items())
+    return model([node(op, ports, "y", **attrs)], inputs, "y", given, opset=opset), feed

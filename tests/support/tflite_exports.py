@@ -10,8 +10,8 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from nnkit.ir import Origin, Step
 from tests.support.exports import isolated_steps
-from tests.support.onnx_models import onnxruntime_layers
-from tests.support.oracles import LiteRT, assert_all_close
+from tests.support.onnx_models import load, onnxruntime_layers
+from tests.support.oracles import LiteRT, assert_all_close, assert_close, run_onnxruntime
 from tests.support.tflite_files import unpack
 
 # The reference kernels, and the default ones with XNNPACK.
@@ -108,3 +108,21 @@ def steps_off(data, proto, inputs):
             if origin.tensor in theirs and theirs[origin.tensor].dtype.itemsize == 1:
                 expected[origin.tensor, origin.tensor] = origin.to_source(litert[name])
     return isolated_steps(proto, inputs, expected)
+
+
+def signature_runs(data, feeds, kernels=OpResolverType.AUTO):
+    """As users run a file: one interpreter for inputs of any sizes. Outputs may be empty."""
+    interpreter = Interpreter(model_content=data, experimental_op_resolver_type=kernels)
+    runner = interpreter.get_signature_runner()
+    return [runner(**feed) for feed in feeds]
+
+
+def assert_gives_onnxruntimes(proto, *feeds, compare=assert_close):
+    """One saved file gives onnxruntime's outputs for all `feeds`. Returns its operators."""
+    data = written(load(proto))
+    expected = [run_onnxruntime(proto, feed) for feed in feeds]
+    for kernels in KERNELS:
+        for outputs, wanted in zip(signature_runs(data, feeds, kernels), expected, strict=True):
+            for name, array in wanted.items():
+                compare(outputs[name], array)
+    return operators(data)

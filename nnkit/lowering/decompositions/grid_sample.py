@@ -39,35 +39,41 @@ def _taps(at: NodePatch, mode: str, positions: Value) -> list[tuple[Value, Value
     return taps
 
 
-def _reflected(at: NodePatch, op: GridSample, positions: Value, size: int) -> Value:
-    low, span = (0, size - 1) if op.align_corners else (-0.5, size)
-    if op.padding_mode != "reflection" or not span:
+def _reflected(at: NodePatch, op: GridSample, positions: Value, size: Value) -> Value:
+    if op.padding_mode != "reflection":
         return positions
-    phase = at.op("Mod", at.op("Abs", at.op("Sub", positions, low)), 2 * span, fmod=True)
-    return at.op("Sub", low + span, at.op("Abs", at.op("Sub", phase, span)))
+    # Any span will do for a single pixel.
+    low, span = (0, at.shared("Max", _last(at, size), 1)) if op.align_corners else (-0.5, size)
+    period = at.shared("Mul", span, 2)
+    phase = at.op("Mod", at.op("Abs", at.op("Sub", positions, low)), period, fmod=True)
+    return at.op("Sub", at.shared("Add", span, low), at.op("Abs", at.op("Sub", phase, span)))
+
+
+def _last(at: NodePatch, size: Value) -> Value:
+    return at.shared("Sub", size, 1)
 
 
 def _sampled(at: NodePatch, op: GridSample, x: Value, positions: Sequence[Value]) -> Value:
     """[batch, samples, channels] of the channels-first `x`. A position is [batch, samples, 1]."""
-    add, sizes = at.op, _sizes(x)
-    pixels = at.transpose(at.reshaped(x, [*at.dims(x)[:2], math.prod(sizes)]), (0, 2, 1))
-    area, axes = math.prod(sizes), []
+    add, sizes, axes = at.op, at.dims(x)[2:], []
+    area = at.product(sizes)
+    pixels = at.transpose(at.reshaped(x, [*at.dims(x)[:2], area]), (0, 2, 1))
     if op.padding_mode == "zeros":  # a weight of 0 would not cancel an infinite pixel
         pixels = at.padded(pixels, {1: (0, 1)})
-    for axis, (along, size) in enumerate(zip(positions, sizes, strict=True)):
+    for axis, (along, size) in enumerate(zip(positions, map(at.size_as_float, sizes), strict=True)):
         along = add("Clip", along, -FARTHEST, FARTHEST)
         if op.mode == "nearest":
             taps = [(add("Round", _reflected(at, op, along, size)), at.constant(1, np.float32))]
         else:
             taps = [(_reflected(at, op, i, size), w) for i, w in _taps(at, op.mode, along)]
-        stride = math.prod(sizes[axis + 1 :])
+        stride = at.size_as_int32(at.product(sizes[axis + 1 :]))
         axes.append([(*_offset(at, index, size, stride), weight) for index, weight in taps])
 
     def term(corner: Sequence[tuple[Value, Value, Value]]) -> Value:
         offsets, outsides, weights = zip(*corner, strict=True)
         offset = at.chained("Add", offsets)
         if op.padding_mode == "zeros":
-            offset = add("Where", at.chained("Or", outsides), area, offset)
+            offset = add("Where", at.chained("Or", outsides), at.size_as_int32(area), offset)
         found = add("GatherND", pixels, offset, batch_dims=1, strict=True)
         return add("Mul", found, at.chained("Mul", weights))
 
@@ -75,25 +81,25 @@ def _sampled(at: NodePatch, op: GridSample, x: Value, positions: Sequence[Value]
     return at.chained("Add", map(term, itertools.product(*axes)))
 
 
-def _offset(at: NodePatch, index: Value, size: int, stride: int) -> tuple[Value, Value]:
+def _offset(at: NodePatch, index: Value, size: Value, stride: Value) -> tuple[Value, Value]:
     """The offset of a tap's nearest pixel, and whether the tap is outside the image."""
-    clipped = at.op("Clip", index, 0, size - 1)
+    clipped = at.op("Clip", index, 0, _last(at, size))
     is_outside = at.op("Greater", at.op("Abs", at.op("Sub", index, clipped)), 0)
     return at.op("Mul", at.cast(clipped, np.int32), stride), is_outside
 
 
 @decomposes("GridSample", on="float32", before_layout=True)
-def grid_sample_as_gathers(at: NodePatch, op: GridSample, x: Value, grid: Value) -> Value | None:
-    if grid.dtype != np.float32:
-        return None
+def grid_sample_as_gathers(at: NodePatch, op: GridSample, x: Value, grid: Value) -> Value:
+    need(grid.dtype != np.float64, "its grid is float64")
+    grid = at.cast(grid, np.float32)
     add, (batch, *places, count) = at.op, at.dims(grid)
     points, positions = at.reshaped(grid, [batch, at.product(places), count]), []
-    for axis, size in enumerate(sizes := _sizes(x)):
-        shifted = add("Add", add("Gather", points, [len(sizes) - 1 - axis], axis=2), 1)
+    for axis, size in enumerate(map(at.size_as_float, at.dims(x)[2:])):
+        shifted = add("Add", add("Gather", points, [x.rank - 3 - axis], axis=2), 1)
         if op.align_corners:
-            positions.append(add("Mul", shifted, (size - 1) / 2))
+            positions.append(add("Mul", shifted, at.shared("Div", _last(at, size), 2)))
         else:
-            positions.append(add("Sub", add("Mul", shifted, size / 2), 0.5))
+            positions.append(add("Sub", add("Mul", shifted, at.shared("Div", size, 2)), 0.5))
     y = at.transpose(_sampled(at, op, x, positions), (0, 2, 1))
     return at.reshaped(y, [*at.dims(x)[:2], *places])
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from nnkit.ir import Value
 from nnkit.lowering.decompositions.control import scan
-from nnkit.lowering.patch import NodePatch
+from nnkit.lowering.patch import NodePatch, need
 from nnkit.lowering.registry import decomposes
 from nnkit.ops.recurrent.onnx_layers import Cells
 from nnkit.ops.tensor.slice import FAR
@@ -57,6 +57,7 @@ class _Cell:
     def recalled(self, hidden: Value, first: int, count: int = 1) -> Value:
         """What the last step adds to these gates."""
         operands = (self.gates(self.ports[k], first, count, 0) for k in "RB" if k in self.ports)
+        hidden = _rounded(self.sketch, self.op, hidden)
         return self.sketch.op("Gemm", hidden, *operands, transB=True)
 
     def sums(self, inflow: Value, hidden: Value, count: int) -> list[Value]:
@@ -74,6 +75,13 @@ class _Cell:
         is_live = add("Greater", self.ports["lengths"], time)
         held = (add("Where", is_live, new, old) for new, old in zip(news, states, strict=True))
         return [add("Where", is_live, news[0], 0), *held]
+
+
+def _rounded(sketch: Sketch, op: Cells, x: Value) -> Value:
+    """The operand of a matrix product, in 8 bits of its range if the op is quantized so."""
+    if not op.quantizes_dynamically:
+        return x
+    return sketch.op("DequantizeLinear", *sketch.ops("DynamicQuantizeLinear", [x], {}))
 
 
 def _rnn(cell: _Cell, inflow: Value, hidden: Value) -> list[Value]:
@@ -106,7 +114,12 @@ def _lstm(cell: _Cell, inflow: Value, hidden: Value, memory: Value) -> list[Valu
     return [add("Mul", opening(1), cell.activated(2, memory, is_clipped=False)), memory]
 
 
-_STEPS: dict[str, Callable[..., list[Value]]] = {"RNN": _rnn, "GRU": _gru, "LSTM": _lstm}
+_STEPS: dict[str, Callable[..., list[Value]]] = {
+    "RNN": _rnn,
+    "GRU": _gru,
+    "LSTM": _lstm,
+    "DynamicRangeLSTM": _lstm,
+}
 
 
 @decomposes(*_STEPS, on="float", before_layout=True)
@@ -130,13 +143,18 @@ def _one_direction(at: NodePatch, op: Cells, given: Mapping[str, Value], side: i
     x, lengths = given["X"], given.get("sequence_lens")
     own = {k: at.op("Gather", v, side) for k, v in given.items() if k not in ("X", "sequence_lens")}
     ports = {port: own[port] for port in "RP" if port in own}
-    inflows = at.op("MatMul", x, at.transpose(own["W"], (1, 0)))
+    inflows = at.op("MatMul", _rounded(at, op, x), at.transpose(own["W"], (1, 0)))
     if "B" in own:
         bias, ports["B"] = at.ops("Split", [own["B"]], {"num_outputs": 2})
         inflows = at.op("Add", inflows, bias)
     if lengths:
         # Looking the lengths up refuses any that are negative or too long.
         valid = at.arange(at.indices.add(at.indices.dim(x, 0), 1), 0, 1)
+        if op.quantizes_dynamically:  # it takes only the full length
+            is_known = lengths.known is not None and isinstance(x.shape[0], int)
+            need(not is_known or np.all(lengths.known == x.shape[0]), "a sequence is too short")
+            missing = at.op("Sub", at.size_as_int32(at.indices.dim(x, 0)), lengths)
+            valid, lengths = at.shape_of(x, 1), at.op("Abs", missing)
         ports["lengths"] = at.op("Unsqueeze", at.op("Gather", valid, lengths, strict=True), [1])
     shape = at.indices.vector([at.indices.dim(x, 1), op.hidden_size])
     zeros = at.op("Expand", np.zeros((), x.dtype), shape)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from nnkit.ir import Array, Value
+from nnkit.lowering.decompositions.computed_resize import resized
 from nnkit.lowering.patch import NodePatch, need
 from nnkit.lowering.registry import decomposes
 from nnkit.ops.nn.resize import CROP, GRIDS, Grid, Resize
@@ -76,18 +78,20 @@ def resize_as_fixed_gathers(
 
 
 @decomposes("Resize")
-def nearest_as_computed_gathers(
+def resize_as_computed_gathers(
     at: NodePatch, op: Resize, x: Value, *others: Value | None
 ) -> Value | None:
-    sizes, grid = (*others, None, None)[2], GRIDS.get(op.coordinate_transformation_mode)
-    is_stretched = op.keep_aspect_ratio_policy == "stretch"
-    if not (op.mode == "nearest" and sizes and grid and is_stretched and x.quant == at.y.quant):
+    if x.quant != at.y.quant or (op.mode != "nearest" and not at.is_float):
         return None
+    if op.arithmetic == "onnx":
+        need(not x.quant or op.selects, "it is quantized")
+        return resized(at, op, x, *others)
+    sizes, grid = others[-1], GRIDS[op.coordinate_transformation_mode]
+    assert sizes
+    if op.mode != "nearest":  # the two differ only in the last bits of the positions
+        return resized(at, replace(op, arithmetic="onnx"), x, *others)
     for axis, old, new in resized_sizes(at, op, x, sizes):
-        if op.arithmetic == "litert":
-            x = gathered(at, x, axis, [(_litert_nearest(at, grid, old, new), None)])
-        else:
-            x = gathered(at, x, axis, [(_onnx_nearest(at, op, old, new), None)])
+        x = gathered(at, x, axis, [(_litert_nearest(at, grid, old, new), None)])
     return x
 
 
@@ -98,27 +102,6 @@ def resized_sizes(
     for axis, size in zip(op.resized_axes(x.rank), at.indices.elements(sizes), strict=True):
         if x.shape[axis] != at.y.shape[axis]:
             yield axis, at.scalar(at.indices.dim(x, axis)), at.scalar(size)
-
-
-def _onnx_nearest(at: NodePatch, op: Resize, old: Value, new: Value) -> Value:
-    """`Resize.nearest` as nodes, in ONNX's arithmetic."""
-    add = at.op
-    samples = at.cast(add("Range", np.int64(0), new, 1), np.float32)
-    before, after = at.cast(old, np.float32), at.cast(new, np.float32)
-    last = add("Sub", before, 1)
-    if op.coordinate_transformation_mode == "align_corners":
-        positions = add("Div", add("Mul", samples, last), add("Max", add("Sub", after, 1), 1))
-    elif op.coordinate_transformation_mode == "half_pixel":
-        positions = add("Sub", add("Div", add("Add", samples, 0.5), add("Div", after, before)), 0.5)
-    else:
-        positions = add("Div", samples, add("Div", after, before))
-    rounding, shift = {
-        "round_prefer_floor": ("Ceil", -0.5),
-        "round_prefer_ceil": ("Floor", 0.5),
-        "floor": ("Floor", 0),
-        "ceil": ("Ceil", 0),
-    }[op.nearest_mode]
-    return at.cast(add("Clip", add(rounding, add("Add", positions, shift)), 0, last), np.int32)
 
 
 def spans(at: NodePatch, grid: Grid, old: Value, new: Value) -> list[Value]:

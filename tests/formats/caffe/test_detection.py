@@ -1,9 +1,12 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import nnkit
 from tests.support.caffe_files import declared, layer, load_caffe, noise, opencv_blobs, run_caffe
-from tests.support.oracles import assert_close
+from tests.support.oracles import assert_all_close, assert_close, exported, run_onnxruntime
+from tests.support.tflite_exports import signature_runs, written
 
 
 def detector(settings):
@@ -41,6 +44,39 @@ def test_against_opencv(seed, code, overlap, top_k, keep, background, switches):
     # OpenCV adds rows of zeros, and does not group the rest by class.
     rows = sorted(rows[0, 0, rows[0, 0, :, 2] > 0], key=lambda row: (row[0], row[1], -row[2]))
     assert_close(run_caffe(text, inputs)["y"], np.array([[rows]]))
+
+
+@given(st.integers(0, 2**32).map(np.random.default_rng))
+def test_it_is_exported_to_both_formats(rng):
+    """Scores tie, some boxes are turned inside out, and the second input has no detection."""
+    shares, batch, corners = rng.integers(2), rng.integers(1, 3), rng.random((20, 2)) / 2
+    priors = [np.hstack([corners, corners + 0.4]), np.tile([0.1, 0.1, 0.2, 0.2], (20, 1))]
+    feed = {
+        "moves": np.float32(rng.normal(size=(batch, 80 if shares else 240))),
+        "scores": np.float32(rng.integers(8, size=(batch, 60)) / 8),
+        "priors": np.float32(priors).reshape(1, 2, 80),
+    }
+    text = detector(
+        f"num_classes: 3 code_type: {rng.choice(['CORNER', 'CENTER_SIZE', 'CORNER_SIZE'])} "
+        f"keep_top_k: {rng.choice([-1, 5, 200])} background_label_id: {rng.integers(-1, 3)} "
+        f"nms_param {{ nms_threshold: {rng.choice([0.1, 0.45])} "
+        f"top_k: {rng.choice([-1, 4, 99])} }} "
+        f"share_location: {shares} variance_encoded_in_target: {rng.integers(2)} "
+        + rng.choice(["", "confidence_threshold: 0.25", "confidence_threshold: 0.75"])
+    )
+    model = load_caffe(declared(**{name: x.shape for name, x in feed.items()}) + text)
+    feeds, proto = [feed, feed | {"scores": feed["scores"] / 8}], exported(model, opset=16)
+    for inputs, outputs in zip(feeds, signature_runs(written(model), feeds), strict=True):
+        assert_all_close(outputs, model.run(inputs))
+        assert_all_close(run_onnxruntime(proto, inputs), model.run(inputs))
+
+
+@pytest.mark.parametrize("save", [exported, written])
+def test_an_export_is_refused_for_its_eta(save):
+    text = detector("num_classes: 2 nms_param { nms_threshold: 0.8 eta: 0.8 }")
+    model = load_caffe(declared(moves=(1, 8), scores=(1, 4), priors=(1, 2, 8)) + text)
+    with pytest.raises(nnkit.UnsupportedError, match="because its eta lowers the threshold"):
+        save(model)
 
 
 def detect(settings, boxes, scores, moves=0):

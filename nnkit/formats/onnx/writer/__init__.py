@@ -24,7 +24,7 @@ from nnkit.formats.onnx.writer.scope import Export, value_info
 from nnkit.formats.onnx.writer.target import OnnxTarget
 from nnkit.formats.options import WriteOptions
 from nnkit.ir import Graph, Module, Node, nested_nodes
-from nnkit.lowering import Target, legalize, refusals
+from nnkit.lowering import Target, legalize, refusals, with_causes
 from nnkit.ops import refuse_nodes
 
 ACTION = "write ONNX for"
@@ -42,6 +42,7 @@ def write(module: Module, path: Path, options: WriteOptions) -> None:
         export = _export(graph, _checked(options.opset), options.targets)
     problems = [(node, str(obstacle)) for node, obstacle in export.obstacles]
     problems += refusals(export.graph, *options.targets)
+    problems = with_causes(problems, [export.graph], *options.targets, OnnxTarget(export.opset))
     refuse_nodes(graph, ACTION, problems + ([] if options.expose_state else _stateful(graph)))
     _describe(export, module)
     _check(export)

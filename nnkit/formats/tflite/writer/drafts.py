@@ -15,7 +15,7 @@ from nnkit.formats.tflite.tensors import Tensors
 from nnkit.formats.tflite.writer.kernels import check_kernel
 from nnkit.ir import Graph, Ints, Node, Quantization, TensorType, Value
 from nnkit.lowering import Lowerings, need
-from nnkit.ops import OPS, op_of
+from nnkit.ops import op_of
 from nnkit.ops.base import without_controls
 
 INT32 = np.iinfo(np.int32)
@@ -167,11 +167,8 @@ def writes(*ops: str, quantized: Integers = "never") -> Callable[[_Writer], _Wri
 
 
 _ADVICE = dict.fromkeys(
-    ("DetectionOutput", "NonMaxSuppression", "RoiAlign"),
-    "no builtins compute it; passes.cut keeps the layers before it",
-) | dict.fromkeys(
-    (name for name in OPS if "Linear" in name or name.endswith(("Integer", "RangeLSTM"))),
-    "TFLite needs fixed scales; save the float or the statically quantized model",
+    ("QuantizeLinear", "DequantizeLinear", "QLinearConv", "QLinearMatMul"),
+    "TFLite has no tensor with these scales and zero points",
 )
 _ADVICE["SqueezeAll"] = "its rank depends on a free dim; load the model with shapes="
 

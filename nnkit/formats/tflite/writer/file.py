@@ -22,7 +22,7 @@ from nnkit.formats.tflite.writer.state import initializer
 from nnkit.formats.tflite.writer.subgraph import SubgraphWriter
 from nnkit.formats.tflite.writer.target import TfliteTarget
 from nnkit.ir import Aliases, Graph, Ints, Module, Node
-from nnkit.lowering import legalize, need, refusals
+from nnkit.lowering import legalize, need, refusals, with_causes
 from nnkit.ops import refuse_nodes
 
 _ACTION = "write TFLite for"
@@ -60,6 +60,7 @@ class _FileWriter:
         for writer in self._signatures.values():
             self._add_callees(writer)
             self.problems += refusals(writer.graph, *targets)
+        self.problems = with_causes(self.problems, graphs.values(), *targets, TfliteTarget())
 
     def _add_callees(self, writer: SubgraphWriter) -> None:
         self.problems += writer.problems

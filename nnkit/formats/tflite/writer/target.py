@@ -15,6 +15,7 @@ from nnkit.formats.tflite.writer.drafts import (
     is_single_scale,
     write_node,
 )
+from nnkit.formats.tflite.writer.dynamic_range import join_dynamic_range
 from nnkit.formats.tflite.writer.infinities import keep_infinities
 from nnkit.formats.tflite.writer.tidying import fold_foreign_scale, tidy
 from nnkit.formats.tflite.writer.verbatim import unchanged_layers
@@ -119,7 +120,7 @@ class TfliteTarget(BaseTarget):
         for key in [node.id for node in graph.nodes if node.id not in copied]:
             if key in graph:
                 rewrite_node(fold_or_bypass, graph, graph.node(key))
-        apply_rules(graph, [fold_foreign_scale])
+        apply_rules(graph, [join_dynamic_range, fold_foreign_scale])
         keep_infinities(graph, self.copied(graph))
         return graph
 

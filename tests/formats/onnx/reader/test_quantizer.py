@@ -9,6 +9,7 @@ from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 
 import nnkit
+from tests.support.exports import assert_exports_give, optimized
 from tests.support.onnx_models import (
     assert_matches_onnxruntime,
     load,
@@ -17,6 +18,8 @@ from tests.support.onnx_models import (
     steps_from_onnxruntime,
     typed,
 )
+from tests.support.oracles import assert_close, exported, run_onnxruntime
+from tests.support.tflite_exports import KERNELS, runs, written
 
 RNG = np.random.default_rng(0)
 
@@ -134,10 +137,28 @@ def test_dynamic_quantization(quantized, network, ops, per_channel):
     assert not any(steps_from_onnxruntime(proto, inputs).values())
 
 
+@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize("network", [classifier, encoder, lstm])
+def test_a_dynamically_quantized_model_is_exported(quantized, network, per_channel):
+    proto, inputs = network()
+    proto = quantized(quantization.quantize_dynamic, proto, per_channel=per_channel)
+    loaded, expected = load(proto), run_onnxruntime(proto, inputs)
+    assert_exports_give(loaded, inputs, expected)
+    assert_close(optimized(exported(loaded)).run(None, inputs)[0], expected["y"])
+    for kernels in KERNELS:
+        [outputs] = runs(written(loaded), [inputs], kernels)
+        # Only the LSTM rounds its activations as onnxruntime does.
+        allowed = 1e-4 if network is lstm else 0.03 * np.abs(expected["y"]).max()
+        np.testing.assert_allclose(outputs["y"], expected["y"], 0, allowed)
+
+
 def test_a_quantized_lstm_refuses_a_short_sequence(quantized):
     proto, inputs = lstm(lengths=np.int32([3]))
+    loaded = load(quantized(quantization.quantize_dynamic, proto))
     with pytest.raises(nnkit.NNKitError, match="not of full length"):
-        load(quantized(quantization.quantize_dynamic, proto)).run(inputs)
+        loaded.run(inputs)
+    with pytest.raises(nnkit.UnsupportedError, match="a sequence is too short"):
+        exported(loaded)
 
 
 @pytest.mark.parametrize(

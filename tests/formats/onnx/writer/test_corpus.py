@@ -7,7 +7,6 @@ import pytest
 
 import nnkit
 from nnkit import passes
-from nnkit.errors import UnsupportedError
 from tests.support.corpus import EDGE_CASES, ENTRIES, each, inputs_for, recorded
 from tests.support.exports import assert_exports_give, optimized, steps_from_litert
 from tests.support.oracles import LiteRT, assert_all_close, assert_close, exported, run_onnxruntime
@@ -69,12 +68,16 @@ def test_a_caffe_model_crosses(corpus, name):
     assert_exports_give(model, inputs, {y.name: expected[y.name] for y in model.outputs}, [None])
 
 
-@pytest.mark.parametrize(
-    "name", ["tflite/ssd_mobilenet_v1_quant.tflite", "caffe/hyperlpr_ssd.prototxt"]
-)
-def test_a_detection_layer_is_refused(corpus, name):
-    with pytest.raises(UnsupportedError, match="Detection"):
-        exported(nnkit.load(corpus / name))
+def test_a_detection_layer_finds_litert_s_boxes(corpus):
+    """Quantized layers round otherwise in onnxruntime, so both get the same scores."""
+    path = corpus / (name := "tflite/ssd_mobilenet_v1_quant.tflite")
+    model, litert = nnkit.load(path), LiteRT(path.read_bytes(), inputs_for(name))
+    assert run_onnxruntime(exported(model), inputs_for(name)).keys() == litert.outputs.keys()
+    [last] = [node for node in model.graph.nodes if node.op == "DetectionPostProcess"]
+    with pytest.warns(UserWarning, match="TFLITE_METADATA"):
+        head = model.apply(passes.cut(inputs=last.inputs[:2]))
+    feed = {x.name: litert[x.name] for x in head.inputs}
+    assert_all_close(run_onnxruntime(exported(head), feed), litert.outputs)
 
 
 FULL_SIZE = ["mobilenet_v1", "mobilenet_v2", "mobilenet_v3_small", "inception_v3"]

@@ -60,12 +60,12 @@ BODIES = {
     "y = AveragePool <kernel_shape = [2, 2], dilations = [1, 1]> (x)": 13,
     'y = ConvTranspose <strides = [2, 2], auto_pad = "SAME_LOWER"> (x, filters, pair)': 13,
     'y = RoiAlign <coordinate_transformation_mode = "output_half_pixel"> (x, boxes, first)': 13,
-    "y = RoiAlign (x, boxes, first)": 16,
-    'y = GridSample <mode = "cubic"> (x, grid)': 16,
+    "y = RoiAlign (x, boxes, first)": 13,
+    'y = GridSample <mode = "cubic"> (x, grid)': 13,
     'y = ScatterND <reduction = "add"> (x, places, x)': 16,
-    "t = Unsqueeze (x, last) y = DFT (t)": 17,
+    "t = Unsqueeze (x, last) y = DFT (t)": 13,
     'y = ScatterND <reduction = "max"> (x, places, x)': 18,
-    'y = Resize <mode = "linear", antialias = 1, axes = [2, 3]> (x, "", "", inner)': 18,
+    'y = Resize <mode = "linear", antialias = 1, axes = [2, 3]> (x, "", "", inner)': 13,
     'y = Pad <mode = "wrap"> (x, amounts, "", inner)': 19,
     "y = AveragePool <kernel_shape = [2, 2], dilations = [2, 2]> (x)": 19,
 }
@@ -77,8 +77,6 @@ def test_an_op_keeps_its_meaning(body, dims):
     constants = {name: data for name, data in CONSTANTS.items() if name in body}
     source = parsed(f"(float[{dims}] x) => (y) {{ {body} }}", 22 - ("Roi" in body), **constants)
     model, first = load(source), BODIES[body]
-    if model.inputs[0].type.size and ("GridSample" in body or "antialias" in body):
-        first = 13  # with fixed sizes, they are decomposed into Gathers
     expected = run_onnxruntime(source, {"x": X})
     assert_exports_give(model, {"x": X}, expected, {first, max(first, 17), 19, None})
     if first > 13:
@@ -172,7 +170,6 @@ def test_the_default_is_20_or_the_nearest_that_will_do():
 @pytest.mark.parametrize(
     ("op", "operands"),
     [
-        ("RoiAlign", (X, CONSTANTS["boxes"], [0])),
         ("QuantizeLinear", (X, np.float32(1))),
         ("DequantizeLinear", (X.astype(np.int8), np.float32(1))),
     ],
@@ -185,6 +182,12 @@ def test_a_definition_is_refused_while_onnxruntime_cannot_run_it(op, operands):
     proto.opset_import[0].version = opset
     with pytest.raises(onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented):
         run_onnxruntime(proto, {"x": operands[0]})
+
+
+def test_roi_align_is_decomposed_in_an_opset_in_which_onnxruntime_cannot_run_it():
+    model = one_op("RoiAlign", X, CONSTANTS["boxes"], [0])
+    expected = run_onnxruntime(exported(model, opset=21), {"x": X})
+    assert_exports_give(model, {"x": X}, expected, [NO_KERNEL_SINCE["RoiAlign"]])
 
 
 def test_all_layers_that_cannot_be_written_are_listed():

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import OpResolverType
 from flatbuffers import flexbuffers
 from hypothesis import given
 from hypothesis import strategies as st
@@ -27,9 +28,14 @@ from tests.formats.tflite.reader.movement_cases import (
     shapes,
     tensor,
 )
+from tests.support.exports import assert_exports_give
+from tests.support.onnx_models import load
 from tests.support.oracles import (
+    assert_all_close,
     assert_close,
+    exported,
 )
+from tests.support.tflite_exports import runs, written
 from tests.support.tflite_files import load_bytes, noise
 
 
@@ -140,6 +146,17 @@ def test_detection_post_process(options, seed, is_quantized, width):
     for ours, theirs in zip(actual, expected, strict=True):
         np.testing.assert_array_equal(ours[:, used], theirs[:, used], strict=True)
         assert not ours[:, ~used].any()
+
+
+@given(detection_options, st.integers(0, 1000), st.booleans(), st.sampled_from([4, 6]))
+def test_detection_post_process_is_exported_to_onnx(options, seed, is_quantized, width):
+    """The test above holds the reference to LiteRT, which leaves the unused slots undefined."""
+    operands, encoded = detector_outputs(seed, is_quantized, width), flexbuffers.Dumps(options)
+    data, feeds = one_operator(DETECTION, operands, [FLOAT] * 4, custom_options=encoded)
+    model = load_bytes(data)
+    assert_exports_give(model, feeds, model.run(feeds))
+    back = written(load(exported(model)))
+    assert_all_close(runs(back, [feeds], OpResolverType.AUTO)[0], model.run(feeds))
 
 
 @pytest.mark.parametrize(

@@ -94,13 +94,15 @@ def test_a_caffe_mobilenet_becomes_one_operator_a_convolution(corpus):
     assert_all_close(runs(data, [inputs], KERNELS[1])[0], model.run(inputs))
 
 
-@pytest.mark.parametrize(
-    ("name", "listed"),
-    [
-        ("caffe/hyperlpr_ssd.prototxt", "DetectionOutput.*'detection_out'"),
-        ("onnx/derived_cifar_dynquant.onnx", "ConvInteger.*fixed scales"),
-    ],
-)
-def test_refusals(corpus, name, listed):
-    with pytest.raises(nnkit.NNKitError, match=listed):
-        written(nnkit.load(corpus / name))
+def test_a_caffe_ssd_is_saved_whole_in_both_formats(corpus):
+    model = nnkit.load(corpus / "caffe/hyperlpr_ssd.prototxt")
+    inputs = {x.name: noise(*x.shape) * 50 for x in model.inputs}
+    expected = model.run(inputs)
+    assert_crosses(model, inputs, expected)
+    assert_all_close(run_onnxruntime(exported(model), inputs), expected)
+
+
+def test_dynamic_quantization_that_an_old_opset_spells_out_crosses(corpus):
+    path = corpus / (name := "onnx/derived_cifar_dynquant.onnx")
+    inputs = inputs_for(name)
+    assert_crosses(nnkit.load(path), inputs, run_onnxruntime(onnx.load(path), inputs))

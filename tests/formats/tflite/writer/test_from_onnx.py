@@ -268,7 +268,8 @@ def test_the_largest_of_nothing(dtype, least):
     [
         ("d = Cast <to = 11> (x) y = Exp (d)", "EXP takes no float64"),
         ("d = Cast <to = 7> (x) y = Pow (d, x)", "different types"),
-        ("y, s, z = DynamicQuantizeLinear (x)", "statically quantized"),
+        ("i = ArgMax (x) k = ReduceMin (i) y = DFT (x, , k)", "its axis is computed at run time"),
+        ("d = Cast <to = 11> (x) y = Softplus (d)", "float64"),
         ("e = Slice (x, zero, zero) y = Gemm <transA = 1> (e, e)", "empty"),
     ],
 )

@@ -229,7 +229,7 @@ def dynamic_lstm(
     call: OnnxCall, x: Value, w: Value, r: Value, *others: Value | None, **attrs: Any
 ) -> list[Value]:
     """All sequences must have the full length. A batch is quantized as a whole, as onnxruntime does
-    on one thread. It cannot be exported."""
+    on one thread."""
     require(len(others) == 9 and w.rank == r.rank == 3, "its inputs are not those of an LSTM")
     weights = _gate_weights(call, w, *others[5:7]), _gate_weights(call, r, *others[7:])
     return call.as_op("DynamicRangeLSTM", x, *weights, *others[:5], **attrs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -42,6 +43,12 @@ def conv(out: NodeWriter, op: Conv, x: Value, weights: Value, bias: Value | None
         need(op.group == 1 and not weights.quant, "3-D groups or integer weights")
         return out.add("CONV_3D", x, out.transposed(weights, (1, 2, 3, 4, 0)), bias, **options)
     is_asymmetric = op.dynamic_range == "asymmetric"
+    if is_asymmetric and (quant := weights.quant) and quant.axis is None:
+        # These kernels read a scale for each filter, whatever the file has.
+        scales, zeros = (np.full(filters, each) for each in (quant.scale, quant.zero_point))
+        quant = replace(quant, scale=scales, zero_point=zeros, axis=0)
+        need(weights.data is not None, "weights with one scale that are computed")
+        weights = replace(weights, type=replace(weights.type, quant=quant))
     if depth == 1 and (op.group > 1 or is_asymmetric):
         need(x.quant or not weights.quant or is_asymmetric, "symmetric dynamic range")
         need(not bias_options(x, bias), "int16 with a 32-bit bias")

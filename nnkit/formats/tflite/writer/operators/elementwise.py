@@ -153,6 +153,7 @@ def convert_in_floats(at: NodePatch, op: Op, x: Value) -> Value | None:
 
 @lowers("Mod")
 def truncated_remainder(at: NodePatch, op: Mod, a: Value, b: Value) -> Value | None:
+    need(a.dtype != np.float64, "its tensors are float64")
     if not op.fmod or at.is_quantized or not (at.is_float32 or a.dtype.kind in "iu"):
         return None
     rest = at.op("Mod", at.op("Abs", a), at.op("Abs", b), fmod=at.is_float32)

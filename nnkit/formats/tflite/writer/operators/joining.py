@@ -142,6 +142,7 @@ def pad_axis_by_axis(
     axes: Value | None = None,
 ) -> Value | None:
     amounts = op.known_amounts(x, pads, axes)
+    need(amounts is not None or op.mode == "constant", "its amounts are computed at run time")
     if (
         amounts is None
         or x.quant != at.y.quant

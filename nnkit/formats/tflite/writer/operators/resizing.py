@@ -19,7 +19,7 @@ _ROUNDING = 2e-7
 @writes("Resize", quantized="alike")
 def resize(out: NodeWriter, op: Resize, x: Value, *others: Value | None) -> None:
     is_planar = x.rank == 4 and op.resized_axes(4) == (1, 2)
-    need(op.arithmetic == "litert" and is_planar, "its samples depend on sizes that are not fixed")
+    need(op.arithmetic == "litert" and is_planar, "no builtin takes the same samples")
     sizes, grid = others[-1], GRIDS[op.coordinate_transformation_mode]
     assert sizes
     name = "RESIZE_NEAREST_NEIGHBOR" if op.mode == "nearest" else "RESIZE_BILINEAR"
