@@ -90,6 +90,10 @@ class GpuInFloat32(LiteRTTarget):
     check = staticmethod(gpu.check)
     rules = (*LiteRTTarget.rules, slice_what_is_joined_again)
 
+    def refusals(self, operators: Sequence[Operator], graph: Graph) -> Iterator[tuple[int, str]]:
+        for index, reason in gpu.check_file(operators, graph.own_inputs, graph.own_outputs):
+            yield index, f"{operators[index].name}: {reason}"
+
 
 class Gpu(GpuInFloat32):
     name = "litert:gpu"

@@ -24,8 +24,7 @@ from nnkit.targets.operators import Operator
 CHECKS = Checks()
 
 _COMMUTATIVE = (
-    "ADD ADD_N BITWISE_XOR EQUAL LOGICAL_AND LOGICAL_OR MAXIMUM MINIMUM MUL NOT_EQUAL "
-    "SQUARED_DIFFERENCE"
+    "ADD ADD_N EQUAL LOGICAL_AND LOGICAL_OR MAXIMUM MINIMUM MUL NOT_EQUAL SQUARED_DIFFERENCE"
 )
 _BINARY = " ".join(
     {*f"{_COMMUTATIVE} ATAN2 DIV FLOOR_DIV FLOOR_MOD POW RIGHT_SHIFT SUB {COMPARISONS}".split()}
@@ -59,8 +58,8 @@ def _with_constant(op: Operator, port: int) -> None:
         need_right(is_swappable, "where a tensor of constant integers comes first")
     is_aligned = bhwc(x) == bhwc(raised(x, len(y)))
     need_right(is_aligned, "where a constant has a higher rank than the other input")
-    need_right(bhwc(x)[0] == bhwc(y)[0], "where a constant broadcasts the other input's first axis")
     if is_real:
+        need_right(bhwc(x)[0] == bhwc(y)[0], "where a constant broadcasts the first axis")
         fits = raised(shape) == bhwc(raised(shape, len(y)))
         need_right(fits, "below rank 4 for a constant that varies along the first axis")
     else:

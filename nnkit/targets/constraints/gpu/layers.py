@@ -37,9 +37,10 @@ def _weighted(op: Operator) -> None:
     need_no_abort(not repeated(op), "where the weights are the input")
 
 
-def _has_integer_weights(op: Operator) -> bool:
-    weights = stored(op, 1)
-    return bool(weights and kind(weights).startswith("qint"))
+def is_integer_dense(op: Operator) -> bool:
+    """Whether it runs as a dense layer with integer weights, as a 1 by 1 convolution does too."""
+    weights = stored(op, 1) if op.name in ("CONV_2D", "FULLY_CONNECTED") else None
+    return bool(weights and kind(weights).startswith("qint") and set(weights.shape[1:-1]) <= {1})
 
 
 @CHECKS.of("CONV_2D")
@@ -47,7 +48,7 @@ def _convolution(op: Operator) -> None:
     x, weights, y = (sizes(t) for t in (operand(op, 0), operand(op, 1), op.outputs[0]))
     is_grouped = x[3] != weights[3]
     need_right(stored(op, 1) or not is_grouped, "for groups with computed weights")
-    if weights[1:3] == (1, 1) and _has_integer_weights(op):  # it becomes a dense layer
+    if is_integer_dense(op):
         need_right(not is_grouped, "for groups with 1 by 1 integer weights")
         need_right(x[:3] == y[:3], "for a stride with 1 by 1 integer weights")
 
@@ -67,7 +68,7 @@ def _dense(op: Operator) -> None:
     need(not op.options.get("weights_format"), "its weights are shuffled")
     need(kind(operand(op, 1)) != "quint8", "it takes no quantized uint8 weights")
     need_right(bhwc(x)[3] == weights[1], "unless the input has rows, as long as the weights'")
-    if _has_integer_weights(op):
+    if is_integer_dense(op):
         need_right(bhwc(x)[:3] == bhwc(y)[:3], "for integer weights where it merges leading axes")
     elif not stored(op, 1) and optional(op, 2):
         bias = stored(op, 2)

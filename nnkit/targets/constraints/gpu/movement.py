@@ -38,7 +38,6 @@ def _only_the_data_is_computed(op: Operator) -> None:
 @CHECKS.of("SPLIT")
 def _split(op: Operator) -> None:
     need_computed(op, 1)
-    need_no_abort(len(op.outputs) > 1, "where it has one part")
 
 
 @CHECKS.of("CONCATENATION PACK")
@@ -111,8 +110,8 @@ def _update(op: Operator) -> None:
     need_computed(op, 0, 1, 2)
     need_kind(operand(op, 2), "int32", "indices")
     need_no_abort(not repeated(op), "where it reads one tensor twice")
-    x = sizes(operand(op, 0))
-    need_right(len(x) == 4 or x[0] == 1, "below rank 4 for a first dim above 1")
+    x, update = sizes(operand(op, 0)), sizes(operand(op, 1))
+    need_right(len(x) == 4 or x[:1] == update[:1], "below rank 4 for a part of the first axis")
 
 
 @CHECKS.of("GATHER")
