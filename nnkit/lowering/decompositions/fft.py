@@ -111,7 +111,8 @@ def _transformed(at: NodePatch, x: Value, size: Index, bins: Index, sign: int) -
     if cos.data is not None and sin.data is not None:  # too large to be folded
         real, imaginary = np.dstack([cos.data, sin.data]), np.dstack([-sin.data, cos.data])
         matrix = at.constant(real if parts == 1 else np.hstack([real, imaginary]))
-    y = at.op("MatMul", at.reshaped(x, [rows, depth]), at.reshaped(matrix, [depth, width]))
+    # At rank 2 the TFLite writer would drop the Reshape before it, which LiteRT's GPU needs.
+    y = at.op("MatMul", at.reshaped(x, [1, rows, depth]), at.reshaped(matrix, [depth, width]))
     return at.reshaped(y, [rows, bins, 2])
 
 

@@ -72,15 +72,9 @@ def test_a_fused_operator_is_one_layer(body, steps, tmp_path):
     assert_within_rounding(saved.run(feed, "litert")["y"], run_onnxruntime(proto, feed)["y"])
 
 
-def test_compare_does_not_blame_a_bias_that_is_smaller_than_the_rounding(tmp_path):
-    proto = parsed(
-        """(int64[1, 24] ids) => (float[1, 24, 64] y) {
-            x = Gather(table, ids)  a = MatMul(x, w)  b = Add(a, bias)
-            t = Transpose<perm = [0, 2, 1]>(x)  s = MatMul(b, t)  y = MatMul(s, x) }""",
-        table=noise(50, 64), w=noise(64, 64) / 8, bias=noise(64) / 500,
-    )  # fmt: skip
-    onnx.save(proto, path := tmp_path / "model.onnx")
-    quantization.quantize_dynamic(path, path, reduce_range=True)
+def test_a_quantized_transformer_compares_equal_to_its_export(pytestconfig, tmp_path):
+    source, path = pytestconfig.rootpath / "sample_models/digits_vit.onnx", tmp_path / "model.onnx"
+    quantization.quantize_dynamic(source, path, reduce_range=True)
     nnkit.load(path).save(saved := tmp_path / "model.tflite")
     nnkit.compare(nnkit.load(path), nnkit.load(saved)).assert_ok()
 
