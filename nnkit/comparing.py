@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,7 @@ from nnkit.backends.external.dumps import Dump, is_dump
 from nnkit.backends.external.user import BackendLike, is_backend_class
 from nnkit.comparison.aggregate import Aggregate
 from nnkit.comparison.align.dumps import DumpBackend, DumpingBackend
+from nnkit.comparison.align.inputs import in_fixed_batches
 from nnkit.comparison.align.pairs import Overrides
 from nnkit.comparison.comparer import STEPS, Comparer, SideRefused
 from nnkit.comparison.default_inputs import DefaultInputs
@@ -80,7 +81,8 @@ def compare(
     if inputs is None and has_dump:
         inputs = comparer.dumped_inputs()
     has_own_bar = inputs is not None and several_inputs(first.graph, inputs) is not None
-    with nullcontext(lambda: None) if has_own_bar else progress("Comparing", STEPS) as step_done:
+    bar = nullcontext(lambda: None) if has_own_bar else progress("Comparing", STEPS)
+    with closing(a.backend), closing(b.backend), bar as step_done:
         comparer.step_done = step_done
         if inputs is None:
             aggregate = _on_noise(comparer, seed)
@@ -128,7 +130,8 @@ def _on_inputs(
         if aggregate.count and has_dump:
             raise InputError("a dump is of one run, so it takes one input")
         try:
-            aggregate.add(comparer.compare(feeds), label)
+            for suffix, part in in_fixed_batches(comparer.interface, feeds):
+                aggregate.add(comparer.compare(part), label + suffix)
         except SideRefused as refused:
             raise refused.refusal from refused.refusal.__cause__
     if not aggregate.count:

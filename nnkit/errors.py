@@ -22,4 +22,4 @@ class InputError(NNKitError):
 
 
 class DeviceError(NNKitError):
-    """There is no usable OpenCL device, or a device or a user's backend has failed."""
+    """There is no usable OpenCL device, or a device, a runtime or a user's backend has failed."""

@@ -25,6 +25,8 @@ class Limits:
     """Rounds of one loop in one run."""
     unrolled_nodes: int = 2_000
     """The nodes that one loop may become, for a target without loops. A longer one stays."""
+    runtime_seconds: int = 300
+    """The wait for XNNPACK, LiteRT's GPU or TFLite Micro to load a file, or to run it once."""
 
     def __setattr__(self, name: str, value: int) -> None:
         if name not in (names := [field.name for field in fields(self)]):

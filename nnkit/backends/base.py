@@ -70,6 +70,8 @@ class GraphBackend(Backend):
     """Whether `feeds` may give a constant other elements."""
     may_hide_layers = False
     """Whether it may show only its outputs, which must then decide the result alone."""
+    may_skip_rounding = False
+    """Whether it computes quantized layers in floats, and may hand one an unrounded input."""
     is_unchanged_by_visits = False
     """Whether a run that shows its tensors is the same as one that does not."""
 
@@ -90,6 +92,9 @@ class GraphBackend(Backend):
     def caveat(self, feeds: Mapping[str, Array]) -> Caveat | None:
         """What a user must set in the runtime to get the outputs that `run` gives, if anything."""
         return None
+
+    def close(self) -> None:
+        """End any processes of its own now, and not when it is collected."""
 
     def profile(self, feeds: Mapping[str, Array], runs: int) -> pd.DataFrame:
         """A row for each layer, with its median time over `runs`."""

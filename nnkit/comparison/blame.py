@@ -233,6 +233,8 @@ class Blame:
         is_rounded = not ours.computing and any(
             bool(a) != bool(b) for a, b in map(self._steps, earlier)
         )
+        if any(run.side.backend.may_skip_rounding for run in self._runs):
+            is_rounded |= any(map(ours.side.quant_params.step, ours.inputs))
         return Tolerances(
             Precision.of(ours, reading.first, self._runs[0].side.backend.stores_float16),
             Precision.of(theirs, reading.second, self._runs[1].side.backend.stores_float16),

@@ -140,7 +140,9 @@ class Outputs:
             if hint := next(filter(None, hints), ""):
                 return Finding("different", f"the output {name!r} differs{hint}")
         ours, twin = self._first.value(name), self._second.value(other)
-        if ours.dtype != twin.dtype and not (ours.quant or twin.quant):
+        # A target for a device has int32 in place of int64, and the values are compared exactly.
+        are_indices = {ours.dtype.name, twin.dtype.name} == {"int32", "int64"}
+        if ours.dtype != twin.dtype and not (ours.quant or twin.quant or are_indices):
             text = f"the output {name!r} is {ours.dtype} on one side, {twin.dtype} on the other"
             return Finding("inconclusive", text)
         return None

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.backends import DEVICES
 from nnkit.backends.external.runtime import ExternalRuntime, imported
 from nnkit.errors import InputError, UnsupportedError
 from nnkit.formats.tflite import flatfile
@@ -38,7 +39,7 @@ def _needs_xnnpack(graph: Graph) -> bool:
     return any(source.op in _XNNPACK_OPS for node in graph.nodes for source in node.sources)
 
 
-def _made_from_constants(graph: Graph) -> set[str]:
+def made_from_constants(graph: Graph) -> set[str]:
     fixed = {value.name for value in graph.values if value.data is not None}
     for node in graph.nodes:
         if fixed.issuperset(node.present_inputs):
@@ -53,7 +54,8 @@ class LiteRTBackend(ExternalRuntime):
         """By default the reference kernels, unless the model has an op that only XNNPACK has."""
         kernels = kernels or ("xnnpack" if _needs_xnnpack(graph) else "reference")
         if kernels not in KERNELS:
-            raise InputError(f"litert's kernels are one of {', '.join(KERNELS)}, not {kernels!r}")
+            known = ", ".join(dict.fromkeys((*KERNELS, *DEVICES)))
+            raise InputError(f"litert's kernels are one of {known}, not {kernels!r}")
         self._runtime = imported("ai_edge_litert.interpreter")
         self._resolver = self._runtime.OpResolverType[KERNELS[kernels]]
         super().__init__(graph, f"litert ({kernels})")
@@ -63,7 +65,7 @@ class LiteRTBackend(ExternalRuntime):
         names = Tensors(file.subgraphs[self._subgraph]).names
         self._indices = {name: index for index, name in enumerate(names)}
         if kernels == "xnnpack":  # it unpacks weights for itself, and leaves their tensors unset
-            for name in _made_from_constants(self._file_graph):
+            for name in made_from_constants(self._file_graph):
                 self._indices.pop(name, None)
         for node in self._file_graph.nodes:  # a WHILE does not fill the outputs that nothing reads
             for name in node.outputs if node.op == "While" else ():

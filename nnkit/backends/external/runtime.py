@@ -40,12 +40,15 @@ class ExternalRuntime(GraphBackend):
             self.description += ", as exported"
             self._folder = tempfile.TemporaryDirectory()  # weights may lie beside the file
             path = Path(self._folder.name, f"export{self.suffix}")
-            formats.write(Module.of(graph), path, WriteOptions())
+            self.export(path)
             self._file_graph = formats.read(path, ReadOptions()).graph
             source = SOURCES.get(self._file_graph)
         assert source
         self.source: Source = source
         self._places = self._find_places()
+
+    def export(self, path: Path) -> None:
+        formats.write(Module.of(self._graph), path, WriteOptions())
 
     def tensors(
         self, feeds: Mapping[str, Array], names: Collection[str], is_plain: bool

@@ -72,6 +72,27 @@ def input_pairings(interface: Interface, shapes: Mapping[str, Ints]) -> Pairings
     )
 
 
+def in_fixed_batches(
+    interface: Interface, feeds: Mapping[str, Array]
+) -> Iterator[tuple[str, Mapping[str, Array]]]:
+    """The feeds; or each of their items, with its index, if the second model fixes a batch at 1."""
+    ours, theirs = interface.first.graph.own_inputs, interface.second.graph.own_inputs
+    twins = {x.name: x for x in theirs}
+    batched = [
+        x.name
+        for x in ours
+        if x.rank > 1 and isinstance(x.shape[0], str)
+        if (twin := twins.get(interface.inputs.get(x.name, x.name))) and twin.shape[:1] == (1,)
+    ]
+    counts = {len(feeds[name]) for name in batched}
+    # The items of a batch are no stream.
+    if len(counts) != 1 or (count := counts.pop()) < 2 or interface.first.graph.variables:
+        yield "", feeds
+        return
+    for row in range(count):
+        yield f"[{row}]", {**feeds, **{name: feeds[name][row : row + 1] for name in batched}}
+
+
 def inner_inputs(first: GraphIndex, second: GraphIndex) -> list[Pair]:
     """If the second graph was cut out of the first, the tensors at which it starts."""
     names = {first.public_names[name]: name for name in (*first.graph.inputs, *first.layer_of)}
