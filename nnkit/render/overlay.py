@@ -20,6 +20,7 @@ _CATEGORY_COLOURS = (
     *("#0072b2", "#e69f00", "#009e73", "#cc79a7"),
     *("#56b4e9", "#d55e00", "#f0e442", "#332288"),
 )
+_GRADE_COLOURS = ("#0072b2", "#f0e442", "#d55e00")
 NO_VALUE_COLOUR = "#6f7785"
 _STEPS = 32
 # Positive numbers that span more than this get a logarithmic scale.
@@ -39,6 +40,8 @@ class Overlay(NamedTuple):
     """What each scale is for, and its ends."""
     categories: list[str]
     note: str
+    remarks: Mapping[int, list[str]] = {}
+    """What the inspector says of a box."""
 
     def painted(self, box: Box, number: int) -> Box:
         """The box for a still picture: in its colour, and with its value in a further row."""
@@ -147,6 +150,19 @@ def category_overlay(blocks: Blocks, values: Mapping[int, str], label: str) -> O
     palette = list(map(_with_ink, _CATEGORY_COLOURS[: len(categories)]))
     note = "a mixed block is grey" if mixed else ""
     return Overlay(fitted(label), palette, cells, [], list(map(fitted, categories)), note)
+
+
+def grade_overlay(
+    blocks: Blocks, grades: Mapping[int, int], names: list[str], label: str
+) -> Overlay:
+    """Three `names`, from good to bad. A block has the worst of its layers' grades."""
+    found = dict(grades)
+    for block, children in blocks.items():
+        if parts := [found[n] for n in children if n in found]:
+            found[block] = max(parts)
+    cells = {n: (grade, names[grade]) for n, grade in found.items()}
+    note = "a block shows its worst" if blocks else ""
+    return Overlay(label, list(map(_with_ink, _GRADE_COLOURS)), cells, [], names, note)
 
 
 def _with_ink(fill: str) -> tuple[str, str]:

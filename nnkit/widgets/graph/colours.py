@@ -13,7 +13,8 @@ from nnkit.errors import InputError
 from nnkit.ir import layers_of
 from nnkit.ops.costs import Cost
 from nnkit.render.atlas import Atlas
-from nnkit.render.overlay import Overlay, category_overlay, numeric_overlay
+from nnkit.render.overlay import Overlay, category_overlay, grade_overlay, numeric_overlay
+from nnkit.render.text import visible
 from nnkit.report import Report
 
 if TYPE_CHECKING:
@@ -63,6 +64,31 @@ def column_overlay(atlas: Atlas, column: str, values: Iterable[tuple[int, float]
         is_additive=column in _ADDITIVE,
         unit=_ADDITIVE.get(column, ""),
     )
+
+
+def target_overlay(atlas: Atlas, target: str, refusals: pd.DataFrame) -> Overlay:
+    """`refusals` are those of `Model.check`."""
+    grades = {n: 0 for n, box in enumerate(atlas.boxes) if box.layer}
+    by_source = {
+        source.name: n
+        for n, box in reversed(list(enumerate(atlas.boxes)))
+        for layer in filter(None, (box.layer, *box.unpacking))
+        for node in layer.nodes
+        for source in node.sources
+    }
+    reasons: dict[int, list[str]] = {}
+    unplaced = set()
+    for name, reason, can_lower in refusals[["layer", "reason", "can_lower"]].to_numpy():
+        if (number := atlas.number_of(name)) not in grades:
+            number = by_source.get(name)
+        if number is None:
+            unplaced.add(name)
+        else:
+            grades[number] = max(grades[number], 1 if can_lower else 2)
+            reasons.setdefault(number, []).append(visible(reason))
+    overlay = grade_overlay(atlas.children, grades, ["taken", "needs a rewrite", "refused"], target)
+    note = f"{len(unplaced)} more are listed by check" if unplaced else ""
+    return overlay._replace(remarks=reasons, note="; ".join(filter(None, (overlay.note, note))))
 
 
 def overlays_of(atlas: Atlas, source: object) -> dict[str, Overlay]:

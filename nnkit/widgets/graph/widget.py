@@ -37,6 +37,7 @@ from nnkit.widgets.graph.colours import (
     cost_overlays,
     known_column,
     overlays_of,
+    target_overlay,
 )
 from nnkit.widgets.graph.content import GraphContent, GraphDetails, atlas_of, without_collecting
 from nnkit.widgets.graph.thumbnails import feature_thumbnails, filter_thumbnails
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
 SUFFIXES = (".html", ".svg", ".png", ".dot")
 # With more nodes, the inspector asks for each layer. With fewer, it works while the kernel is busy.
 _MOST_DETAILED = 1500
+_TARGETS = ("litert:xnnpack", "litert:gpu", "litert:micro")
 
 
 class GraphWidget(assets.Widget):
@@ -65,6 +67,7 @@ class GraphWidget(assets.Widget):
     _box = traitlets.Int(None, allow_none=True).tag(sync=True)
     _open = traitlets.List[Any]().tag(sync=True)
     _overlay = traitlets.Int(None, allow_none=True).tag(sync=True)
+    _targets = traitlets.List[Any](list(_TARGETS)).tag(sync=True)
     _marks = traitlets.Dict().tag(sync=True)
     _runs = traitlets.Int(0).tag(sync=True)
     # These are JSON text, since ipywidgets would search every element of a dict for buffers.
@@ -224,7 +227,12 @@ class GraphWidget(assets.Widget):
         if (colouring := proposal["value"]) is None:
             return "family"
         if isinstance(colouring, str):
-            name = known_column(colouring, dict.fromkeys(("family", *self._columns, "time")))
+            name = known_column(
+                colouring, dict.fromkeys(("family", *self._columns, "time", *_TARGETS))
+            )
+            if name in _TARGETS and name not in self._columns:
+                refusals = self._model.check(name)
+                self._add_columns({name: target_overlay(self._atlas, name, refusals)})
             if name == "time" and name not in self._columns:
                 self.run()
             return name
@@ -262,6 +270,9 @@ class GraphWidget(assets.Widget):
     def _answer(self, request: Request) -> Reply | None:
         if request["want"] == "run":
             self.run()
+            return None
+        if request["want"] == "check":
+            self.color = _TARGETS[request["target"]]
             return None
         if request["want"] == "details":
             return self._inspector.of(request["node"])

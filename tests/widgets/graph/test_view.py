@@ -278,3 +278,20 @@ def test_a_transformer_shows_its_second_attention_and_is_searched_by_module(visi
         expect(page.locator(".nn-match-count")).to_have_text("1 found")
         search.press("Enter")
         expect(panel).to_contain_text(shown)
+
+
+def test_a_target_is_checked_when_it_is_chosen_and_the_inspector_gives_the_reason(live):
+    b = nnkit.Builder()
+    x = b.op("Relu", b.input("x", (1, 4, 4, 4)), name="fine")
+    x = b.op("Gelu", x, name="smooth")
+    view = b.build(b.op("TopK", x, np.array([2]))[0]).view()
+    page = live(view)
+    assert "litert" not in view._overlays
+    page.get_by_label("Colour by").select_option("litert:micro")
+    expect(box(page, "smooth").locator(".badge")).to_have_text("needs a rewrite")
+    expect(box(page, "fine").locator(".badge")).to_have_text("taken")
+    expect(page.locator(".badge", has_text="refused")).to_have_count(1)
+    expect(page.get_by_label("Colour by")).to_have_value("litert:micro")
+    assert view.color == "litert:micro"
+    box(page, "smooth").click()
+    expect(page.locator(".nn-panel .nn-alert")).to_contain_text("GELU")

@@ -246,6 +246,7 @@ function nodePanel(tree, number, { upstream, downstream }, overlay, actions) {
     chip(label, tree.colourOf(node.family)),
     longText("h3", node.name ?? ""),
     pairs(figures),
+    ...(overlay?.remarks[number] ?? []).map((remark) => h("p.nn-alert", {}, remark)),
     (node.children ? blockSections : node.op ? layerSections : tensorSections)(
       tree,
       number,

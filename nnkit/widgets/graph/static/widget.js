@@ -3,12 +3,21 @@
 function render({ model, el }) {
   const kernel = new Kernel(model);
   const menu = h("select", { ariaLabel: "Colour by" });
-  menu.onchange = () =>
-    store(model, "_overlay", menu.selectedIndex ? menu.selectedIndex - 1 : null);
+  // The kernel checks a target only once it is chosen, so a saved page offers none.
+  const targets = model.get("_targets") ?? [];
+  const status = h("span.nn-faint");
+  menu.onchange = async () => {
+    const place = menu.selectedIndex - 1;
+    fill(status, place < overlays.length ? null : " checking…");
+    if (place < overlays.length) return store(model, "_overlay", place < 0 ? null : place);
+    const { refusal } = await kernel.ask({ want: "check", target: targets.indexOf(menu.value) });
+    fill(status, refusal && ` ${refusal}`);
+    showOverlay();
+  };
   const graph = mountGraph(el, JSON.parse(model.get("_content")), {
     embedded: false,
     open: model.get("_open"),
-    tools: h("label", {}, h("span.nn-faint", {}, "colour by "), menu),
+    tools: h("label", {}, h("span.nn-faint", {}, "colour by "), menu, status),
     onSelect: (number) => store(model, "_box", number),
     onOpen: (blocks) => store(model, "_open", blocks),
     ask: model.get("_is_page") ? null : (request) => kernel.ask(request),
@@ -22,7 +31,7 @@ function render({ model, el }) {
     const labels = ["op family", ...overlays.map(({ label }) => label)];
     fill(
       menu,
-      labels.map((label) => h("option", {}, label)),
+      [...labels, ...targets.filter((name) => !labels.includes(name))].map((label) => h("option", {}, label)),
     );
     showOverlay();
   }
