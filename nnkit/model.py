@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     import networkx as nx
     import pandas as pd
 
+    from nnkit.codegen.micro.project import Footprint
     from nnkit.data.datasets import Dataset
     from nnkit.widgets import Colouring, GraphWidget
 
@@ -113,8 +114,9 @@ class Model:
     ) -> GraphWidget:
         """The interactive graph, with the traits `selected`, `expanded` and `color`.
 
-        `color` is "macs", "parameters", "memory" or "time", a Series or dict by layer name, a
-        DataFrame with such columns, or a report. With `inputs`, layers show their feature maps.
+        `color` is "macs", "parameters", "memory", "time" or a target's name, a Series or dict by
+        layer name, a DataFrame with such columns, or a report. With `inputs`, layers show their
+        feature maps.
         `expanded` names the blocks to open, or is True or False for all. Costs hold at `sizes`, as
         in `summary`; by default at those of `inputs`.
         """
@@ -202,16 +204,26 @@ class Model:
             raise InputError("cpu_fallback, inputs and preprocess are for a built-in target")
         return formats.write(module, Path(path), options)
 
-    def codegen(self, folder: PathLike, target: str = "cpp", *, tiling: str | None = None) -> None:
+    def codegen(
+        self, folder: PathLike, target: str = "cpp", *, tiling: str | None = None
+    ) -> Footprint | None:
         """Write a standalone C++ program into `folder`, for the `target` "cpp" or "opencl".
 
         `tiling` is "gpu", "cpu" for this machine's CPU, or another CPU's: "avx2",
         "avx512", "arm64" or "simd128". For "opencl" it follows this machine's device by default.
+
+        The target "micro" writes sources for TFLite Micro, and returns their `flash` and `ram`.
         """
         from nnkit import codegen
+        from nnkit.codegen.micro import project as micro
 
+        if target in ("micro", "litert:micro"):
+            if tiling is not None:
+                raise InputError("the target 'micro' runs Micro's own kernels, so it has no tiling")
+            return micro.write_project(self.module, Path(folder))
         tiling = codegen.default_tiling(target) if tiling is None else tiling
         codegen.write_project(self.graph, Path(folder), target, codegen.tiling_named(tiling))
+        return None
 
     def __getstate__(self) -> Packed:
         return Packed.of(self.module)

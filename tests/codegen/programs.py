@@ -23,6 +23,7 @@ class Program:
         # A driver keeps its compiler's memory until the process ends.
         self.env = os.environ | {
             "CXX": compiler,
+            "LD_PRELOAD": "",  # ASan must be loaded first, and LiteRT's GPU preloads Vulkan
             "ASAN_OPTIONS": f"detect_leaks={target == 'cpp':d}",
         }
         model.codegen(folder, target, **options)

@@ -208,7 +208,7 @@ def test_what_cannot_stand_alone_is_refused_before_anything_is_written(tmp_path)
     for model, options, cause in [
         (on_host, {}, r"(?s)NonZero.*'found'.*Det.*'d'"),
         (unfixed, {}, r"'image' is \[batch, 3\].*shapes="),
-        (awkward(), {"target": "cuda"}, "'cpp' or 'opencl'"),
+        (awkward(), {"target": "cuda"}, "'cpp', 'opencl' or 'micro'"),
         (awkward(), {"tiling": "gpu"}, "needs the target 'opencl'"),
         (awkward(), {"tiling": "avx"}, "avx2"),
     ]:

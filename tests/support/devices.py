@@ -58,10 +58,10 @@ def _gpu16(path, feeds, interpreter):
     return _gpu(path, feeds, interpreter, float32=False)
 
 
-def _micro(path, feeds, interpreter):
+def _micro(path, feeds, interpreter, arena_size=1 << 28):
     from tflite_micro.python.tflite_micro import runtime
 
-    runner = runtime.Interpreter.from_file(path, arena_size=1 << 28)
+    runner = runtime.Interpreter.from_file(path, arena_size=arena_size)
     for index, x in enumerate(feeds):
         runner.set_input(x, index)
     runner.invoke()
@@ -69,14 +69,14 @@ def _micro(path, feeds, interpreter):
     return Outcome(True, [np.array(runner.get_output(index)) for index in range(count)])
 
 
-def _run(runtime, path, feeds, log):
+def _run(runtime, path, feeds, log, options):
     with Path(log).open("wb") as file:
         os.dup2(file.fileno(), 2)
     try:
         interpreter = Interpreter(path)
         details = interpreter.get_input_details()
         arrays = [np.array(x, d["dtype"], order="C") for x, d in zip(feeds, details, strict=True)]
-        return globals()[f"_{runtime}"](path, arrays, interpreter)
+        return globals()[f"_{runtime}"](path, arrays, interpreter, **options)
     except (RuntimeError, ValueError) as error:
         return Outcome(False, note=f"{error}\n")
 
@@ -92,7 +92,7 @@ def require(runtime):
         (pytest.fail if os.environ.get("NNKIT_REQUIRE_ALL") else pytest.skip)(missing)
 
 
-def run_on(runtime, data, feeds):
+def run_on(runtime, data, feeds, **options):
     """`runtime` is a target's name, or "gpu16". `feeds` are arrays in the file's order."""
     require(runtime := RUNTIMES.get(runtime, runtime))
     if runtime not in _workers:
@@ -101,7 +101,11 @@ def run_on(runtime, data, feeds):
         (path := Path(folder, "model.tflite")).write_bytes(data)
         (log := Path(folder, "log")).touch()
         try:
-            outcome = _workers[runtime].submit(_run, runtime, str(path), list(feeds), log).result()
+            outcome = (
+                _workers[runtime]
+                .submit(_run, runtime, str(path), list(feeds), log, options)
+                .result()
+            )
         except BrokenProcessPool:
             del _workers[runtime]
             outcome = Outcome(False, note="the runtime aborted\n")

@@ -1,0 +1,1 @@
+"""A model as source files for TFLite Micro."""
