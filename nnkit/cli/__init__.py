@@ -14,6 +14,7 @@ from typing import Any
 import click
 
 from nnkit.cli.commands.bench import bench
+from nnkit.cli.commands.check import check
 from nnkit.cli.commands.codegen import codegen
 from nnkit.cli.commands.compare import compare
 from nnkit.cli.commands.convert import convert
@@ -27,7 +28,7 @@ from nnkit.files import on_termination
 from nnkit.render.text import visible
 from nnkit.settings import limits
 
-# 1 is for models that differ, so nothing else may end with it, as Python and click would.
+# 1 is for a failed check or comparison, so nothing else may end with it, as Python and click would.
 _REFUSED = 2
 _INTERNAL_ERROR = 70  # EX_SOFTWARE in sysexits.h
 _SIGNALLED = 128  # shells add the signal's number
@@ -72,7 +73,8 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 
 
 @click.group(
-    cls=_Commands, commands=[demo, info, view, run, convert, compare, bench, devices, codegen]
+    cls=_Commands,
+    commands=[demo, info, view, run, check, convert, compare, bench, devices, codegen],
 )
 @click.version_option(package_name="nnkit")
 @click.option(

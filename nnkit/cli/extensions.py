@@ -1,4 +1,4 @@
-"""Passes and backends as a command line names them: `[FILE.py:]NAME[:OPTIONS]`."""
+"""Passes, backends and targets as a command line names them: `[FILE.py:]NAME[:OPTIONS]`."""
 
 from __future__ import annotations
 
@@ -37,6 +37,12 @@ def pass_named(spec: str) -> Transform:
 def backend_named(spec: str) -> Any:
     """A built-in backend's name and a dump's path stay as they are."""
     return spec if (found := _from_file(spec)) is None else found
+
+
+def target_named(spec: str) -> Target:
+    from nnkit.targets import resolved  # slow to load
+
+    return resolved(backend_named(spec))
 
 
 def _from_file(spec: str) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from nnkit import edits, passes
-from nnkit.backends import BACKENDS
+from nnkit.backends import BACKENDS, DEVICES
 from nnkit.cli.extensions import pass_named
 from nnkit.model import Model, load
 
@@ -20,7 +20,9 @@ Loader = Callable[..., Model]
 """What `loading` gives a command."""
 
 FILE = click.Path(path_type=Path)
-BACKEND_HELP = f"{', '.join(BACKENDS)}, or your own as FILE.py:NAME"
+TARGET_NAMES = [f"litert:{name}" for name in DEVICES]
+TARGET_HELP = f"{', '.join(TARGET_NAMES)}, or your own as FILE.py:NAME"
+BACKEND_HELP = f"{', '.join([*BACKENDS, *TARGET_NAMES])}, or your own as FILE.py:NAME"
 
 
 def _shapes(_: object, __: object, specs: Sequence[str]) -> dict[str, tuple[int, ...]]:

@@ -32,7 +32,17 @@ def codegen(
     tiling: str | None,
     transforms: Sequence[Transform],
 ) -> None:
-    """Write a C++ program that runs a model without Python or a runtime."""
+    """Write a C++ program that runs a model without Python or a runtime.
+
+    For the target micro, write an array, a resolver and an arena for TFLite Micro.
+    """
+    if target == "micro":
+        footprint = load(model_file).apply(*transforms).codegen(output, target, tiling=tiling)
+        assert footprint
+        say(f"Wrote {output} for TFLite Micro; model.h says how to run it")
+        say(f"Flash: {footprint.flash:,} bytes for the model, besides Micro's own code")
+        say(f"RAM: {footprint.ram:,} bytes for the arena")
+        return
     tiling = tiling or default_tiling(target)
     load(model_file).apply(*transforms).codegen(output, target, tiling=tiling)
     say(f"Wrote {output} for the target {target}, with the tiling {tiling}. In that folder, run:")

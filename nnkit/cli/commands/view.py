@@ -20,7 +20,8 @@ from nnkit.passes.base import Transform
 @click.option(
     "--color",
     metavar="COLUMN",
-    help="Colour by macs, parameters, memory, weight_bytes, output_bytes or time.",
+    help="Colour by macs, parameters, memory, weight_bytes, output_bytes, time, or a target "
+    "such as litert:gpu.",
 )
 @click.option(
     "--expand/--collapse",
