@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 
 import nnkit
 from nnkit.formats.tflite import flatfile
+from nnkit.targets import TARGETS
+from nnkit.targets.ordering import least_memory, peak_bytes
 from tests.support.devices import require, run_on
 from tests.support.oracles import assert_all_close
 from tests.targets.test_ordering import tangle
@@ -79,6 +81,13 @@ def test_a_stored_plan_is_smaller_than_micros_own_and_right(corpus, tmp_path):
     assert not run_on("micro", model.module.path.read_bytes(), [x], arena_size=ram).is_whole
     saved = nnkit.load(written(tmp_path, data))
     nnkit.compare(saved, backends=("numpy", "litert:micro")).assert_ok()
+
+
+def test_a_better_order_is_not_lost_to_gaps_between_tensors(corpus, tmp_path):
+    model = nnkit.load(corpus / "tflite/basic_pitch_nmp.tflite")
+    ordered = model.apply(TARGETS["litert:micro"], least_memory)
+    assert_the_arena_fits(ordered, tmp_path)
+    assert ordered.codegen(tmp_path, "micro").ram < 1.02 * peak_bytes(ordered.graph)
 
 
 def test_the_resolver_has_only_the_models_operators(tmp_path):

@@ -6,6 +6,8 @@ the kernels keep. Before the tensors are placed, the head serves to prepare and 
 
 from __future__ import annotations
 
+import random
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -14,8 +16,7 @@ import numpy as np
 from nnkit.codegen.micro import kernels
 from nnkit.codegen.micro.kernels import EVAL_TENSOR, bytes_of, shape_bytes
 from nnkit.formats.tflite.records import File, Tensor
-from nnkit.plan.arena import Lifetime, place
-from nnkit.plan.data import ALIGNMENT as PLAN_ALIGNMENT
+from nnkit.plan.arena import Lifetime
 
 ALIGNMENT = 16
 OFFLINE_PLAN = "OfflineMemoryAllocation"
@@ -26,6 +27,7 @@ _SUBGRAPH, _NODE, _FULL_TENSOR, _QUANTIZATION, _VARIABLE, _POINTER = 16, 64, 64,
 _REQUEST, _SPARE_REQUESTS, _ALLOCATION_INFO, _PLANNER_ENTRY = 16, 12, 32, 40
 # One part in so many is added to the tail, since kernels' structs grow from release to release.
 _GROWTH = 32
+_ROUNDS, _MOST_WORK = 300, 1_000_000
 _CALLEES = ("then", "else", "init", "cond", "body")
 
 
@@ -38,7 +40,8 @@ class Arena(NamedTuple):
 def arena_of(file: File) -> Arena:
     buffers = _Buffers(file)
     stored = np.frombuffer(file.metadata.get(OFFLINE_PLAN, b""), "<i4")[3:].tolist()
-    head = _first_fit(buffers.lifetimes, {n: x for n, x in enumerate(stored) if x >= 0})
+    fixed, lifetimes = {n: x for n, x in enumerate(stored) if x >= 0}, buffers.lifetimes
+    head = _height(lifetimes, _first_fit(lifetimes, _micros_order(lifetimes), fixed))
     requests = _REQUEST * (buffers.scratch_count + _SPARE_REQUESTS)
     planning = _total(
         [
@@ -68,10 +71,8 @@ def arena_of(file: File) -> Arena:
 def with_offline_plan(file: File) -> File:
     """With the tensors' offsets as metadata, if nnkit places them better than Micro would."""
     buffers = _Buffers(file)
-    scale = PLAN_ALIGNMENT // ALIGNMENT  # `place` aligns more coarsely
-    lifetimes = {str(n): x._replace(size=x.size * scale) for n, x in buffers.lifetimes.items()}
-    placed = place(lifetimes)[0]
-    offsets = [placed.get(str(n), -scale) // scale for n in range(buffers.tensor_count)]
+    placed = _tight_offsets(buffers.lifetimes)
+    offsets = [placed.get(n, -1) for n in range(buffers.tensor_count)]
     plan = np.array([1, 0, len(offsets), *offsets], "<i4").tobytes()  # a version and a subgraph
     planned = file._replace(metadata={**file.metadata, OFFLINE_PLAN: plan})
     return planned if arena_of(planned).size < arena_of(file).size else file
@@ -131,11 +132,13 @@ class _Buffers:
             self._last[number] = self._time
 
 
-def _first_fit(lifetimes: Mapping[int, Lifetime], fixed: Mapping[int, int]) -> int:
-    """Micro's greedy planner: the largest first, and of equals the last, into the lowest gap."""
+def _first_fit(
+    lifetimes: Mapping[int, Lifetime], order: Iterable[int], fixed: Mapping[int, int]
+) -> dict[int, int]:
+    """The offsets if each buffer in turn takes the lowest gap, as in Micro's greedy planner."""
     occupied: dict[int, list[tuple[int, int]]] = {}
-    total = 0
-    for number in sorted(lifetimes, key=lambda n: (n not in fixed, -lifetimes[n].size, -n)):
+    offsets = {}
+    for number in sorted(order, key=lambda n: n not in fixed):
         life, offset = lifetimes[number], fixed.get(number, 0)
         if number not in fixed:
             for start, end in sorted({x for time in life.stages for x in occupied.get(time, ())}):
@@ -144,8 +147,38 @@ def _first_fit(lifetimes: Mapping[int, Lifetime], fixed: Mapping[int, int]) -> i
                 offset = max(offset, end)
         for time in life.stages:
             occupied.setdefault(time, []).append((offset, offset + life.size))
-        total = max(total, offset + life.size)
-    return total
+        offsets[number] = offset
+    return offsets
+
+
+def _micros_order(lifetimes: Mapping[int, Lifetime]) -> list[int]:
+    return sorted(lifetimes, key=lambda n: (-lifetimes[n].size, -n))
+
+
+def _height(lifetimes: Mapping[int, Lifetime], offsets: Mapping[int, int]) -> int:
+    return max((offsets[n] + life.size for n, life in lifetimes.items()), default=0)
+
+
+def _tight_offsets(lifetimes: Mapping[int, Lifetime]) -> dict[int, int]:
+    """Buffers that end above the most bytes alive at once are placed earlier in the next round."""
+    live: Counter[int] = Counter()
+    for life in lifetimes.values():
+        live.update(dict.fromkeys(life.stages, life.size))
+    least, work = max(live.values(), default=0), sum(len(x.stages) for x in lifetimes.values())
+    order = _micros_order(lifetimes)
+    best = offsets = _first_fit(lifetimes, order, {})
+    rng = random.Random(0)  # fixed moves would lead in a circle
+    for _ in range(min(_ROUNDS, _MOST_WORK // (work + 1))):
+        if _height(lifetimes, best) == least:
+            break
+        ranks = {
+            n: rank * rng.random() if offsets[n] + lifetimes[n].size > least else rank
+            for rank, n in enumerate(order)
+        }
+        order.sort(key=ranks.__getitem__)
+        offsets = _first_fit(lifetimes, order, {})
+        best = min(best, offsets, key=lambda found: _height(lifetimes, found))
+    return best
 
 
 def _tail(file: File, scratch_count: int) -> int:
