@@ -15,7 +15,7 @@ def is_right(outcome, expected, tolerance=1e-4, steps=2):
     def is_close(actual, wanted):
         if actual.shape != wanted.shape:
             return False
-        largest = float(np.abs(wanted.astype(float)).max(initial=0))
+        largest = float(np.abs(wanted[np.isfinite(wanted)].astype(float)).max(initial=0))
         allowed = tolerance * largest + 1e-6 if wanted.dtype.kind == "f" else steps
         return np.allclose(actual.astype(float), wanted.astype(float), rtol=0, atol=allowed)
 

@@ -22,6 +22,11 @@ _TABLES = {
 }
 
 
+def options_table(name):
+    table = f"{_TABLES.get(name, name.title().replace('_', ''))}Options"
+    return table if hasattr(schema, table) else None
+
+
 class T(NamedTuple):
     """A tensor. A "q" in front of its dtype makes it quantized."""
 
@@ -156,9 +161,7 @@ class Case:
 
         inputs = [x and add(x) for x in self.inputs]
         outputs = [file.tensor(shape, self.y.dtype, quant=self.y.parameters) for shape in shapes]
-        table = f"{_TABLES.get(self.name, self.name.title().replace('_', ''))}Options"
-        table = table if hasattr(schema, table) else None
-        file.op(self.name, inputs, outputs, table, **self.options)
+        file.op(self.name, inputs, outputs, options_table(self.name), **self.options)
         if self.name == "BROADCAST_TO":  # LiteRT has no version 1
             file.model.operatorCodes[-1].version = 2
         return file.to_bytes(*outputs), feeds
