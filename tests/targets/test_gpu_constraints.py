@@ -154,6 +154,17 @@ PAIRS = [
     ),
     ("merges", *((CONV, Op(name, CONV, C(8))) for name in ("ADD", "SUB"))),
     ("merges", (SCALED, conv(SCALED, C(4, 1, 1, 8), C(4))), (SCALED, pool("MAX", SCALED))),
+    (
+        "after a MUL",
+        *(
+            conv(
+                Op("RESHAPE", Op("MUL", X(1, n, 4 // n, 8), C(8)), [1, 1, 4, 8]),
+                C(8, 1, 1, 4),
+                C(8),
+            )
+            for n in (1, 2)
+        ),
+    ),
     ("merges", (MEAN, NORM), NORM),
     (
         "repeats another",

@@ -48,7 +48,7 @@ class Fusions:
             self._need_hidden(*self._chain(op, "LOG", "ADD", "EXP"))  # Mish is one kernel
         elif op.name == "CONCATENATION":
             self._check_parts(op)
-        if op.name in _DROPPED and operand(op, 0).type == op.outputs[0].type:
+        if op.name in _DROPPED and _changes_nothing(op):
             self._check_dropped(op)
 
     def pads_a_max_pool(self, op: Operator) -> bool:
@@ -64,7 +64,10 @@ class Fusions:
         maker = self._maker(op, port)
         if not maker or activation(maker) or operand(op, port).quant:
             return None
-        return maker if len(self._readers[op.draft.inputs[port]]) == 1 else None
+        if len(self._readers[op.draft.inputs[port]]) > 1:
+            return None
+        is_dropped = _changes_nothing(maker) and maker.draft.outputs[0] not in self._outputs
+        return self._only_for(maker, 0) if is_dropped else maker
 
     def _chain(self, last: Operator, *kinds: str) -> list[Operator]:
         """`last` and the operators before it, going back, if each has one of its kind's names."""
@@ -162,6 +165,12 @@ class Fusions:
             whole = operand(split, int(split.name == "SPLIT"))
             if whole.shape == op.outputs[0].shape and not whole.quant:
                 need_right(parts == split.draft.outputs, "for a SPLIT's parts in another order")
+
+
+def _changes_nothing(op: Operator) -> bool:
+    if op.name not in (*_DROPPED, "RESHAPE"):
+        return False
+    return bhwc(sizes(operand(op, 0))) == bhwc(sizes(op.outputs[0]))
 
 
 def _is_affine(op: Operator) -> bool:
