@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import csv
 import io
+import itertools
 import re
+import unicodedata
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from nnkit.errors import FileError
 from nnkit.files import read_file
@@ -21,10 +24,23 @@ _INDEX_HEADER = re.compile(r"((class|label|category)[ _-]?)?(id|index|idx|number
 _DELIMITERS = ",;\t|"
 
 
+class _Column(NamedTuple):
+    header: str
+    cells: list[str]
+
+    @property
+    def is_index(self) -> bool:
+        return bool(_INDEX_HEADER.fullmatch(self.header))
+
+    @property
+    def is_numbers(self) -> bool:
+        return all(map(str.isdecimal, self.cells))
+
+
 def read_labels(path: Path, counts: Collection[int], column: str | None = None) -> list[str]:
     """`counts` has the numbers of classes that would fit. It tells a header from a label."""
     try:
-        text = read_file(path).decode("utf-8-sig")
+        text = unicodedata.normalize("NFC", read_file(path).decode("utf-8-sig"))
         if "\0" in text:
             raise UnicodeError
         is_table = path.suffix.lower() in (".csv", ".tsv") or column is not None
@@ -41,20 +57,25 @@ def _lines(text: str) -> list[Row]:
     lines = [line.strip() for line in io.StringIO(text, newline=None)]
     matches = [_NUMBERED.fullmatch(line) for line in lines if line]
     rows = [list(match.groups()) for match in matches if match]
-    if rows and all(matches) and _order([row[0] for row in rows]):
+    # In "2 stars" and "3 stars" the number is part of the name.
+    are_names = len({name for _, name in rows}) > 0.9 * len(matches)
+    if are_names and all(matches) and _order([number for number, _ in rows]):
         return rows
     return [[line] for line in lines]
 
 
 def _table(text: str) -> list[Row]:
     def split(delimiter: str) -> list[Row]:
-        reader = csv.reader(
-            io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True
-        )
+        lines = io.StringIO(text, newline=None)
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         return [[" ".join(cell.split()) for cell in row] for row in reader]
 
+    def share_split(rows: list[Row]) -> float:
+        return sum(len(row) > 1 for row in rows) / max(sum(map(any, rows)), 1)
+
     # A delimiter is in every row of a table, while a label's own comma is only in some.
-    return max(map(split, _DELIMITERS), key=lambda rows: sum(len(row) > 1 for row in rows))
+    best = max(map(split, _DELIMITERS), key=share_split)
+    return best if share_split(best) > 0.5 else split("\0")
 
 
 def _order(cells: Sequence[str]) -> list[int] | None:
@@ -68,52 +89,20 @@ def _order(cells: Sequence[str]) -> list[int] | None:
 
 
 def _labels(rows: list[Row], counts: Collection[int], column: str | None) -> list[str]:
-    filled = [row for row in rows if any(row)]
-    if not filled:
+    if not (filled := [row for row in rows if any(row)]):
         raise ValueError("it has none")
     header, body = _header_and_body(filled, counts, column)
-    width = max(map(len, [header, *body]))
-    columns = [[row[at] if at < len(row) else "" for row in body] for at in range(width)]
-    header += [""] * (width - len(header))
-    used = [at for at in range(width) if any(columns[at])]
-    if column is not None:
-        chosen = [at for at in used if header[at].lower() == column.lower()]
-    else:
-        texts = [
-            at
-            for at in used
-            if not all(map(str.isdecimal, columns[at])) and not _INDEX_HEADER.fullmatch(header[at])
-        ]
-        named = [at for at in used if _NAME_HEADER.fullmatch(header[at])]
-        chosen = [at for at in named if at in texts] or texts or named or used
-    if len(chosen) != 1:
-        listed = ", ".join(repr(header[at] or columns[at][0]) for at in used)
-        raise ValueError(
-            f"its columns start with {listed}; name the labels' header with column=, "
-            "or use a .txt file with a label on each line"
-        )
-    labels = columns[chosen[0]]
-    indices = [
-        at
-        for at in used
-        if at != chosen[0]
-        and (_INDEX_HEADER.fullmatch(header[at]) or all(map(str.isdecimal, columns[at])))
-    ]
-    orders = {tuple(order) for at in indices if (order := _order(columns[at]))}
-    if len(orders) > 1:
-        raise ValueError("two of its columns number the labels, in different orders")
-    if (
-        not orders
-        and (named := [at for at in indices if _INDEX_HEADER.fullmatch(header[at])])
-        and columns[named[0]][0].isdecimal()
-    ):
-        raise ValueError(f"its column {header[named[0]]!r} skips or repeats a number")
-    if not all(labels):
+    if header and (longer := [row for row in body if any(row[len(header) :])]):
+        raise ValueError(f"the row {longer[0]} is longer than the header; put its label in quotes")
+    by_column = itertools.zip_longest(header, *body, fillvalue="")
+    columns = [_Column(name, cells) for name, *cells in by_column if name or any(cells)]
+    chosen = _label_column(columns, column)
+    if not all(labels := chosen.cells):
         raise ValueError(f"label number {labels.index('') + 1} is empty")
-    if orders:
-        return [labels[at] for at in orders.pop()]
-    last = max(at for at, row in enumerate(rows) if any(row))
-    if len(labels) not in counts and len(filled) <= last and (not counts or last + 1 in counts):
+    if order := _stated_order([each for each in columns if each is not chosen]):
+        return [labels[at] for at in order]
+    length = 1 + max(at for at, row in enumerate(rows) if any(row))
+    if len(labels) not in counts and len(filled) < length and (not counts or length in counts):
         line = 1 + next(at for at, row in enumerate(rows) if not any(row))
         raise ValueError(f"line {line} is empty: remove it, or give that class a name")
     return labels
@@ -123,19 +112,46 @@ def _header_and_body(
     rows: list[Row], counts: Collection[int], column: str | None
 ) -> tuple[Row, list[Row]]:
     """Lines before the header are a title. A class may be called "label" too."""
+
+    def names_labels(cell: str) -> bool:
+        return bool(_NAME_HEADER.fullmatch(cell)) or cell.lower() == str(column).lower()
+
     for at, row in enumerate(rows[:-1][:10]):
-        cells = [cell for cell in row if cell]
-        is_named = any(
-            _NAME_HEADER.fullmatch(cell) or cell.lower() == str(column).lower() for cell in cells
-        )
+        cells, body = [cell for cell in row if cell], rows[at + 1 :]
         if len(cells) > 1:
-            is_header = (is_named or any(map(_INDEX_HEADER.fullmatch, cells))) and not any(
-                map(str.isdecimal, cells)
-            )
-        else:
-            is_header = (
-                is_named and len(rows) not in counts and (not at or len(rows) - at - 1 in counts)
-            )
-        if is_header:
-            return list(row), rows[at + 1 :]
+            is_named = any(names_labels(cell) or _INDEX_HEADER.fullmatch(cell) for cell in cells)
+            if is_named and not any(map(str.isdecimal, cells)):
+                return row, body
+        elif names_labels(cells[0]):
+            if not at and len(rows) in counts and column is None:
+                raise ValueError(
+                    f"if {cells[0]!r} is a header, a label is missing; if not, give a list"
+                )
+            if not at or (len(rows) not in counts and len(body) in counts):
+                return row, body
     return [], rows
+
+
+def _label_column(columns: Sequence[_Column], name: str | None) -> _Column:
+    named = [each for each in columns if _NAME_HEADER.fullmatch(each.header)]
+    texts = [each for each in columns if not (each.is_numbers or each.is_index)]
+    chosen = [each for each in named if each in texts] or texts or named or columns
+    if name is not None:
+        chosen = [each for each in columns if each.header.lower() == name.lower()]
+    if len(chosen) != 1:
+        listed = ", ".join(repr(each.header or each.cells[0]) for each in columns)
+        raise ValueError(
+            f"its columns start with {listed}; name the labels' header with column=, "
+            "or use a .txt file with a label on each line"
+        )
+    return chosen[0]
+
+
+def _stated_order(columns: Sequence[_Column]) -> Sequence[int] | None:
+    orders = {tuple(order) for each in columns if (order := _order(each.cells))}
+    if len(orders) > 1:
+        raise ValueError("two of its columns number the labels, in different orders")
+    for each in columns:
+        if not orders and each.is_index and each.cells[0].isdecimal():
+            raise ValueError(f"its column {each.header!r} skips or repeats a number")
+    return next(iter(orders), None)

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterable, Mapping, Sequence, Set
 from pathlib import Path
+
+import numpy as np
 
 from nnkit.edits import preprocessing
 from nnkit.edits.base import model_edit
@@ -111,6 +114,12 @@ def _set_normalization(model: EditableModel, x: Value, normalization: Normalizat
     if x.rank:
         check_channels(normalization, x, x.rank - 1)
     check_readable(normalization, x)
+    if x.rank == 4 and x.dtype.kind == "f" and np.ptp(normalization, axis=1).any():
+        warnings.warn(
+            "the TFLite Task Library takes a mean and a std for each channel, but MediaPipe does "
+            "not; for MediaPipe, give them to add_preprocessing instead",
+            stacklevel=6,
+        )
     normalization.write_to(model.inputs[x.name], x)
     _describe_image(graph, x, model.inputs[x.name])
 
@@ -152,6 +161,8 @@ def _set_labels(
     known = {count for each in counts.values() for count in each}
     if isinstance(given, str | os.PathLike):
         labels = read_labels(Path(given), known, column)
+    elif isinstance(given, Mapping | Set) or not isinstance(given, Iterable):
+        raise InputError(f"labels must be a list or a file, not {type(given).__name__}")
     else:
         labels = [str(label) for label in given]
     if wrong := [label for label in labels if label.splitlines() != [label]]:

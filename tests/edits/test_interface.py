@@ -209,3 +209,13 @@ def test_preprocessing_cannot_be_added_twice():
 def test_an_edit_can_be_pickled_and_called_on_a_graph():
     edit = pickle.loads(pickle.dumps(edits.set_dtype("y", "float16")))
     assert edit(masked().graph).value("y").dtype == np.float16
+
+
+@pytest.mark.parametrize("target", ["litert:xnnpack", "litert:gpu", "litert:micro"])
+@pytest.mark.parametrize("name", ["digits_mobilenet.tflite", INT8.name])
+def test_each_target_takes_pixels(name, target, tmp_path):
+    [x] = (model := nnkit.load(SAMPLES / name).apply(passes.fix_input_shapes)).inputs
+    edited = model.apply(edits.add_preprocessing(range=x.quant.real_range if x.quant else (-1, 1)))
+    edited.save(path := tmp_path / "model.tflite", target=target)
+    feeds = seeded_feeds(edited.graph, 0)
+    assert_close(run_file(path, feeds)[0], run_saved(edited, feeds, ".tflite")[0])

@@ -17,7 +17,7 @@ from tests.support.saved import run_saved
 
 LABELS = ["cat", "Jack Russell, rough", "chèvre"]
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-DESCRIBED = edits.set_metadata(labels=LABELS, mean=MEAN, std=STD)
+DESCRIBED = edits.set_metadata(labels=LABELS, mean=0.4, std=0.25)
 
 
 def classifier():
@@ -51,17 +51,15 @@ def google(tmp_path):
 def test_mediapipe_normalizes_once_and_names_the_classes(google, tmp_path):
     pixels = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
     Image.fromarray(pixels).save(picture := tmp_path / "picture.png")
-    # One mean and std, since MediaPipe refuses others for a float input.
-    described = edits.set_metadata(labels=LABELS, mean=0.4, std=0.25)
     model, feeds = classifier(), {"x": ((pixels[None] / 255 - 0.4) / 0.25).astype(np.float32)}
     expected = dict(zip(LABELS, run_saved(model, feeds)[0][0].tolist(), strict=True))
     labelled = edits.set_metadata(labels=LABELS)
-    logits = model.apply(passes.cut(outputs=[model.graph.producer("y").inputs[0]]), described)
+    logits = model.apply(passes.cut(outputs=[model.graph.producer("y").inputs[0]]), DESCRIBED)
     head = model.apply(passes.cut(inputs=[logits.outputs[0].name]), labelled)
     models = [
-        model.apply(described),
-        model.apply(described, edits.add_preprocessing()),
-        model.apply(described, edits.add_preprocessing(dtype="float32")),
+        model.apply(DESCRIBED),
+        model.apply(DESCRIBED, edits.add_preprocessing()),
+        model.apply(DESCRIBED, edits.add_preprocessing(dtype="float32")),
         model.apply(edits.add_preprocessing(mean=0.4, std=0.25, dtype="float32"), labelled),
         model.apply(
             passes.to_nchw(io=True),
@@ -94,7 +92,9 @@ def test_what_is_not_given_stays(corpus, name):
 
 
 def test_the_metadata_survives_a_file_and_follows_edits(tmp_path):
-    classifier().apply(DESCRIBED).save(path := tmp_path / "model.tflite")
+    with pytest.warns(UserWarning, match="MediaPipe"):
+        model = classifier().apply(edits.set_metadata(labels=LABELS, mean=MEAN, std=STD))
+    model.save(path := tmp_path / "model.tflite")
     model = nnkit.load(path)
     assert model.labels == LABELS
     options = entries(model, "input")[0]["process_units"][0]["options"][1]
@@ -151,6 +151,7 @@ def labels_from(tmp_path, name, text, **options):
         ("a.txt", "cat\nJack Russell, rough\nchèvre"),
         ("a.txt", "\ufeffcat \r\n\r\nJack Russell, rough\r\nchèvre\r\n\r\n"),
         ("a.txt", "0 cat\n2  chèvre\n1 Jack Russell, rough\n"),
+        ("a.txt", "cat\nJack Russell, rough\nche\u0300vre"),
         ("a.names", "1: cat\n2: Jack Russell, rough\n3: chèvre\n"),
         ("a.csv", 'label\ncat\n"Jack Russell, rough"\nchèvre\n'),
         (
@@ -166,7 +167,9 @@ def test_labels_as_people_save_them(tmp_path, name, text):
 
 
 def test_labels_that_look_like_something_else(tmp_path):
-    assert labels_from(tmp_path, "a.txt", "label\nname\n2 cents\n") == ["label", "name", "2 cents"]
+    assert labels_from(tmp_path, "a.txt", "a\nname\n2 cents\n") == ["a", "name", "2 cents"]
+    assert labels_from(tmp_path, "a.txt", "1 star\n2 stars\n3 stars")[2] == "3 stars"
+    assert labels_from(tmp_path, "a.csv", "label\na;\nb, c\nd") == ["a;", "b, c", "d"]
     assert labels_from(tmp_path, "a.csv", "2\n0\n1\n") == ["2", "0", "1"]
     assert labels_from(tmp_path, "a.csv", "en,de\na,x\nb,y\nc,z", column="de") == ["x", "y", "z"]
 
@@ -176,6 +179,9 @@ def test_labels_that_look_like_something_else(tmp_path):
     [
         ("a.csv", "en,de\na,x\nb,y\nc,z", "column="),
         ("a.csv", "id,name\n0,a\n1,b\n3,c", "skips or repeats"),
+        ("a.csv", "label\na\nb", "a label is missing"),
+        ("a.csv", "id,name\n0,a\n1,b, c\n2,d", "in quotes"),
+        ("a.csv", "id,name\n0,\n1,\n2,", "number 1 is empty"),
         ("a.txt", "a\n\nc", "line 2 is empty"),
         ("a.txt", "background\na\nb\nc", "4 labels"),
         ("a.txt", "a\nb\nc".encode("utf-16"), "UTF-8"),

@@ -16,7 +16,7 @@ from tests.support.onnx_models import load
 
 # These only get another form, are not ONNX's, or keep their op in a case with run-time operands.
 NOT_REMOVED_HERE = {
-    *("Abs", "Sign", "Gather", "GatherND", "MatMul", "Pow"),
+    *("Abs", "Sign", "Gather", "GatherND", "MatMul", "Pow", "Cast", "Reinterpret"),
     *("Atan2", "Rsqrt", "SquaredDifference", "ScaledSoftmax", "Composite", "BasicLSTM", "SVDF"),
     *("SequenceRNN", "BidirectionalRNN", "SequenceLSTM", "BidirectionalLSTM", "SqueezeAll"),
     *("DetectionOutput", "DetectionPostProcess", "DynamicRangeLSTM"),

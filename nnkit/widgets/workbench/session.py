@@ -11,6 +11,7 @@ from nnkit.comparing import compare
 from nnkit.data.feeds import Inputs, checked_feeds
 from nnkit.errors import GraphError, InputError, NNKitError
 from nnkit.model import Model
+from nnkit.passes.base import ModulePass
 from nnkit.pipeline import Stage
 from nnkit.widgets.workbench.steps import BUILT_IN, WorkbenchStep
 
@@ -30,6 +31,8 @@ class Check(NamedTuple):
     verdict: str
     culprits: tuple[str, ...] = ()
 
+
+_INTENDED = Check("unknown", "Not compared: this edit is meant to change the inputs or outputs")
 
 Entries = tuple[Entry, ...]
 Lineage = tuple[WorkbenchStep, ...]
@@ -114,7 +117,11 @@ class Session:
     def check(self, number: int) -> Check | None:
         """Compare the entry's stage with the model before it, unless that has been done."""
         if (stage := self.stage(number)) and not self.known_check(number):
-            self._checks[_lineage(self.entries[: number + 1])] = self._compared(stage)
+            # With other inputs or outputs, a comparison would blame a layer that is right.
+            is_edit = isinstance(self.entries[number].step.function, ModulePass)
+            is_intended = is_edit and stage.before.graph.log != stage.model.graph.log
+            check = _INTENDED if is_intended else self._compared(stage)
+            self._checks[_lineage(self.entries[: number + 1])] = check
         return self.known_check(number)
 
     def _compared(self, stage: Stage) -> Check:

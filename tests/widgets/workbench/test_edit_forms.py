@@ -41,3 +41,9 @@ def test_edits_are_added_and_changed_and_their_code_runs(open_bench, tmp_path): 
     for result in bench.model, names["changed"]:
         assert [str(y.type) for y in result.outputs] == ["float32[4, 2]", "uint8[4, 2]"]
         assert result.labels == list("abcdefghij")
+
+
+def test_an_intended_change_blames_no_layer():
+    steps = [nnkit.edits.add_preprocessing(range=(0, 1)), nnkit.edits.set_metadata(name="digits")]
+    session = nnkit.explore(nnkit.load(SAMPLES / "digits_mobilenet.tflite"), steps)._session
+    assert [session.check(number).status for number in (0, 1)] == ["unknown", "same"]
