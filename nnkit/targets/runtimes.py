@@ -15,7 +15,7 @@ from nnkit.targets.constraints import gpu, micro, xnnpack
 from nnkit.targets.integers import narrow_integers
 from nnkit.targets.litert import LiteRTTarget
 from nnkit.targets.operators import Operator
-from nnkit.targets.rewrites.loops import UNROLLING
+from nnkit.targets.rewrites.loops import UNROLLING, unroll_counted_loop
 from nnkit.targets.rewrites.movement import slice_what_is_joined_again
 from nnkit.targets.rewrites.signs import with_signed_integers
 from nnkit.targets.samples import Samples
@@ -120,7 +120,7 @@ class Gpu(GpuInFloat32):
 class Micro(LiteRTTarget):
     name = "litert:micro"
     check = staticmethod(micro.check)
-    rules = (narrow_integers, with_signed_integers)
+    rules = (narrow_integers, with_signed_integers, unroll_counted_loop)
     way_out = "passes.cut keeps the layers before or after these."
 
     def taken(

@@ -88,7 +88,7 @@ NETWORKS = {
     "expand": lambda d: d.Expand(d.Tanh(d.input(1, 1, 3, 1)), [1, 11, 3, 2]),
     "wide concat": lambda d: d.Concat(x := d.input(1, 2), *(d.Add(x, i / 2) for i in range(12)), axis=1),
     "padded pool": lambda d: d.MaxPool(conv(d, 1, 3, 8, 8), kernel_shape=[3, 3], pads=[1] * 4, strides=[2, 2]),
-    "upsampling": lambda d: d.Resize(conv(d, 1, 3, 4, 5), "", [1.0, 1, 2, 3], coordinate_transformation_mode="asymmetric", nearest_mode="floor"),
+    "upsampling": lambda d: d.Resize(conv(d, 1, 3, 4, 5), np.float32([]), [1.0, 1, 2, 3], coordinate_transformation_mode="asymmetric", nearest_mode="floor"),
     "groups": lambda d: d.Conv(d.input(1, 4, 5, 5), d.noise(6, 2, 3, 3), group=2),
     "running sum": lambda d: d.CumSum(d.Tanh(d.input(2, 6, 3)), 1, exclusive=1, reverse=1),
     "log softmax": lambda d: d.LogSoftmax(d.input(2, 6, 3), axis=1),
@@ -140,7 +140,9 @@ def masked_attention(d, hidden, is_guarded):
 
 
 @each_target
-@pytest.mark.parametrize(("hidden", "is_guarded"), [(-np.inf, True), (LOWEST, False), (LOWEST, True)])
+@pytest.mark.parametrize(
+    ("hidden", "is_guarded"), [(-np.inf, True), (LOWEST, False), (LOWEST, True)]
+)
 def test_a_query_without_keys_keeps_its_result(hidden, is_guarded, target, tmp_path):
     d = OnnxSketch()
     data = assert_crosses(d, y := masked_attention(d, hidden, is_guarded), target, tmp_path)

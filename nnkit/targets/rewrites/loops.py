@@ -24,4 +24,5 @@ def unroll_while(at: NodePatch, op: While, *operands: Value) -> list[Value] | No
     return None
 
 
-UNROLLING = Lowering(unroll_loop, "Loop", on="plain"), unroll_while
+unroll_counted_loop = Lowering(unroll_loop, "Loop", on="plain")
+UNROLLING = unroll_counted_loop, unroll_while
