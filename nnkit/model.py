@@ -163,7 +163,7 @@ class Model:
         from nnkit.targets import LiteRTTarget, resolved, saving
 
         if isinstance(found := resolved(target), LiteRTTarget):
-            return saving.refusal_table(self.graph, found)
+            return saving.refusal_table(self.module, found)
         return refusal_table(self.graph, found)
 
     def save(

@@ -24,7 +24,8 @@ def peaks(graph: Graph, inputs: Iterable[Mapping[str, Array]]) -> dict[str, floa
 
     def note(name: str, array: Array) -> None:
         if array.dtype.kind == "f":
-            peak = float(np.abs(array).max(initial=0, where=np.isfinite(array)))
+            sizes = np.abs(array)  # the lowest float is padding, which may as well be -inf
+            peak = float(sizes.max(initial=0, where=sizes < np.finfo(np.float32).max))
             found[name] = max(found.get(name, 0), peak)
 
     interpreter = Interpreter(graph)

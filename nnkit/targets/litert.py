@@ -14,7 +14,7 @@ from nnkit.formats.tflite.writer.subgraph import SubgraphWriter
 from nnkit.formats.tflite.writer.target import TfliteTarget
 from nnkit.formats.tflite.writer.verbatim import unchanged_layers
 from nnkit.ir import Graph, Node, SourceLayer, TensorType
-from nnkit.lowering import NodePatch, Target, legalize
+from nnkit.lowering import NodePatch, Target, legalize, with_causes
 from nnkit.ops import refuse_nodes
 from nnkit.passes import simplify
 from nnkit.passes.cleanup import drop_dead_nodes, merge_regroupings, remove_identity
@@ -41,6 +41,7 @@ class LiteRTTarget(Target):
     hidden = masks.IN_FLOAT32
     exact_integers = 1 << 24
     """Its floats hold all integers up to this."""
+    loads_every_signature = False
     _exempt: Collection[str] = ()
 
     def __init__(self) -> None:
@@ -69,10 +70,9 @@ class LiteRTTarget(Target):
             lenient = copy(self)
             lenient._exempt = {node.layer_name for node, _ in problems}
             result = lenient.lowered(graph, samples)
-        else:
-            refuse_nodes(
-                graph, f"make {self} take", problems, self._advice(graph) if problems else ""
-            )
+        elif problems:
+            problems = with_causes(problems, [result], self)
+            refuse_nodes(graph, f"make {self} take", problems, self._advice(graph))
         return result
 
     def _advice(self, graph: Graph) -> str:
@@ -140,9 +140,9 @@ class LiteRTTarget(Target):
             return str(error)
         return next(filter(None, map(self.refusal, operators)), None)
 
-    def problems(self, graph: Graph) -> Problems:
+    def problems(self, graph: Graph, for_device: bool = True) -> Problems:
         """What the runtime does not take of the file for a graph that is lowered to TFLite."""
-        writer = SubgraphWriter(graph)
+        writer = SubgraphWriter(graph, for_device)
         operators = list(operators_of(graph, writer.drafts, _declared_types(graph)))
         reasons = dict(self.refusals(operators, graph))
         problems, node = list(writer.problems), next(iter(graph.nodes), None)
@@ -152,7 +152,7 @@ class LiteRTTarget(Target):
                 problems.append((node, reasons[index]))
                 continue
             for callee in operator.options.values():
-                problems += self.problems(callee) if isinstance(callee, Graph) else ()
+                problems += self.problems(callee, for_device) if isinstance(callee, Graph) else ()
         return problems
 
     def refusals(self, operators: Sequence[Operator], graph: Graph) -> Iterator[tuple[int, str]]:

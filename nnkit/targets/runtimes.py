@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from nnkit.errors import InputError
 from nnkit.ir import Graph, Node
-from nnkit.lowering import Target
+from nnkit.lowering import Lowering, Target
 from nnkit.lowering.target import checked_target
 from nnkit.ops import refuse_nodes
 from nnkit.targets import float16, interface, masks
@@ -15,11 +15,14 @@ from nnkit.targets.constraints import gpu, micro, xnnpack
 from nnkit.targets.integers import narrow_integers
 from nnkit.targets.litert import LiteRTTarget
 from nnkit.targets.operators import Operator
+from nnkit.targets.ordering import least_memory
 from nnkit.targets.rewrites.loops import UNROLLING, unroll_counted_loop
-from nnkit.targets.rewrites.movement import slice_what_is_joined_again
+from nnkit.targets.rewrites.movement import split_as_slices
+from nnkit.targets.rewrites.separation import separated
 from nnkit.targets.rewrites.signs import with_signed_integers
 from nnkit.targets.samples import Samples
 
+_MAX_SEPARATIONS = 3
 _LOOKUPS = ("GATHER", "GATHER_ND", "EMBEDDING_LOOKUP", "CAST", "SELECT", "SELECT_V2", "ONE_HOT")
 
 
@@ -66,6 +69,9 @@ class Xnnpack(LiteRTTarget):
 
     def refusals(self, operators: Sequence[Operator], graph: Graph) -> Iterator[tuple[int, str]]:
         reasons = dict(super().refusals(operators, graph))
+        places = {operator.draft: index for index, operator in enumerate(operators)}
+        for operator, reason in xnnpack.check_file(operators, graph.own_inputs, graph.own_outputs):
+            yield places[operator.draft], f"{operator.name}: {reason}"
         late: set[object] = set()
         is_begun = 0 not in reasons
         for index, operator in enumerate(operators):
@@ -88,11 +94,25 @@ def _is_lookup(operator: Operator) -> bool:
 class GpuInFloat32(LiteRTTarget):
     name = "litert:gpu-float32"
     check = staticmethod(gpu.check)
-    rules = (*LiteRTTarget.rules, slice_what_is_joined_again)
+    # It merges a SPLIT wrongly with some operators that follow, and a SLICE with none.
+    rules = (*LiteRTTarget.rules, Lowering(split_as_slices, "Split"))
 
     def refusals(self, operators: Sequence[Operator], graph: Graph) -> Iterator[tuple[int, str]]:
         for index, reason in gpu.check_file(operators, graph.own_inputs, graph.own_outputs):
             yield index, f"{operators[index].name}: {reason}"
+
+    def legalized(self, graph: Graph) -> Graph:
+        """Some operators go wrong only among their neighbours, and are then kept apart."""
+        graph = super().legalized(graph)
+        for _ in range(_MAX_SEPARATIONS):
+            if not (problems := self.problems(graph)):
+                break
+            nodes = [node for node, _ in problems if node.layer_name not in self._exempt]
+            apart = super().legalized(separated(graph, nodes))
+            if len(self.problems(apart)) >= len(problems):
+                break
+            graph = apart
+        return graph
 
 
 class Gpu(GpuInFloat32):
@@ -122,6 +142,10 @@ class Micro(LiteRTTarget):
     check = staticmethod(micro.check)
     rules = (narrow_integers, with_signed_integers, unroll_counted_loop)
     way_out = "passes.cut keeps the layers before or after these."
+    loads_every_signature = True
+
+    def lowered(self, graph: Graph, samples: Samples | None = None) -> Graph:
+        return least_memory(super().lowered(graph))
 
     def taken(
         self, graph: Graph, samples: Samples | None = None, cpu_fallback: bool = False

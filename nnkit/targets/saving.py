@@ -40,18 +40,23 @@ def save(
         warnings.warn(f"for {target}, {'; '.join(changes)}", stacklevel=3)
 
 
-def refusal_table(graph: Graph, target: LiteRTTarget) -> pd.DataFrame:
+def refusal_table(module: Module, target: LiteRTTarget) -> pd.DataFrame:
     """For the plain export, which of an unchanged TFLite model is its file."""
     import pandas as pd  # slow to load
 
-    problems = target.problems(legalize(graph, TfliteTarget()))
+    graphs = module.graphs.values() if target.loads_every_signature else [module.graph]
+    rows = dict.fromkeys(row for graph in graphs for row in _rows(graph, target))
+    return pd.DataFrame(list(rows), columns=["layer", "op", "reason", "can_lower"])
+
+
+def _rows(graph: Graph, target: LiteRTTarget) -> list[tuple[str, str, str, bool]]:
+    problems = target.problems(legalize(graph, TfliteTarget()), for_device=False)
     try:
         left = target.problems(target.lowered(sized(graph).graph)) if problems else []
     except NNKitError:
         left = problems
     stuck = {source.name for node, _ in left for source in node.sources}
-    rows = dict.fromkeys(
+    return [
         (node.layer_name, node.source.op, reason, stuck.isdisjoint(x.name for x in node.sources))
         for node, reason in problems
-    )
-    return pd.DataFrame(list(rows), columns=["layer", "op", "reason", "can_lower"])
+    ]

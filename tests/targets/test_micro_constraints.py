@@ -232,8 +232,8 @@ def test_the_detection_layer_is_taken(is_regular):
     assert_agrees(with_shapes(file.to_bytes(*outputs)), True)
 
 
-# LiteRT, the judge, cannot run the first three. Of the last, `check` sees one signature of two.
-UNJUDGED = ("edgetpu", "person_detect", "selfie_segmentation", "lyra_quantizer")
+# LiteRT, the judge, cannot run these.
+UNJUDGED = ("edgetpu", "person_detect", "selfie_segmentation")
 # Micro's reference kernels take seconds for each of these.
 SLOW = ("deeplabv3", "basic_pitch", "mobilenet_v2")
 

@@ -12,7 +12,7 @@ import nnkit
 from tests.passes.drafting import OnnxSketch
 from tests.support import corpus
 from tests.support.devices import RUNTIMES, run_on
-from tests.support.onnx_models import typed
+from tests.support.onnx_models import node, typed
 from tests.support.oracles import LiteRT, assert_close, run_onnxruntime
 from tests.support.tflite_exports import operators, written
 
@@ -74,6 +74,24 @@ def conv(d, *shape):
     return d.Conv(d.input(*shape), d.noise(6, shape[1], 1, 1) / 3)
 
 
+def wide_concat(d):
+    return d.Concat(x := d.input(1, 2), *(d.Add(x, i / 2) for i in range(12)), axis=1)
+
+
+def upsampling(d):
+    modes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    d.nodes.append(
+        node("Resize", f"{conv(d, 1, 3, 4, 5)} - {d.constant([1.0, 1, 2, 3])}", "y", **modes)
+    )
+    return "y"
+
+
+def gated_halves(d):
+    d.nodes.append(node("Split", d.Tanh(d.input(1, 5, 16)), "a b", axis=2, num_outputs=2))
+    return d.Concat(d.Mul(d.Gelu("a"), "b"), d.Concat("b", "a", axis=2), axis=2)
+
+
+PADDED = {"kernel_shape": [3, 3], "pads": [1] * 4, "strides": [2, 2]}
 NETWORKS = {
     "high ranks": windows,
     "lookup": lookup,
@@ -86,9 +104,12 @@ NETWORKS = {
     "many indices": lambda d: d.Gather(d.Tanh(d.input(2, 30)), d.rng.permutation(30), axis=1),
     "strides": lambda d: d.Slice(d.Tanh(d.input(1, 7, 9)), [1, 7], [7, -99], [1, 2], [2, -3]),
     "expand": lambda d: d.Expand(d.Tanh(d.input(1, 1, 3, 1)), [1, 11, 3, 2]),
-    "wide concat": lambda d: d.Concat(x := d.input(1, 2), *(d.Add(x, i / 2) for i in range(12)), axis=1),
-    "padded pool": lambda d: d.MaxPool(conv(d, 1, 3, 8, 8), kernel_shape=[3, 3], pads=[1] * 4, strides=[2, 2]),
-    "upsampling": lambda d: d.Resize(conv(d, 1, 3, 4, 5), np.float32([]), [1.0, 1, 2, 3], coordinate_transformation_mode="asymmetric", nearest_mode="floor"),
+    "wide concat": wide_concat,
+    "padded pool": lambda d: d.MaxPool(conv(d, 1, 3, 8, 8), **PADDED),
+    "padded average": lambda d: d.AveragePool(conv(d, 1, 3, 8, 8), count_include_pad=1, **PADDED),
+    "upsampling": upsampling,
+    "gated halves": gated_halves,
+    "flatten": lambda d: d.Gemm(d.Flatten(conv(d, 1, 3, 2, 2)), d.noise(24, 5)),
     "groups": lambda d: d.Conv(d.input(1, 4, 5, 5), d.noise(6, 2, 3, 3), group=2),
     "running sum": lambda d: d.CumSum(d.Tanh(d.input(2, 6, 3)), 1, exclusive=1, reverse=1),
     "log softmax": lambda d: d.LogSoftmax(d.input(2, 6, 3), axis=1),
@@ -245,7 +266,8 @@ def test_a_transformer_gives_pytorchs_result(name, target, torch_models, tmp_pat
 
 def test_the_plain_export_has_the_forms_that_are_as_good_everywhere():
     d = OnnxSketch()
-    y = d.MaxPool(d.Relu(conv(d, 1, 3, 8, 8)), kernel_shape=[3, 3], pads=[1] * 4, strides=[2, 2])
+    y = d.MaxPool(d.Relu(conv(d, 1, 3, 8, 8)), **PADDED)
     model = d.load(y := d.HardSigmoid(y, alpha=1 / 6))
-    assert {"PADV2", "RELU_0_TO_1"}.isdisjoint(operators(data := written(model)))
+    data = written(model)
+    assert {"PADV2", "RELU_0_TO_1"}.isdisjoint(operators(data))
     assert_close(LiteRT(data, d.feeds)[y], run_onnxruntime(d.proto(y), d.feeds)[y])

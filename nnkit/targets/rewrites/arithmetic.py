@@ -93,3 +93,28 @@ def running_sum_as_product(at: NodePatch, op: Cumulative, x: Value, axis: Value)
     ones = np.tri(size, k=-op.exclusive, dtype=np.float32)
     matrix = ones if op.reverse else ones.T
     return at.along_last(x, listed[0], lambda rows: [at.op("MatMul", rows, matrix)])[0]
+
+
+@rewrites("ArgMin", on="float32")
+def least_place_by_greatest(at: NodePatch, op: Op, x: Value) -> Value:
+    return at.op("ArgMax", at.op("Neg", x), **at.node.attrs)
+
+
+@rewrites("TopK", on="float32")
+def top_k_of_whole_vectors(at: NodePatch, op: Op, x: Value, k: Value) -> list[Value] | None:
+    """A GPU reads four elements at a time. Padding comes last, so it loses every tie."""
+    if isinstance(size := x.shape[-1], str) or not size % 4 or not is_finite(at.graph, x):
+        return None
+    padded = at.padded(x, {x.rank - 1: (0, -size % 4)}, float(np.finfo(np.float32).min))
+    return at.redo(at.node, [padded, k])
+
+
+@rewrites("MatMul", on="float32")
+def constant_factor_last(at: NodePatch, op: Op, a: Value, b: Value) -> Value | None:
+    if a.data is None or min(a.rank, b.rank) < 2:
+        return None
+
+    def swapped(x: Value) -> Value:
+        return at.transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2))
+
+    return swapped(at.again(swapped(b), swapped(a)))

@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 
 from nnkit.ir import Ints, Value
-from nnkit.lowering import NodePatch, lowering, need
+from nnkit.lowering import NodePatch, need
 from nnkit.ops import Op
 from nnkit.ops.dims import axes_of, known_ints, raised
 from nnkit.ops.tensor.concat import Concat, Pad
@@ -51,26 +51,11 @@ def joined(at: NodePatch, parts: Sequence[Value], axis: int) -> Value:
 
 @rewrites("Split")
 def split_as_slices(at: NodePatch, op: Split, x: Value, *sizes: Value) -> list[Value]:
-    return _parts(at, x, op.axis, at.outputs)
-
-
-def _parts(at: NodePatch, x: Value, axis: int, outputs: Sequence[Value]) -> list[Value]:
-    lengths = [y.shape[axis] for y in outputs]
+    lengths = [y.shape[op.axis] for y in at.outputs]
     need(all(isinstance(length, int) for length in lengths), "its parts are not fixed")
     ends = np.cumsum([0, *lengths]).tolist()
-    parts = (sliced(at, x, axis, picks) for picks in map(range, ends, ends[1:]))
-    return [at.stored_as(part, y.quant) for part, y in zip(parts, outputs, strict=True)]
-
-
-@lowering("Concat")
-def slice_what_is_joined_again(at: NodePatch, op: Concat, *operands: Value) -> Value | None:
-    """The GPU drops a SPLIT with the CONCATENATION of its parts, whatever their order."""
-    splits = {split.id: split for x in operands if (split := at.producer(x, "Split"))}
-    if len(splits) != 1 or not all(at.producer(x, "Split") for x in operands):
-        return None
-    [split] = splits.values()
-    parts = _parts(at, at.operands(split)[0], split.attrs["axis"], at.graph.outputs_of(split))
-    return at.again(*(parts[split.outputs.index(x.name)] for x in operands))
+    parts = (sliced(at, x, op.axis, picks) for picks in map(range, ends, ends[1:]))
+    return [at.stored_as(part, y.quant) for part, y in zip(parts, at.outputs, strict=True)]
 
 
 @rewrites("Concat")

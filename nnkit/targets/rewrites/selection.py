@@ -94,3 +94,10 @@ def _compared(at: NodePatch, name: str, a: Value, b: Value | None = None) -> Val
     gap = add("Relu" if name in _ORDERS else "Abs", gap)
     is_positive = add("Ceil", add("Min", gap, 1))
     return add("Sub", 1, is_positive) if is_opposite else is_positive
+
+
+@rewrites(*_ORDERS)
+def compare_with_constant_last(at: NodePatch, op: Op, a: Value, b: Value) -> Value | None:
+    is_swapped, is_opposite = _ORDERS[at.node.op]
+    mirrored = next(name for name, how in _ORDERS.items() if how == (not is_swapped, is_opposite))
+    return at.op(mirrored, b, a) if a.data is not None and b.data is None else None

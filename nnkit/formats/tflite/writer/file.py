@@ -47,6 +47,7 @@ def write(module: Module, path: Path, options: WriteOptions) -> None:
 class _FileWriter:
     def __init__(self, module: Module, options: WriteOptions) -> None:
         self._module, targets = module, options.targets
+        self._for_device = options.is_lowered
         self.problems: list[tuple[Node, str]] = []
         self._subgraphs: list[SubgraphWriter | Subgraph | None] = []
         self._numbers: dict[object, int] = {}
@@ -55,7 +56,9 @@ class _FileWriter:
         graphs = {key: module.graphs[key] for key in keys}
         if not options.is_lowered:
             graphs = {key: legalize(each, *targets, TfliteTarget()) for key, each in graphs.items()}
-        self._signatures = {key: SubgraphWriter(graph) for key, graph in graphs.items()}
+        self._signatures = {
+            key: SubgraphWriter(graph, self._for_device) for key, graph in graphs.items()
+        }
         self._subgraphs += self._signatures.values()
         for writer in self._signatures.values():
             self._add_callees(writer)
@@ -75,7 +78,7 @@ class _FileWriter:
             for key, callee in operator.options.items():
                 if isinstance(callee, Graph):
                     operator.options[key] = len(self._subgraphs)
-                    self._subgraphs.append(inner := SubgraphWriter(callee))
+                    self._subgraphs.append(inner := SubgraphWriter(callee, self._for_device))
                     self._add_callees(inner)
 
     def _as_read(

@@ -15,7 +15,7 @@ from nnkit.ir import Graph, Value
 _CLAMPS = ("RELU", "RELU6", "RELU_N1_TO_1")
 
 
-def fused(graph: Graph, drafts: Sequence[Draft]) -> list[Draft]:
+def fused(graph: Graph, drafts: Sequence[Draft], for_device: bool) -> list[Draft]:
     drafts = _without_repeated_steps(graph, drafts)
     uses = Counter([*(x for draft in drafts for x in draft.inputs), *graph.own_outputs])
     lasting = _in_the_first_source(graph)
@@ -28,7 +28,7 @@ def fused(graph: Graph, drafts: Sequence[Draft]) -> list[Draft]:
         maker = makers.get(x)
         if maker and uses[x] == 1 and _joins(maker, draft, x in lasting):
             maker.outputs, draft = draft.outputs, maker
-        elif maker and x not in lasting and _only_flattens_for(maker, draft):
+        elif maker and x not in lasting and _only_flattens_for(maker, draft, for_device):
             draft.inputs[0] = maker.inputs[0]
             uses.update({x: -1, maker.inputs[0]: bool(uses[x] > 1)})
             if not uses[x]:
@@ -100,12 +100,14 @@ def _joins_as_activation(host: Draft, clamp: Draft) -> bool:
     return True
 
 
-def _only_flattens_for(reshape: Draft, dense: Draft) -> bool:
-    """FULLY_CONNECTED takes any shape as rows."""
+def _only_flattens_for(reshape: Draft, dense: Draft, for_device: bool) -> bool:
+    """FULLY_CONNECTED takes any shape as rows, though not on a GPU."""
     if (reshape.name, dense.name) != ("RESHAPE", "FULLY_CONNECTED") or reshape.original:
         return False
     x, [rows] = reshape.inputs[0], reshape.outputs
     is_plain = isinstance(x, Value) and x.rank and x.type.size and x.quant == rows.quant
+    if for_device and isinstance(x, Value) and isinstance(weights := dense.inputs[1], Value):
+        is_plain = is_plain and x.shape[-1:] == rows.shape[-1:] and not weights.quant
     return bool(is_plain) and rows.rank == 2
 
 

@@ -21,7 +21,7 @@ _SAMPLE_SIZES = (1, 32, 256, 4096)
 
 
 class SubgraphWriter:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, for_device: bool = False) -> None:
         self.graph = graph
         self.state = State(graph)
         self.problems = list(self.state.problems)
@@ -33,7 +33,7 @@ class SubgraphWriter:
             elif repeated := unchanged[node.id]:
                 self.nodes[repeated] = node
         drafts = self._needed(self.state.around(list(self.nodes)))
-        self.drafts = with_protective_copies(graph, fused(graph, drafts))
+        self.drafts = with_protective_copies(graph, fused(graph, drafts, for_device))
 
     @property
     def heads(self) -> dict[str, Node]:

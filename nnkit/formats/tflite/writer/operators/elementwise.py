@@ -95,7 +95,8 @@ def reciprocal_root(out: NodeWriter, op: Op, x: Value) -> None:
 @writes("Max", "Min", quantized="alike")
 def extreme(out: NodeWriter, op: Op, *operands: Value) -> None:
     need(len(operands) == 2, "it has other than two operands")
-    out.add(f"{out.node.op.upper()}IMUM", *operands)
+    # XNNPACK may take a constant that comes first for the result.
+    out.add(f"{out.node.op.upper()}IMUM", *sorted(operands, key=lambda x: x.data is not None))
 
 
 @writes("Where", quantized="alike")

@@ -96,7 +96,8 @@ def _counted_margins(op: AveragePool, x: Value) -> dict[int, tuple[int, int]]:
 def pad_before_max_pool(at: NodePatch, op: Pool, x: Value) -> Value | None:
     if _is_planar(op, x) and _padding(op, x) is not None:
         return None
-    lowest = -np.inf if x.type.real.dtype.kind == "f" else np.iinfo(x.dtype).min
+    dtype = x.type.real.dtype
+    lowest = float(np.finfo(dtype).min) if dtype.kind == "f" else np.iinfo(x.dtype).min
     fill = None if _is_rectified(at, x) else lowest  # more runtimes pad with zeros
     return _unpadded(at, op, at.padded(x, margins(op, x, op.kernel_shape), fill), "Max")
 
