@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from dataclasses import replace
 
+from nnkit.formats.tflite.writer.target import folded
 from nnkit.ir import Value
 from nnkit.lowering import NodePatch, need
 from nnkit.lowering.windows import listed, margins
@@ -15,6 +16,9 @@ from nnkit.targets.rewrites.movement import sliced
 from nnkit.targets.rewrites.table import rewrites
 
 _MAX_GROUPS = 64
+
+
+rewrites("Cast", "Dequantize")(folded)  # weights that the runtime cannot unpack
 
 
 @rewrites("Conv", "ConvTranspose", "Gemm", "MatMul")
