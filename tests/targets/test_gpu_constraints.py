@@ -171,6 +171,13 @@ PAIRS = [
         (ABS, Op("SLICE", ABS, [0] * 4, [-1] * 4)),
         (ABS, Op("RESHAPE", ABS, [1, 4, 4, 8])),
     ),
+    (
+        "not used",
+        *(
+            Op("ABS", Op("SPLIT", 1, X(3, 4, t=t), t=(t, t), num_splits=2))
+            for t in ("q8", "float32")
+        ),
+    ),
     ("input is also", (IMAGE, ABS), (Op("RESHAPE", IMAGE, [1, 4, 4, 8]), ABS)),
     ("two outputs", (ABS, ABS), (ABS, Op("NEG", ABS))),
 ]

@@ -12,7 +12,14 @@ from nnkit.ir import Value
 from nnkit.lowering import need
 from nnkit.targets.constraints.common import activation, operand, stored_ints
 from nnkit.targets.constraints.gpu.layers import is_integer_dense
-from nnkit.targets.constraints.gpu.tensors import bhwc, computed_ports, need_right, sizes, stored
+from nnkit.targets.constraints.gpu.tensors import (
+    bhwc,
+    computed_ports,
+    need_no_abort,
+    need_right,
+    sizes,
+    stored,
+)
 from nnkit.targets.operators import Operator
 
 _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
@@ -48,8 +55,10 @@ class Fusions:
             self._need_hidden(*self._chain(op, "LOG", "ADD", "EXP"))  # Mish is one kernel
         elif op.name == "CONCATENATION":
             self._check_parts(op)
-        if op.name in _DROPPED and _changes_nothing(op):
+        if _is_dropped(op):
             self._check_dropped(op)
+        unread = (y for y in op.draft.outputs if not (self._readers[y] or y in self._outputs))
+        need_no_abort(not any(y.quant for y in unread), "on a quantized result that is not used")
 
     def pads_a_max_pool(self, op: Operator) -> bool:
         """Whether the pool does the padding, so that the value is never used."""
@@ -60,14 +69,19 @@ class Fusions:
         return self._makers.get(op.draft.inputs[port])
 
     def _only_for(self, op: Operator, port: int) -> Operator | None:
-        """The maker of that input, if no other operator, activation or rounding follows it."""
-        maker = self._maker(op, port)
-        if not maker or activation(maker) or operand(op, port).quant:
-            return None
-        if len(self._readers[op.draft.inputs[port]]) > 1:
-            return None
-        is_dropped = _changes_nothing(maker) and maker.draft.outputs[0] not in self._outputs
-        return self._only_for(maker, 0) if is_dropped else maker
+        """The maker of that input, if no other operator, activation or rounding follows it.
+
+        Copies, and Reshapes that undo each other, are gone by then.
+        """
+        wanted = bhwc(sizes(operand(op, port)))
+        while maker := self._maker(op, port):
+            x = op.draft.inputs[port]
+            if activation(maker) or operand(op, port).quant or len(self._readers[x]) > 1:
+                return None
+            if x in self._outputs or not (maker.name == "RESHAPE" or _is_dropped(maker)):
+                return maker if bhwc(sizes(operand(op, port))) == wanted else None
+            op, port = maker, 0
+        return None
 
     def _chain(self, last: Operator, *kinds: str) -> list[Operator]:
         """`last` and the operators before it, going back, if each has one of its kind's names."""
@@ -167,10 +181,8 @@ class Fusions:
                 need_right(parts == split.draft.outputs, "for a SPLIT's parts in another order")
 
 
-def _changes_nothing(op: Operator) -> bool:
-    if op.name not in (*_DROPPED, "RESHAPE"):
-        return False
-    return bhwc(sizes(operand(op, 0))) == bhwc(sizes(op.outputs[0]))
+def _is_dropped(op: Operator) -> bool:
+    return op.name in _DROPPED and operand(op, 0).shape == op.outputs[0].shape
 
 
 def _is_affine(op: Operator) -> bool:
