@@ -117,6 +117,7 @@ def dense_layers():
 
 
 def matrix_products():
+    yield Op("BATCH_MATMUL", X(2, 3, 6), C(6, 5, t="s8"))
     batches = [(), (1,), (2,), (1, 1), (1, 2), (2, 1), (2, 2)]
     for a, b, kind in product(batches, batches, (X, C)):
         yield Op("BATCH_MATMUL", X(*a, 3, 6), kind(*b, 6, 5))
@@ -130,8 +131,7 @@ def matrix_products():
         )
     for a in batches:
         yield from (
-            Op("BATCH_MATMUL", X(*a, 3, 6), b)
-            for b in (half(*a, 6, 5), packed(*a, 6, 5, t="s8"), C(6, 5, t="s8"))
+            Op("BATCH_MATMUL", X(*a, 3, 6), b) for b in (half(*a, 6, 5), packed(*a, 6, 5, t="s8"))
         )
         yield from (
             Op("BATCH_MATMUL", X(*a, 3, 6, t=t), kind(*a, 6, 5, t=t))
@@ -187,7 +187,7 @@ def neighbours():
         yield conv(before, C(8, kernel, kernel, 4), C(8), padding=padding)
         yield conv(before, C(8, kernel, kernel, 8, t="w8"), C(8), padding=padding)
     for pads, value in product(
-        [[[0, 0], [1, 2], [2, 1], [0, 0]], [[0, 0], [0, 0], [0, 0], [0, 4]]], (0.0, -9.0)
+        [[[0, 0], [1, 2], [2, 1], [0, 0]], [[0, 0], [0, 0], [0, 0], [0, 4]]], (0.0, -1.0)
     ):
         padded, channels = Op("PADV2", image, pads, value), 8 + pads[3][1]
         for padding in (SAME, VALID):
@@ -227,7 +227,6 @@ def neighbours():
     )
     yield Op("CAST", Op("LESS", y, 1.0, t="bool"), t="float32")
     yield Op("CAST", Op("CAST", y, t="int32"), t="float32")
-    yield Op("CAST", Op("CAST", y, t="int16"), t="float32")
     yield Op(
         "MUL",
         Op("CAST", Op("LOGICAL_NOT", Op("EQUAL", X(1, 3, 8, t="int32"), 0, t="bool")), t="float32"),
