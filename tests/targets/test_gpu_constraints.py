@@ -278,7 +278,8 @@ USUAL = ("micro_speech", "pretrainedResnet", "face_detection_front", "trained_ls
     if IS_WIDE or name in EDGE_CASES or any(word in name for word in USUAL)
 )
 def test_check_agrees_on_a_published_file(name, corpus):
-    steps = 8 if "mobilenet_v2" in name else 3  # the roundings of 50 layers add up
+    # Its softmax magnifies the roundings of 50 layers: XNNPACK is as far from the reference.
+    steps = 17 if "mobilenet_v2" in name else 3
     assert_agrees((corpus / name).read_bytes(), UNJUDGED not in name, steps)
 
 
