@@ -271,3 +271,25 @@ def test_the_plain_export_has_the_forms_that_are_as_good_everywhere():
     data = written(model)
     assert {"PADV2", "RELU_0_TO_1"}.isdisjoint(operators(data))
     assert_close(LiteRT(data, d.feeds)[y], run_onnxruntime(d.proto(y), d.feeds)[y])
+
+
+def test_a_gate_between_the_parts_of_a_split_is_wrong_on_the_gpu_and_listed(tmp_path):
+    d = OnnxSketch()
+    d.nodes.append(node("Split", d.Tanh(d.input(1, 5, 16)), "a b", axis=2, num_outputs=2))
+    y = d.Mul(d.Gelu("a"), "b")
+    expected = run_onnxruntime(d.proto(y), d.feeds)[y]
+    d.load(y).save(path := tmp_path / "plain.tflite")
+    [found] = on_device("litert:gpu", path.read_bytes(), d.feeds)
+    assert not np.allclose(found, expected, atol=1e-3)
+    assert list(nnkit.load(path).check("litert:gpu")["layer"]) == [y]
+    data = saved(nnkit.load(path), "litert:gpu", tmp_path)
+    assert_close(*on_device("litert:gpu", data, d.feeds), expected)
+
+
+@each_target
+def test_a_model_that_takes_pixels(target, tmp_path):
+    model = nnkit.load(SAMPLES / "digits_mobilenet.onnx")
+    model = model.apply(nnkit.edits.add_preprocessing(range=(0, 1)))
+    pixels = np.random.default_rng(0).integers(0, 256, model.inputs[0].shape, np.uint8)
+    [found] = on_device(target, saved(model, target, tmp_path), {"image": pixels})
+    assert_close(found, *model.run(pixels).values())

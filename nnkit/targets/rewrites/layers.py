@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import operator
 from dataclasses import replace
+from typing import cast
 
 from nnkit.formats.tflite.writer.target import folded
-from nnkit.ir import Value
+from nnkit.ir import Ints, Value
 from nnkit.lowering import NodePatch, need
 from nnkit.lowering.windows import listed, margins
 from nnkit.ops.math.matmul import Product
@@ -29,6 +30,19 @@ def dynamic_range_in_floats(
     if op.dynamic_range == "none":
         return None
     return at.again(x, at.stored_as(weights, None), *bias, dynamic_range="none")
+
+
+@rewrites("Conv")
+def stride_before_pointwise_conv(
+    at: NodePatch, op: Conv, x: Value, weights: Value, *bias: Value
+) -> Value | None:
+    kernel = cast("Ints", weights.shape[1:-1])
+    if set(kernel) != {1} or max(op.strides, default=1) == 1 or not x.type.one_batch.size:
+        return None
+    need(not any(map(any, margins(op, x, kernel).values())), "it is padded")
+    for axis, stride in enumerate(op.strides, 1):
+        x = sliced(at, x, axis, range(0, int(x.shape[axis]), stride))
+    return at.again(x, weights, *bias, strides=(), auto_pad="VALID", pads=())
 
 
 @rewrites("Conv")

@@ -25,6 +25,9 @@ from nnkit.targets.operators import Operator
 _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 _POOLS = ("AVERAGE_POOL_2D", "MAX_POOL_2D")
 _LAYERS = (*_CONVOLUTIONS, "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL")
+_SPLITS = ("SPLIT", "SPLIT_V")
+_BINARY = ("ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM", "POW", "SQUARED_DIFFERENCE")
+_UNARY = ("GELU", "TANH", "ELU", "HARD_SWISH", "LEAKY_RELU", "NEG", "LOG", "RSQRT", "SIN", "COS")
 _NEVER_NEGATIVE = ("ABS", "EXP", "LOGISTIC", "RELU", "RELU6", "SQRT", "SQUARE")
 # It removes these where they change nothing.
 _DROPPED = ("CONCATENATION", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SLICE", "STRIDED_SLICE")
@@ -55,6 +58,8 @@ class Fusions:
             self._need_hidden(*self._chain(op, "LOG", "ADD", "EXP"))  # Mish is one kernel
         elif op.name == "CONCATENATION":
             self._check_parts(op)
+        if len(computed_ports(op)) == 2 and op.name in _BINARY:
+            self._check_gate(op)
         if _is_dropped(op):
             self._check_dropped(op)
         unread = (y for y in op.draft.outputs if not (self._readers[y] or y in self._outputs))
@@ -172,10 +177,20 @@ class Fusions:
         clamps = ActivationFunctionType.RELU, ActivationFunctionType.RELU6
         return bool(op and (op.name in _NEVER_NEGATIVE or activation(op) in clamps))
 
+    def _check_gate(self, op: Operator) -> None:
+        """Elementwise ops join a split's first part, and read another before it is written."""
+        for port in (0, 1):
+            split, step = self._maker(op, 1 - port), self._maker(op, port)
+            while split and split.name in _SPLITS and step and _is_pointwise(step):
+                x = step.draft.inputs[computed_ports(step)[0]]
+                is_apart = x is op.draft.inputs[1 - port] or x is not split.draft.outputs[0]
+                need_right(is_apart, "for a gate between the parts of a SPLIT")
+                step = self._makers.get(x)
+
     def _check_parts(self, op: Operator) -> None:
         """It drops a split with the CONCATENATION of its parts, whatever their order."""
         split, parts = self._maker(op), op.draft.inputs
-        if split and split.name in ("SPLIT", "SPLIT_V") and {*parts} == {*split.draft.outputs}:
+        if split and split.name in _SPLITS and {*parts} == {*split.draft.outputs}:
             whole = operand(split, int(split.name == "SPLIT"))
             if whole.shape == op.outputs[0].shape and not whole.quant:
                 need_right(parts == split.draft.outputs, "for a SPLIT's parts in another order")
@@ -183,6 +198,10 @@ class Fusions:
 
 def _is_dropped(op: Operator) -> bool:
     return op.name in _DROPPED and operand(op, 0).shape == op.outputs[0].shape
+
+
+def _is_pointwise(op: Operator) -> bool:
+    return op.name in (*_BINARY, *_UNARY, *_NEVER_NEGATIVE) and len(computed_ports(op)) == 1
 
 
 def _is_affine(op: Operator) -> bool:
