@@ -22,9 +22,9 @@ _ARRAY_SUFFIXES = (".npy", ".npz")
 
 
 def labelled_feeds(
-    graph: Graph, inputs: Dataset, options: Preprocessing
+    graph: Graph, inputs: Dataset, options: Preprocessing, title: str = "Comparing"
 ) -> Iterator[tuple[str, dict[str, Array]]]:
-    """Each input, under its file's name or its number. Several show a progress bar."""
+    """Each input, under its file's name or its number. Several show a bar with `title`."""
     items = several_inputs(graph, inputs)
     if items is None:
         yield label_of(inputs, 0), _feeds(graph, inputs, options)
@@ -32,7 +32,7 @@ def labelled_feeds(
     from tqdm.auto import tqdm
 
     total = len(items) if isinstance(items, Sized) else None
-    with tqdm(total=total, desc="Comparing", unit="input", leave=False, disable=None) as bar:
+    with tqdm(total=total, desc=title, unit="input", leave=False, disable=None) as bar:
         for number, item in enumerate(items):
             label = label_of(item, number)
             try:
