@@ -64,16 +64,16 @@ def pad(
 def gather(op: Gather, output: Quantization | None, table: Stored, indices: Stored) -> Array | None:
     """Dequantizes only what it looks up, since a table can be far larger."""
     quant, axis = table.quant, op.axis % table.data.ndim
-    if output or quant is None or indices.data.ndim != 1:
+    if output or quant is None or (quant.block_size and quant.axis == axis):
         return None
-    rows = op.run(table.data, indices.data)
-    if quant.block_size and quant.axis == axis:
-        return None
+    flat = indices.data.ravel()
+    rows = op.run(table.data, flat)
     if quant.block_size or quant.axis == axis:
         along = axis if quant.block_size else 0
-        scale, zero_point = (p.take(indices.data, along) for p in (quant.scale, quant.zero_point))
+        scale, zero_point = (p.take(flat, along) for p in (quant.scale, quant.zero_point))
         quant = replace(quant, scale=scale, zero_point=zero_point)
-    return quant.dequantize(rows)
+    shape = rows.shape[:axis] + indices.data.shape + rows.shape[axis + 1 :]
+    return quant.dequantize(rows).reshape(shape)
 
 
 @exact("Resize")
