@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from nnkit.errors import InputError
-from nnkit.ir import Array, Graph, Node, Quantization, Value, frozen
+from nnkit.ir import Array, Graph, Node, Quantization, Value, frozen, inverse
 from nnkit.ops import op_of
 from nnkit.ops.math.matmul import Product
-from nnkit.ops.nn.conv import Convolution
+from nnkit.ops.nn.conv import Conv, Convolution
 from nnkit.rewrite import Patch, edited_everywhere
 from nnkit.rewrite.sketch import with_names
 
@@ -43,6 +43,8 @@ class _Form(NamedTuple):
     name: str
     channel_axis: int
     bits: int
+    is_flattened: bool
+    """Whether the filters of a 1 by 1 convolution become the columns of a matrix."""
 
 
 class _Choice(NamedTuple):
@@ -72,6 +74,8 @@ def _quantize_in_place(graph: Graph, precision_of: Callable[[Node], str | None])
         patch = Patch(graph, node, "quantized_weights")
         if form not in stored:
             data, quant = _quantized(np.asarray(originals[form].data), form)
+            if form.is_flattened:
+                data, quant = data.reshape(len(data), -1).T, replace(quant, axis=1)
             stored[form] = patch.constant(data, name=f"{form.name}/int{form.bits}", quant=quant)
         operands = graph.inputs_of(node)
         operands[port] = stored[form]
@@ -79,16 +83,33 @@ def _quantize_in_place(graph: Graph, precision_of: Callable[[Node], str | None])
             if form not in widened:
                 widened[form] = patch.op("Dequantize", stored[form])
             operands[port] = widened[form]
-        attrs = {"dynamic_range": "asymmetric"} if is_dynamic else {}
-        patch.replace(graph.value(node.outputs[0]), *patch.redo(node, operands, None, **attrs))
+        if form.is_flattened:
+            y = _pointwise_as_dense(patch, node, stored[form])
+        elif is_dynamic:
+            [y] = patch.redo(node, operands, dynamic_range="asymmetric")
+        else:
+            [y] = patch.redo(node, operands)
+        patch.replace(graph.value(node.outputs[0]), y)
         patch.commit()
     for form, value in stored.items():
         if form.name not in graph and value.name in graph:
             _take_name(graph, value, originals[form])
 
 
+def _pointwise_as_dense(patch: Patch, node: Node, weights: Value) -> Value:
+    """XNNPACK rounds each pixel of a 1 by 1 convolution by its own range, as a dense layer does,
+    while LiteRT's own kernels take the range of the sample. On a dense layer they agree."""
+    x, _, *bias = patch.operands(node)
+    is_last, perm = node.attrs["channels_last"], (0, *range(2, x.rank), 1)
+    pixels = x if is_last else patch.transpose(x, perm)
+    y = patch.recast(node, "MatMul", pixels, weights, dynamic_range="asymmetric")
+    y = patch.recast(node, "Add", y, *bias) if bias else y
+    return y if is_last else patch.transpose(y, inverse(perm))
+
+
 def _take_name(graph: Graph, value: Value, original: Value) -> None:
-    graph.put_value(replace(value, name=original.name, origins=original.origins))
+    origins = original.origins if value.shape == original.shape else ()
+    graph.put_value(replace(value, name=original.name, origins=origins))
     for user in graph.consumers(value.name):
         graph.put_node(with_names(user, {value.name: original.name}))
     graph.remove(value.name)
@@ -116,7 +137,14 @@ def _choice(graph: Graph, node: Node, precision_of: Callable[[Node], str | None]
     )
     # LiteRT multiplies by int4 weights only in dynamic range.
     is_dynamic = can_be_dynamic and (precision == "dynamic" or has_blocks)
-    return _Choice(node, port, _Form(weights.name, axis, 4 if has_blocks else 8), is_dynamic)
+    is_flattened = is_dynamic and _is_pointwise(node, weights)
+    form = _Form(weights.name, axis, 4 if has_blocks else 8, is_flattened)
+    return _Choice(node, port, form, is_dynamic)
+
+
+def _is_pointwise(node: Node, weights: Value) -> bool:
+    op = op_of(node)
+    return isinstance(op, Conv) and {*op.split(weights.shape)[1], *op.strides} == {1}
 
 
 def _place_of_weights(graph: Graph, node: Node) -> tuple[int, int] | None:
@@ -161,6 +189,8 @@ def _has_dynamic_kernel(graph: Graph, node: Node, axis: int) -> bool:
         return False
     if node.op == "ConvTranspose":
         return max(op.dilations, default=1) == 1
+    if _is_pointwise(node, weights):
+        return not any(op.pads)
     # One input channel makes it a depthwise layer, and equal scales make it round symmetrically.
     return op.split(data.shape)[2] != 1 and bool(np.ptp(_int8_scales(data, axis)))
 

@@ -21,6 +21,7 @@ DTYPES: dict[int, np.dtype[Any]] = {
     code: helper.tensor_dtype_to_np_dtype(code)
     for code in map(TensorProto.DataType.Value, [*_PLAIN.split(), "COMPLEX64", "COMPLEX128"])
 }
+INT4 = helper.tensor_dtype_to_np_dtype(TensorProto.INT4)
 # Their bits, and the narrowest type of nnkit's that holds each of their numbers exactly.
 _NARROW: dict[int, tuple[int, int]] = {
     TensorProto.INT4: (4, TensorProto.INT8),

@@ -17,7 +17,7 @@ from onnx import helper
 from nnkit.errors import InputError, UnsupportedError
 from nnkit.formats import provenance
 from nnkit.formats.onnx.originals import originals_of
-from nnkit.formats.onnx.writer import control, opaque, storage  # noqa: F401
+from nnkit.formats.onnx.writer import blocks, control, opaque, storage  # noqa: F401
 from nnkit.formats.onnx.writer.opaque import with_followers_put_back
 from nnkit.formats.onnx.writer.opsets import OPSETS, has_op
 from nnkit.formats.onnx.writer.scope import Export, value_info

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -52,6 +53,7 @@ class Export:
         self.domains = {"": opset}
         self.model = ModelProto()
         self.weights: dict[str, Value] = {}
+        self.names_by_content: dict[object, str] = {}
         self.obstacles: list[tuple[Node, Obstacle]] = []
         self.untyped: set[str] = set()
         """Tensors after an opaque layer whose dtype or rank the reader could only guess."""
@@ -114,8 +116,28 @@ class Scope:
             self._names[own] = self.export.fresh_name(own)
         if (data := self.graph.value(own).data) is not None and own not in self._stored:
             self._stored.add(own)
-            self.store(self._names[own], data)
+            if data.dtype in (np.int8, np.uint8) and own not in self.graph.outputs:
+                self._names[own] = self._stored_once(self._names[own], data)
+            else:
+                self.store(self._names[own], data)
         return self._names[own]
+
+    def weights(self, own: str, data: Array) -> str:
+        """The file's name for `data`, which is the constant `own`, perhaps in another type."""
+        is_only_use = len(self.graph.consumers(own)) == 1 and own not in self.graph.outputs
+        name = self._names.get(own) if is_only_use else None
+        return self._stored_once(name or self.export.fresh_name(own), data)
+
+    def _stored_once(self, name: str, data: Array) -> str:
+        """Layers that share quantized weights are lowered one by one, each to a copy of them."""
+        if data.size <= MAX_INLINE_ELEMENTS:  # these lie in a subgraph, where others cannot see
+            self.store(name, data)
+            return name
+        digest = hashlib.sha256(np.ascontiguousarray(data).view(np.uint8).data).digest()
+        if (key := (data.dtype, data.shape, digest)) not in self.export.names_by_content:
+            self.export.names_by_content[key] = name
+            self.store(name, data)
+        return self.export.names_by_content[key]
 
     def store(self, name: str, data: Array) -> None:
         if data.size > MAX_INLINE_ELEMENTS:

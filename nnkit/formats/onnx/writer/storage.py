@@ -14,6 +14,8 @@ from onnx import GraphProto, ModelProto, TensorProto, helper
 
 from nnkit.errors import UnsupportedError
 from nnkit.files import replacing
+from nnkit.formats.int4 import packed_int4
+from nnkit.formats.onnx.tensors import INT4
 from nnkit.ir import Module, Value
 
 MAX_FILE_BYTES = (2 << 30) - 1
@@ -96,7 +98,12 @@ def _varint(number: int) -> bytes:
 
 
 def _length(chunks: Iterable[Chunk]) -> int:
-    return sum(len(c) if isinstance(c, bytes) else c.type.nbytes or 0 for c in chunks)
+    return sum(len(c) if isinstance(c, bytes) else _stored_bytes(c) for c in chunks)
+
+
+def _stored_bytes(value: Value) -> int:
+    count = value.type.nbytes or 0
+    return (count + 1) // 2 if value.dtype == INT4 else count
 
 
 def _header(value: Value) -> TensorProto:
@@ -127,6 +134,8 @@ def _buffers(chunks: Iterable[Chunk]) -> Iterator[bytes | memoryview]:
     for chunk in chunks:
         if isinstance(chunk, bytes):
             yield chunk
+        elif chunk.dtype == INT4:
+            yield packed_int4(np.asarray(chunk.data)).data
         else:
             yield np.ascontiguousarray(chunk.data, chunk.dtype.newbyteorder("<")).data
 

@@ -10,6 +10,7 @@ from nnkit.ir import Graph, Node
 from nnkit.lowering import BaseTarget, Lowering
 from nnkit.lowering.decompositions.fused_recurrent import FUSED_RECURRENT, fused_recurrent_as_loop
 from nnkit.lowering.legalizer import rewrite_node
+from nnkit.lowering.tables import gather_before_dequantizing
 from nnkit.ops import OPS
 from nnkit.ops.control.subgraphs import Control
 from nnkit.passes import quantized_to_qdq, to_nchw
@@ -31,6 +32,7 @@ _UNTIL = {shaping.list_unequal_parts: 18, windows.avoid_dropped_ceil_window: 22}
 _QUANTIZED = (
     Lowering(fused_recurrent_as_loop, *FUSED_RECURRENT),
     resizing.resize_with_fixed_point_weights,
+    Lowering(gather_before_dequantizing, "Gather"),
     products.quantize_at_run_time,
     products.multiply_by_rows,
     products.store_weights_unsigned,

@@ -177,7 +177,7 @@ def write_node(graph: Graph, node: Node) -> list[Draft]:
     need(node.op in WRITERS, _ADVICE.get(node.op, "no builtins compute it"))
     writer, integers = WRITERS[node.op]
     if integers != "own":
-        _check_quantization(data_values(graph, node), integers)
+        check_quantization(data_values(graph, node), integers)
     out = NodeWriter(graph, node)
     writer(out, op_of(node), *graph.inputs_of(node))
     return out.drafts
@@ -190,7 +190,7 @@ def data_values(graph: Graph, node: Node) -> list[Value]:
     return data + [y for y in graph.outputs_of(node) if y.quant or y.dtype in kinds]
 
 
-def _check_quantization(values: Sequence[Value], integers: Integers) -> None:
+def check_quantization(values: Sequence[Value], integers: Integers) -> None:
     quants = {value.quant for value in values}
     if quants <= {None}:
         return
@@ -205,6 +205,20 @@ def is_single_scale(quant: Quantization | None) -> bool:
     if quant is None or quant.axis is not None or quant.bits or not quant.scale > 0:
         return False
     return quant.dtype.itemsize == 1 or (quant.dtype == np.int16 and not quant.zero_point)
+
+
+def has_int4_blocks(weights: Value, channel_axis: int | None) -> bool:
+    """Whether it is a constant matrix with the blocks that LiteRT's kernels and a file can take."""
+    quant = weights.quant
+    if not (quant and quant.block_size and weights.data is not None and weights.rank == 2):
+        return False
+    if quant.bits != 4 or quant.dtype != np.int8 or {quant.axis, channel_axis} != {0, 1}:
+        return False
+    depth = weights.data.shape[quant.axis or 0]
+    if quant.block_size % 2 or depth % quant.block_size or quant.zero_point.any():
+        return False
+    with np.errstate(over="ignore"):
+        return np.array_equal(quant.scale, quant.scale.astype(np.float16))
 
 
 LOWERINGS = Lowerings()

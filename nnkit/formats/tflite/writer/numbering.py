@@ -7,12 +7,13 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from nnkit.formats.int4 import packed_int4
 from nnkit.formats.names import Names
-from nnkit.formats.tflite.records import Operator, Subgraph, Tensor
-from nnkit.formats.tflite.writer.drafts import Draft, Stored
+from nnkit.formats.tflite.records import Blocks, Operator, Subgraph, Tensor
+from nnkit.formats.tflite.writer.drafts import Draft, Stored, constant
 from nnkit.formats.tflite.writer.state import HANDLE
 from nnkit.formats.tflite.writer.versions import version_of
-from nnkit.ir import Graph, Shape, Value
+from nnkit.ir import Graph, Quantization, Shape, Value
 
 
 class Numbering:
@@ -88,6 +89,8 @@ class Numbering:
         if declared and x.dtype == object:
             return self._copied(declared)
         record = self._copied(declared) if declared else _record(x)
+        if x.quant and x.quant.block_size and not declared:
+            record = self._with_blocks(record, x, x.quant)
         sample = self._samples.get(x.name) or (record.shape if declared else ())
         sizes = sample if x.type.admits(sample) else x.shape
         return record._replace(
@@ -96,6 +99,12 @@ class Numbering:
             is_variable=x in self._variables,
             has_rank=record.has_rank or bool(x.rank),
         )
+
+    def _with_blocks(self, record: Tensor, x: Value, quant: Quantization) -> Tensor:
+        """The operators' writers allow only int4, in blocks along the last axis."""
+        scales = self._number(constant(quant.scale, np.float16, name=f"{x.name}/scales"), "")
+        blocks = Blocks(scales, zero_points=-1, size=quant.block_size or 0)
+        return Tensor(record.name, "INT4", (), (), packed_int4(record.data), blocks=blocks)
 
 
 def _declarations(drafts: Sequence[Draft]) -> dict[Value, Stored]:

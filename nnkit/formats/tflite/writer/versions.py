@@ -143,7 +143,7 @@ def _features(
 
 def _features_of_weights(operator: Operator, x: Tensor, weights: Tensor) -> Iterator[int]:
     name, options = operator.name, vars(operator.options)
-    if name in _DYNAMIC_RANGE and (x.type, weights.type) == ("FLOAT32", "INT8"):
+    if name in _DYNAMIC_RANGE and x.type == "FLOAT32" and weights.type in ("INT8", "INT4"):
         uses = True, weights.scale.size > 1, options.get("asymmetric_quantize_inputs")
         yield from (v for v, is_used in zip(_DYNAMIC_RANGE[name], uses, strict=True) if is_used)
     has_bias_type = x.type == "INT16" and options.get("quantized_bias_type")
@@ -154,6 +154,8 @@ def _features_of_weights(operator: Operator, x: Tensor, weights: Tensor) -> Iter
             yield 4 if x.type == "INT16" else 1
         case "DEPTHWISE_CONV_2D":
             yield 5 if x.type == "INT16" else 2 if dilations != (1, 1) else 1
+        case "EMBEDDING_LOOKUP":
+            yield 4 if weights.type == "INT4" or weights.scale.size > 1 else 1
         case "FULLY_CONNECTED":
             yield 11 if has_bias_type else 7 if x.type == "INT16" else 1
             yield 6 if len(operator.inputs) == 2 else 1

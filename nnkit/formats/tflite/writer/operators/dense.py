@@ -5,7 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from nnkit.formats.signs import shifted
-from nnkit.formats.tflite.writer.drafts import NodeWriter, is_single_scale, lowers, writes
+from nnkit.formats.tflite.writer.drafts import (
+    NodeWriter,
+    has_int4_blocks,
+    is_single_scale,
+    lowers,
+    writes,
+)
 from nnkit.formats.tflite.writer.kernels import MAX_RANKS
 from nnkit.formats.tflite.writer.operators.weights import bias_for, bias_options, check_formats
 from nnkit.ir import Value
@@ -22,7 +28,9 @@ def gemm(out: NodeWriter, op: Gemm, a: Value, b: Value, c: Value | None = None) 
 def _fully_connected(
     out: NodeWriter, op: Product, x: Value, weights: Value, bias: Value | None, units_axis: int
 ) -> None:
-    check_formats(out, op, x, weights, units_axis)
+    is_dynamic = op.dynamic_range == "asymmetric" and not (x.quant or out.y.quant)
+    if not (is_dynamic and 0 not in x.shape and has_int4_blocks(weights, units_axis)):
+        check_formats(out, op, x, weights, units_axis)
     need(weights.type.size, "weights of a size that is not fixed")
     bias = bias_for(out, op, x, weights, bias)
     out.add(

@@ -4,10 +4,19 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkit.formats.tflite.writer.drafts import NodeWriter, constant, lowers, writes
+from nnkit.formats.tflite.writer.drafts import (
+    NodeWriter,
+    check_quantization,
+    constant,
+    data_values,
+    has_int4_blocks,
+    lowers,
+    writes,
+)
 from nnkit.ir import TensorType, Value
 from nnkit.lowering import NodePatch, need
 from nnkit.lowering.decompositions.gather import is_never_negative
+from nnkit.lowering.tables import gather_before_dequantizing
 from nnkit.ops.tensor.gather import Gather, GatherND, ScatterND
 
 
@@ -16,31 +25,34 @@ def _as_index(out: NodeWriter, indices: Value) -> Value:
     return indices if is_taken else out.as_int32(indices)
 
 
-@writes("Gather", quantized="alike")
+@writes("Gather", quantized="own")
 def gather(out: NodeWriter, op: Gather, x: Value, indices: Value) -> None:
     need(is_never_negative(op, indices), "an index may be negative")
-    out.add("GATHER", x, _as_index(out, indices), axis=op.axis % x.rank)
+    if not x.quant or out.y.quant:
+        check_quantization(data_values(out.graph, out.node), "alike")
+        return out.add("GATHER", x, _as_index(out, indices), axis=op.axis % x.rank)
+    need(_has_lookup(op, x) and indices.rank == 1, "it dequantizes")
+    return out.add("EMBEDDING_LOOKUP", out.as_int32(indices), x)
+
+
+def _has_lookup(op: Gather, table: Value) -> bool:
+    """Whether EMBEDDING_LOOKUP can dequantize its rows."""
+    quant = table.quant
+    if not quant or table.data is None or table.rank != 2 or op.axis % 2:
+        return False
+    if quant.block_size:
+        return has_int4_blocks(table, channel_axis=0)
+    return quant.dtype == np.int8 and quant.axis == 0 and not quant.zero_point.any()
 
 
 @lowers("Gather")
-def gather_before_dequantizing(
-    at: NodePatch, op: Gather, table: Value, indices: Value
-) -> Value | None:
-    """A table can be far larger than what is looked up in it."""
-    quant = table.quant
-    if at.y.quant or quant is None or table.data is None or quant.block_size:
+def gather_from_integers(at: NodePatch, op: Gather, table: Value, indices: Value) -> Value | None:
+    if at.y.quant or not is_never_negative(op, indices):
         return None
-    if not is_never_negative(op, indices):
-        return None
-    axis = op.axis % table.rank
-    if quant.axis not in (None, axis) or quant.zero_point.any() or quant.dtype.itemsize > 2:
-        return None
-    stored = at.constant(table.data, name=table.name)
-    steps = at.cast(at.op("Gather", stored, indices, **at.node.attrs), np.float32)
-    if quant.axis is None:
-        return at.op("Mul", steps, quant.scale)
-    scales = quant.scale.reshape(-1, *(1,) * (table.rank - axis - 1))
-    return at.op("Mul", steps, at.op("Gather", scales, indices, strict=op.strict))
+    if indices.rank == 1 or not _has_lookup(op, table):
+        return gather_before_dequantizing(at, op, table, indices)
+    rows = at.again(table, at.reshape(indices, [-1]), strict=True)
+    return at.reshaped(rows, [*at.dims(indices), *at.dims(table)[1:]])
 
 
 @writes("GatherND", quantized="alike")

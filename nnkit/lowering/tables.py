@@ -1,0 +1,56 @@
+"""Looking up integers and dequantizing only those, as a table can be far larger than its rows."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nnkit.ir import Array, Quantization, Value
+from nnkit.lowering.patch import NodePatch
+from nnkit.ops.tensor.gather import Gather
+
+
+def gather_before_dequantizing(
+    at: NodePatch, op: Gather, table: Value, indices: Value
+) -> Value | None:
+    quant, axis = table.quant, op.axis % table.rank
+    if at.y.quant or quant is None or table.data is None:
+        return None
+    if quant.zero_point.any() or quant.dtype.itemsize > 2:
+        return None
+    if quant.block_size:
+        return _rows_of_blocks(at, op, table, indices) if _has_int4_rows(op, table) else None
+    if quant.axis not in (None, axis):
+        return None
+    stored = at.constant(table.data, name=table.name)
+    steps = at.cast(at.op("Gather", stored, indices, **at.node.attrs), np.float32)
+    if quant.axis is None:
+        return at.op("Mul", steps, quant.scale)
+    scales = quant.scale.reshape(-1, *(1,) * (table.rank - axis - 1))
+    return at.op("Mul", steps, at.op("Gather", scales, indices, strict=op.strict))
+
+
+def _has_int4_rows(op: Gather, table: Value) -> bool:
+    """Whether it looks up rows that consist of whole blocks of int4."""
+    quant = table.quant
+    if not (quant and quant.block_size and table.data is not None and table.rank == 2):
+        return False
+    is_int4 = quant.bits == 4 and quant.dtype == np.int8 and not quant.zero_point.any()
+    is_whole = quant.block_size % 2 == 0 and table.data.shape[1] % quant.block_size == 0
+    return is_int4 and is_whole and (op.axis % 2, quant.axis) == (0, 1)
+
+
+def _rows_of_blocks(at: NodePatch, op: Gather, table: Value, indices: Value) -> Value:
+    """Gather takes no int4, so each byte holds a weight from each half of a block."""
+    assert table.quant and table.data is not None
+    packed = at.constant(_in_pairs(table.data, table.quant), name=table.name)
+    pairs = at.cast(at.op("Gather", packed, indices, strict=op.strict), np.float32)
+    high = at.op("Floor", at.op("Mul", pairs, 1 / 16))
+    low = at.op("Sub", at.op("Sub", pairs, 8), at.op("Mul", high, 16))
+    scales = at.op("Gather", table.quant.scale[..., None], indices, strict=op.strict)
+    blocks = at.op("Mul", at.op("Concat", high, low, axis=-1), scales)
+    return at.reshaped(blocks, [*at.dims(indices), table.data.shape[1]])
+
+
+def _in_pairs(steps: Array, quant: Quantization) -> Array:
+    halves = steps.reshape(*quant.scale.shape, 2, -1)
+    return np.asarray(halves[..., 0, :] * 16 + (halves[..., 1, :] + 8), np.int8)
