@@ -12,6 +12,7 @@ from .model import Model, load
 from .ops.base import Op, op
 from .passes.base import Pass
 from .pipeline import run_pipeline
+from .quantizing import quantize, sensitivity
 from .report import Report
 from .rewrite import NoMatch, Patch, rule
 from .settings import limits
@@ -47,7 +48,9 @@ __all__ = [
     "op",
     "passes",
     "patterns",
+    "quantize",
     "rule",
     "run_pipeline",
     "samples",
+    "sensitivity",
 ]

@@ -1,0 +1,155 @@
+"""The grid of each integer tensor: the range with the least squared error, shared where it must be."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import networkx as nx
+import numpy as np
+
+from nnkit.formats.tflite.writer.operators.activations import fixed_output
+from nnkit.ir import Array, Graph, Node, Quantization
+from nnkit.ops.quantized.parameters import only_chooses
+from nnkit.quantization.placement import Placement, operands_of, readers_of
+from nnkit.quantization.samples import Feeds
+from nnkit.quantization.statistics import Channels, Histogram, Interval, distinguished, histograms
+from nnkit.rewrite.matching.patterns import scalar
+
+Key = tuple[str, int]
+"""A tensor, and a number of bits in which a node writes or reads it."""
+
+# TFLite's kernels for these do not rescale.
+_ALIKE = ("AveragePool", "Resize", "Pad", "Max", "Min", "Concat")
+_SHARES = np.linspace(1, 0.1, 46)
+# Inputs that did not calibrate reach further. In 16 bits, room for that costs next to nothing.
+_HEADROOM = {8: 1.0, 16: 2.0}
+_LEAST_SPAN = 1e-6
+
+
+class Grids(NamedTuple):
+    quants: Mapping[Key, Quantization]
+    histograms: Mapping[str, Histogram]
+    inherited: frozenset[str]
+    """The tensors whose computation rounds nothing."""
+
+
+def rounded_tensors(placement: Placement) -> dict[Key, None]:
+    graph = placement.graph
+    return {
+        (x.name, bits): None
+        for node in graph.nodes
+        if (bits := placement.bits.get(node.id))
+        for x in (*operands_of(graph, node), *graph.outputs_of(node))
+        if x.dtype == np.float32 and not placement.is_fused(x.name)
+    }
+
+
+def grid_for(low: float, high: float, bits: int) -> Quantization:
+    low, high = min(low, 0), max(high, 0)
+    if bits == 16:
+        return Quantization(np.array(max(-low, high, _LEAST_SPAN) / 32767), np.zeros((), np.int16))
+    scale = max(high - low, _LEAST_SPAN) / 255
+    return Quantization(np.array(scale), np.array(round(-low / scale) - 128, np.int8))
+
+
+def choose_grids(
+    placement: Placement, samples: Iterable[Feeds], statistics: Mapping[str, Channels],
+    floors: Mapping[str, Array],
+) -> Grids:  # fmt: skip
+    """`floors` has, for some tensors, each channel's least number that matters."""
+    graph, keys = placement.graph, rounded_tensors(placement)
+    spans = {name: _span(graph, name, statistics.get(name), floors) for name, _ in keys}
+    together: nx.utils.UnionFind[Key] = nx.utils.UnionFind(keys)
+    inherited, multiples = set(), {}
+    for node in graph.nodes:
+        if (bits := placement.bits.get(node.id)) and (shared := _shared(graph, node)):
+            together.union(*((x, bits) for x in (*shared, *node.outputs) if (x, bits) in keys))
+            inherited.update(node.outputs if only_chooses(node) else ())
+        elif bits and (factor := _only_scales(graph, node)) and (node.outputs[0], bits) in keys:
+            multiples[node.outputs[0], bits] = (node.present_inputs[0], bits), factor
+    # What only moves on is judged where it ends, since a max pool or a slice drops elements.
+    passed_on = {x for x in spans if x not in graph.outputs and _all_inherit(graph, x, inherited)}
+    found = histograms(graph, samples, {x: spans[x] for x in spans if x not in passed_on}, floors)
+    members: dict[Key, list[Key]] = {}
+    for key in keys:
+        members.setdefault(together[key], []).append(key)
+    quants: dict[Key, Quantization] = {}
+    for group in members.values():
+        bits, ends = group[0][1], [name for name, _ in group if name in found]
+        if quant := next(
+            filter(None, (_fixed(graph, key, multiples, quants) for key in group[:1])), None
+        ):
+            inherited.update(name for name, _ in group[:1] if (name, bits) in multiples)
+        elif bits == 16 or any(x in graph.outputs or _is_scores(graph, x) for x in ends):
+            quant = _whole_range([found[x] for x in ends], bits)
+        else:
+            quant = _least_error([found[x] for x in ends])
+        quants |= dict.fromkeys(group, quant)
+    return Grids(quants, found, frozenset(inherited))
+
+
+def _span(graph: Graph, name: str, found: Channels | None, floors: Mapping[str, Array]) -> Interval:
+    if found is None:  # it was always empty
+        return 0, 0
+    least = np.maximum(found.least, floors[name]) if name in floors else found.least
+    low, high = np.clip([least.min(), found.greatest.max()], *distinguished(graph, name)).tolist()
+    return min(low, 0), max(high, 0)
+
+
+def _shared(graph: Graph, node: Node) -> list[str]:
+    """The operands that have the grid of the node's results."""
+    if not (only_chooses(node) or node.op in _ALIKE):
+        return []
+    names = [x.name for x in operands_of(graph, node)]
+    # One that others read too keeps its own, and is requantized for this node.
+    return [x for x in names if len(names) == 1 or len(readers_of(graph, x)) == 1]
+
+
+def _all_inherit(graph: Graph, name: str, inherited: set[str]) -> bool:
+    readers = readers_of(graph, name)
+    return bool(readers) and all(
+        inherited.issuperset(x.outputs) and x.op != "Concat" for x in readers
+    )
+
+
+def _only_scales(graph: Graph, node: Node) -> float | None:
+    factor = scalar(graph.value(node.present_inputs[1])) if node.op == "Mul" else None
+    return factor if factor and factor > 0 else None
+
+
+def _fixed(
+    graph: Graph,
+    key: Key,
+    multiples: Mapping[Key, tuple[Key, float]],
+    quants: Mapping[Key, Quantization],
+) -> Quantization | None:
+    if key in multiples and (source := quants.get(multiples[key][0])):
+        return Quantization(source.scale * np.float32(multiples[key][1]), source.zero_point)
+    maker = graph.producer(key[0])
+    return fixed_output(maker.op, np.dtype(f"int{key[1]}")) if maker else None
+
+
+def _is_scores(graph: Graph, name: str) -> bool:
+    """A Softmax depends on its largest operands most, however few they are."""
+    return any("Softmax" in user.op for user in readers_of(graph, name))
+
+
+def _whole_range(found: Sequence[Histogram], bits: int) -> Quantization:
+    low, high = min((x.low for x in found), default=0), max((x.high for x in found), default=0)
+    return grid_for(low * _HEADROOM[bits], high * _HEADROOM[bits], bits)
+
+
+def _least_error(found: Sequence[Histogram]) -> Quantization:
+    if not found:
+        return grid_for(0, 0, 8)
+    centres, counts = (
+        np.concatenate(x) for x in zip(*((h.centres, h.counts) for h in found), strict=True)
+    )
+    lows, highs = _SHARES * min(x.low for x in found), _SHARES * max(x.high for x in found)
+    below = np.square(np.maximum(lows[:, None] - centres, 0)) @ counts
+    above = np.square(np.maximum(centres - highs[:, None], 0)) @ counts
+    rounding = np.square((highs - lows[:, None]) / 255) / 12 * counts.sum()
+    errors = below[:, None] + above + rounding
+    first, second = np.unravel_index(errors.argmin(), errors.shape)
+    return grid_for(lows[first], highs[second], 8)
