@@ -10,13 +10,13 @@ import numpy as np
 from nnkit.ir import Array, Graph, Node, Quantization, Value
 from nnkit.ops import op_of
 from nnkit.ops.quantized.parameters import only_chooses
-from nnkit.passes import qdq_to_quantized
 from nnkit.passes.cleanup import drop_dead_nodes
+from nnkit.passes.quantization.from_qdq import quantized_except
 from nnkit.quantization.layers import Weights
 from nnkit.quantization.placement import Placement, is_product
 from nnkit.quantization.ranges import Key, grid_for
 from nnkit.quantization.statistics import distinguished
-from nnkit.rewrite import Rebuild
+from nnkit.rewrite import Operand, Rebuild
 
 
 def assembled(
@@ -25,7 +25,8 @@ def assembled(
     weights: Mapping[int, Weights],
     io: bool,
 ) -> Graph:
-    graph = qdq_to_quantized(_Assembly(placement, quants, weights, io).run()).copy()
+    floats = {name for key in placement.reasons for name in placement.graph.node(key).outputs}
+    graph = quantized_except(_Assembly(placement, quants, weights, io).run(), floats).copy()
     drop_dead_nodes(graph)
     return graph
 
@@ -102,7 +103,7 @@ class _Assembly:
     def _converted(
         self, node: Node, op: str, x: Value, quant: Quantization, name: str | None = None
     ) -> Value:
-        operands = [x, quant.scale, quant.zero_point]
+        operands: list[Operand] = [x, quant.scale, quant.zero_point]
         return self._new.add(node, op, operands, {"axis": quant.axis or 0}, names=[name])[0]
 
     def _operand(self, node: Node, port: int, x: Value, bits: int | None) -> Value:

@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from nnkit.ir import Array, Graph, Node, Quantization
+from nnkit.ir import Array, Graph, Node, Quantization, Value
 from nnkit.ops import Kernel, op_of
 from nnkit.ops.nn.conv import Conv
 from nnkit.ops.nn.window import windows
@@ -92,17 +92,13 @@ class _Runs:
     def _run(self, kernel: Kernel, tensors: dict[str, Array], is_rounded: bool) -> None:
         node = kernel.node
         bits = self._placement.bits.get(node.id) if is_rounded else None
-        arrays = [
-            x
-            and (
-                x.data
-                if x.data is not None
-                else self.operand(tensors, x.name, bits)
-                if is_rounded
-                else tensors[x.name]
-            )
-            for x in self._graph.inputs_of(node)
-        ]
+
+        def array_of(x: Value) -> Array:
+            if x.data is not None:
+                return x.data
+            return self.operand(tensors, x.name, bits) if is_rounded else tensors[x.name]
+
+        arrays = [array_of(x) if x else None for x in self._graph.inputs_of(node)]
         if is_rounded and node.id in self.constants:
             arrays[1:] = self.constants[node.id]
         for name, y in zip(node.outputs, kernel(arrays), strict=True):

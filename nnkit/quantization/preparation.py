@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from nnkit.errors import InputError
@@ -112,7 +114,7 @@ def plain_gemm(at: NodePatch, op: Gemm, x: Value, weights: Value, *bias: Value) 
     weights = at.constant(np.ascontiguousarray(rows * np.float32(op.alpha)), name=weights.name)
     x = at.transpose(x, (1, 0)) if op.transA else x
     terms = [np.asarray(b.data) * np.float32(op.beta) for b in bias]
-    attrs = {"transA": False, "transB": True, "alpha": 1.0, "beta": 1.0}
+    attrs: dict[str, Any] = {"transA": False, "transB": True, "alpha": 1.0, "beta": 1.0}
     if terms and terms[0].shape[-2:-1] not in ((), (1,)):
         return at.op("Add", at.again(x, weights, **attrs), *terms)
     vectors = (np.broadcast_to(term.ravel(), len(rows)) for term in terms)

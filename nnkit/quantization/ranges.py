@@ -61,7 +61,7 @@ def choose_grids(
     graph, keys = placement.graph, rounded_tensors(placement)
     spans = {name: _span(graph, name, statistics.get(name), floors) for name, _ in keys}
     together: nx.utils.UnionFind[Key] = nx.utils.UnionFind(keys)
-    inherited, multiples = set(), {}
+    inherited, multiples = set[str](), {}
     for node in graph.nodes:
         if (bits := placement.bits.get(node.id)) and (shared := _shared(graph, node)):
             together.union(*((x, bits) for x in (*shared, *node.outputs) if (x, bits) in keys))
@@ -152,4 +152,4 @@ def _least_error(found: Sequence[Histogram]) -> Quantization:
     rounding = np.square((highs - lows[:, None]) / 255) / 12 * counts.sum()
     errors = below[:, None] + above + rounding
     first, second = np.unravel_index(errors.argmin(), errors.shape)
-    return grid_for(lows[first], highs[second], 8)
+    return grid_for(float(lows[first]), float(highs[second]), 8)

@@ -12,6 +12,7 @@ import numpy as np
 from nnkit.ir import Graph
 from nnkit.ops import OPS
 from nnkit.quantization.placement import is_product
+from nnkit.quantization.quality import Quality
 from nnkit.quantization.quantizer import Attempt
 from nnkit.quantization.recipe import BITS, FLOAT, Recipe
 from nnkit.quantization.sensitivity import Cost, layer_of
@@ -80,11 +81,10 @@ def report_of(
     source: Graph, attempt: Attempt, counts: tuple[int, int], given: Recipe
 ) -> QuantizationReport:
     """`given` is the recipe before any search."""
-    figures = attempt.quality or (None,) * 4
+    figures = attempt.quality._asdict() if attempt.quality else dict.fromkeys(Quality._fields)
     sizes = _weight_bytes(source), _weight_bytes(attempt.graph)
-    return QuantizationReport(
-        attempt.recipe.as_dict(), *sizes, *counts, *figures, _wider(source, attempt, given)
-    )
+    rows = _wider(source, attempt, given)
+    return QuantizationReport(attempt.recipe.as_dict(), *sizes, *counts, rows=rows, **figures)
 
 
 def _weight_bytes(graph: Graph) -> int:
@@ -98,7 +98,7 @@ def _weight_bytes(graph: Graph) -> int:
 
 
 def _wider(source: Graph, attempt: Attempt, given: Recipe) -> list[tuple[str, str, str, str]]:
-    recipe, rows = attempt.recipe, {}
+    recipe, rows = attempt.recipe, dict[str, tuple[str, str, str, str]]()
     placement = attempt.calibration and attempt.calibration.placement
     for node in (placement.graph if placement else source).nodes:
         precision, reason = recipe.precision_of(node), placement and placement.reasons.get(node.id)

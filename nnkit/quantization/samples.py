@@ -66,7 +66,7 @@ def kept_inputs(graph: Graph, inputs: Dataset, options: Preprocessing) -> list[F
 
 def _rows(graph: Graph, inputs: Dataset, options: Preprocessing) -> Iterator[Feeds]:
     batches = {x.shape[0] if x.rank > 1 else 0 for x in graph.own_inputs}
-    has_batch = len(batches) == 1 and isinstance(*batches, str) and not graph.variables
+    has_batch = len(batches) == 1 and isinstance(min(batches), str) and not graph.variables
     for label, feeds in labelled_feeds(graph, _as_several(graph, inputs), options, title="Reading"):
         for name, x in feeds.items():
             if x.dtype.kind == "f" and not np.isfinite(x).all():

@@ -41,7 +41,7 @@ def distinguished(graph: Graph, name: str) -> Interval:
 
 def _responsive(graph: Graph, node: Node, name: str) -> Interval:
     others = [x for x in graph.inputs_of(node)[1:] if not x or x.name != name]
-    numbers = [x and scalar(x) for x in others]
+    numbers = [scalar(x) if x else None for x in others]
     if node.op == "Clip" and node.inputs[0] == name:
         low, high = (*numbers, None, None)[:2]
         return -math.inf if low is None else low, math.inf if high is None else high

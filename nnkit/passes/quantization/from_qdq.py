@@ -5,7 +5,7 @@ x ─ DQ ─ Conv ─ Relu ─ Q ─> y      becomes      x:int8 ─ Conv:int8 �
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
@@ -33,14 +33,19 @@ def qdq_to_quantized(graph: Graph) -> Graph:
     return _converted(graph, is_outermost=True)
 
 
-def _converted(graph: Graph, is_outermost: bool) -> Graph:
+def quantized_except(graph: Graph, floats: Container[str]) -> Graph:
+    """The same, but the nodes that give `floats` are not to compute on integers."""
+    return _converted(graph.copy(), is_outermost=True, floats=floats)
+
+
+def _converted(graph: Graph, is_outermost: bool, floats: Container[str] = ()) -> Graph:
     graph = with_subgraphs(graph, lambda inner: _converted(inner, is_outermost=False))
     apply_rules(graph, QOPERATOR_RULES)
     found = {node.id: quant for node in graph.nodes if (quant := _parameters_of(graph, node))}
     if not found:
         return graph
     own = graph.own_inputs + graph.own_outputs if is_outermost else []
-    return _Labelling(graph, found, {value.name for value in own}).run()
+    return _Labelling(graph, found, {value.name for value in own}).run(floats)
 
 
 def _expected(graph: Graph, parameters: dict[int, Quantization]) -> dict[str, Quantization]:
@@ -88,11 +93,11 @@ class _Labelling:
         self.held: dict[str, tuple[Value, Node]] = {}
         self.relabellings: dict[tuple[str, Quantization | None], Value] = {}
 
-    def run(self) -> Graph:
+    def run(self, floats: Container[str]) -> Graph:
         for node in self.old.nodes:
             if quant := self.parameters.get(node.id):
                 (self.quantize if node.op == "QuantizeLinear" else self.dequantize)(node, quant)
-            elif not self.compute_quantized(node):
+            elif any(name in floats for name in node.outputs) or not self.compute_quantized(node):
                 operands = [
                     value and self.as_before(node, value) for value in self.old.inputs_of(node)
                 ]
