@@ -68,8 +68,9 @@ def main() -> None:
         table = nnkit.load(path).summary()
     dtypes = Counter(table["dtype"][table["op"].isin(PRODUCTS)])
     print(
-        f"{model.name}: agrees on {np.mean(found == wanted):.1%}; {dtypes['int8']} of {dtypes.total()} "
-        f"layers in int8; {after:.2f} ms against {before:.2f} ms in float; "
+        f"{model.name}: agrees on {np.mean(found == wanted):.1%}; "
+        f"{dtypes['int8']} of {dtypes.total()} layers in int8; "
+        f"{after:.2f} ms against {before:.2f} ms in float; "
         f"quantized in {seconds:.0f} s and {peak / 1e3:.0f} MB"
     )
 

@@ -102,7 +102,7 @@ def sensitivity(
     preprocess: Mapping[str, Any] | None = None,
     recipe: GivenRecipe | None = None,
 ) -> pd.DataFrame:
-    """A row for each layer: the outputs' relative error if it alone is quantized, the worst first."""
+    """A row for each layer: the outputs' relative error if it alone is quantized, worst first."""
     quantizer = quantizer_for(model, inputs, preprocess)
     return cost_table(quantizer.costs(quantizer.attempt(_recipe(recipe, precision, None))))
 

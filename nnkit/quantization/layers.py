@@ -1,4 +1,4 @@
-"""Quantizing the layers' weights in order, each on the inputs that the rounded layers before give."""
+"""Quantizing each layer's weights in turn, on the inputs that the rounded layers before give."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def quantize_layers(
 
 
 class _Runs:
-    """For each sample, a float run and a rounded one, which pause before each layer with weights."""
+    """For each sample, a float run and a rounded one. They pause before each weighted layer."""
 
     def __init__(self, placement: Placement, grids: Grids, samples: Sequence[Feeds]) -> None:
         self._graph, self._placement, self._quants = placement.graph, placement, grids.quants
@@ -179,7 +179,7 @@ def _nearest(node: Node, weights: Array, bias: Array, least: Array) -> Weights:
 def _rows(
     node: Node, weights: Array, inputs: Sequence[Array], count: int, rng: np.random.Generator
 ) -> list[Array]:
-    """What the weights multiply at the same few places of each input, as [groups, places, inputs]."""
+    """What the weights multiply at a few places of each input, as [groups, places, inputs]."""
     op, groups = op_of(node), node.attrs.get("group", 1)
     if isinstance(op, Conv):
         sweeps = op.sweeps(inputs[0].shape[1:-1], weights.shape[1:-1])

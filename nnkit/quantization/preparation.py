@@ -13,6 +13,7 @@ from nnkit.lowering.decompositions.activations import hard_sigmoid_as_clip
 from nnkit.lowering.decompositions.arithmetic import variadic_in_pairs
 from nnkit.lowering.decompositions.attention import attention_as_matmuls
 from nnkit.lowering.decompositions.norm import batch_norm_as_affine
+from nnkit.lowering.masks import IN_FLOAT32, tame_masks
 from nnkit.lowering.windows import margins
 from nnkit.ops import OPS, Op, op_of, refuse_opaque
 from nnkit.ops.math.matmul import Gemm
@@ -25,7 +26,6 @@ from nnkit.patterns import constant, op, tensor
 from nnkit.rewrite import Patch, apply_rules, rule
 from nnkit.rewrite.rules import Result
 from nnkit.rewrite.shape_code import reshaped
-from nnkit.targets.masks import IN_FLOAT32, tame_masks
 
 
 def check_is_float(graph: Graph) -> None:

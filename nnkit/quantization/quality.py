@@ -109,7 +109,7 @@ def margins_of(exact: Sequence[Outputs]) -> Array | None:
 
 
 def _expected_agreement(exact: Array, found: Array, margins: Array) -> float:
-    """An answer changes where the error of a margin exceeds it. Margins are taken as exponential."""
+    """An answer changes where an error exceeds its margin. Margins are taken as exponential."""
     best = np.argsort(-exact)[:, : 1 + _RIVALS]
     errors = np.take_along_axis(found - exact, best, 1)
     shifts = np.abs(errors[:, 1:] - errors[:, :1])
@@ -128,9 +128,7 @@ class Goal:
         for name, most in ("min_agreement", 1), ("max_error", math.inf):
             given = getattr(self, name)
             if given is not None and not (isinstance(given, int | float) and 0 <= given <= most):
-                raise InputError(
-                    f"{name} must be a fraction, such as {0.98 if most == 1 else 0.02}, not {given!r}"
-                )
+                raise InputError(f"{name} must be a fraction, not {given!r}")
         if self.min_metric is not None and not callable(self.metric):
             raise InputError("min_metric needs a metric: a function of two dicts of outputs")
 

@@ -1,4 +1,4 @@
-"""The grid of each integer tensor: the range with the least squared error, shared where it must be."""
+"""Each integer tensor's grid: the range of least squared error, shared where it must be."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import NamedTuple
 import networkx as nx
 import numpy as np
 
-from nnkit.formats.tflite.writer.operators.activations import fixed_output
 from nnkit.ir import Array, Graph, Node, Quantization
+from nnkit.ops.quantized.kernels.softmax import fixed_output
 from nnkit.ops.quantized.parameters import only_chooses
 from nnkit.quantization.placement import Placement, operands_of, readers_of
 from nnkit.quantization.samples import Feeds

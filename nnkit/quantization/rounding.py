@@ -35,7 +35,7 @@ class Rounded(NamedTuple):
 
 
 def fitted(rows: Array, wanted: Array, weights: Array, least_scale: Array) -> Rounded:
-    """`rows` are [groups, places, inputs], and `wanted` the float results there. It changes both."""
+    """`rows` are [groups, places, inputs], and `wanted` their float results. It changes both."""
     mean, goal = rows.mean(1, np.float64, keepdims=True), wanted.mean(1, np.float64, keepdims=True)
     rows -= mean.astype(np.float32)
     wanted -= goal.astype(np.float32)

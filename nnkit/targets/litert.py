@@ -14,12 +14,12 @@ from nnkit.formats.tflite.writer.subgraph import SubgraphWriter
 from nnkit.formats.tflite.writer.target import TfliteTarget
 from nnkit.formats.tflite.writer.verbatim import unchanged_layers
 from nnkit.ir import Graph, Node, SourceLayer, TensorType
-from nnkit.lowering import NodePatch, Target, legalize, with_causes
+from nnkit.lowering import NodePatch, Target, legalize, masks, with_causes
 from nnkit.ops import refuse_nodes
 from nnkit.passes import simplify
 from nnkit.passes.cleanup import drop_dead_nodes, merge_regroupings, remove_identity
 from nnkit.rewrite import Rule, apply_rules, edited_everywhere, with_input_shapes
-from nnkit.targets import interface, masks
+from nnkit.targets import interface
 from nnkit.targets.integers import in_floats_up_to, narrow_integers
 from nnkit.targets.operators import Operator, operators_of
 from nnkit.targets.rewrites import REWRITES

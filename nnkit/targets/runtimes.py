@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from nnkit.errors import InputError
 from nnkit.ir import Graph, Node
-from nnkit.lowering import Lowering, Target
+from nnkit.lowering import Lowering, Target, masks
 from nnkit.lowering.target import checked_target
 from nnkit.ops import refuse_nodes
-from nnkit.targets import float16, interface, masks
+from nnkit.targets import float16, interface
 from nnkit.targets.constraints import gpu, micro, xnnpack
 from nnkit.targets.integers import narrow_integers
 from nnkit.targets.litert import LiteRTTarget

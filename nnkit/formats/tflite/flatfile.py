@@ -20,17 +20,15 @@ from nnkit.formats.tflite.records import (
     Subgraph,
     Tensor,
 )
+from nnkit.formats.tflite.slots import OUT_OF_BOUNDS, Slots, text
 from nnkit.formats.tflite.tables import (
     NOTHING,
-    OUT_OF_BOUNDS,
     Bounded,
-    Slots,
     enum_names,
     ints,
     options_of,
     slot_count,
     tables,
-    text,
     typed,
     vector,
 )

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from nnkit.errors import FileError
 from nnkit.formats import provenance
-from nnkit.formats.tflite.tables import OUT_OF_BOUNDS, Slots
+from nnkit.formats.tflite.slots import OUT_OF_BOUNDS, Slots
 
 MAX_ATTACHED_BYTES = 256 << 20
 

@@ -14,7 +14,7 @@ import numpy as np
 from flatbuffers import number_types
 
 from nnkit.errors import FileError
-from nnkit.formats.tflite.tables import OUT_OF_BOUNDS, Slots
+from nnkit.formats.tflite.slots import OUT_OF_BOUNDS, Slots
 
 Record = dict[str, Any]
 

@@ -19,7 +19,8 @@ from nnkit.formats.operands import parameters_of
 from nnkit.formats.tflite.activations import CLAMPS
 from nnkit.formats.tflite.reader.scope import Scope
 from nnkit.formats.tflite.records import Operator
-from nnkit.formats.tflite.tables import OUT_OF_BOUNDS, default_options, enum_names
+from nnkit.formats.tflite.slots import OUT_OF_BOUNDS
+from nnkit.formats.tflite.tables import default_options, enum_names
 from nnkit.ir import Quantization, TensorType, Value
 from nnkit.ops.base import require
 from nnkit.rewrite import Operand, Sketch

@@ -99,3 +99,14 @@ def log_softmax(op: LogSoftmax, output: Quantization | None, x: Stored) -> Array
         return None
     logs = exponents - log(total, SUM_BITS, GAP_BITS)
     return saturated(shift_right(logs, 31 - GAP_BITS - 4), output)
+
+
+def fixed_output(op: str, dtype: np.dtype[np.generic]) -> Quantization | None:
+    """The only parameters that the op's integer kernel writes, if it is one of those."""
+    if op in ("Softmax", "ScaledSoftmax", "Sigmoid") or (op == "Tanh" and dtype == np.int16):
+        return probabilities(dtype, dtype)
+    if op in ("Tanh", "LpNormalization"):
+        return Quantization(np.array(1 / 128), np.array(128 * (dtype == np.uint8), dtype))
+    if op == "LogSoftmax":
+        return Quantization(np.array(1 / 16), np.array(np.iinfo(dtype.name).max, dtype))
+    return None

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from nnkit.errors import UnsupportedError
 from nnkit.formats.tflite.reader.context import Result, TfliteCall, reads
 from nnkit.formats.tflite.reader.subgraph import read_operators
-from nnkit.formats.tflite.tables import text
+from nnkit.formats.tflite.slots import text
 from nnkit.ir import Graph, TensorType, Value, read_only
 from nnkit.ops import Interpreter
 from nnkit.ops.base import require

@@ -9,30 +9,19 @@ import numpy as np
 from nnkit.formats.tflite.activations import CLAMPS
 from nnkit.formats.tflite.writer.drafts import NodeWriter, constant, is_single_scale, lowers, writes
 from nnkit.formats.tflite.writer.kernels import MAX_RANK
-from nnkit.ir import Quantization, Value
+from nnkit.ir import Value
 from nnkit.lowering import NodePatch, need
 from nnkit.lowering.decompositions.activations import clip_as_min_max, relu_as_max
 from nnkit.ops import Op
 from nnkit.ops.math.special import HardSigmoid
 from nnkit.ops.nn.activations import AlongAxis, Elu, Gelu, LeakyRelu
 from nnkit.ops.nn.norm import LRN, LpNormalization
-from nnkit.ops.quantized.kernels.softmax import probabilities
+from nnkit.ops.quantized.kernels.softmax import fixed_output
 from nnkit.rewrite.matching.patterns import is_close
 
 _PLAIN = {"Relu": "RELU", "Sigmoid": "LOGISTIC", "Tanh": "TANH", "HardSwish": "HARD_SWISH"}
 _CLAMPS = {bounds or (0, math.inf): name for name, bounds in CLAMPS.items()}
 _ALONG_AN_AXIS = ("Softmax", "ScaledSoftmax", "LogSoftmax", "LpNormalization")
-
-
-def fixed_output(op: str, dtype: np.dtype[np.generic]) -> Quantization | None:
-    """The only parameters that the op's integer kernel writes, if it is one of those."""
-    if op in ("Softmax", "ScaledSoftmax", "Sigmoid") or (op == "Tanh" and dtype == np.int16):
-        return probabilities(dtype, dtype)
-    if op in ("Tanh", "LpNormalization"):
-        return Quantization(np.array(1 / 128), np.array(128 * (dtype == np.uint8), dtype))
-    if op == "LogSoftmax":
-        return Quantization(np.array(1 / 16), np.array(np.iinfo(dtype.name).max, dtype))
-    return None
 
 
 def check_output(out: NodeWriter) -> None:

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnkit.ir import Graph, Node, Value, read_only
-from nnkit.lowering import Lowering, NodePatch
 from nnkit.lowering.decompositions.attention_masks import masks_of
 from nnkit.lowering.legalizer import rewrite_node
+from nnkit.lowering.patch import NodePatch
+from nnkit.lowering.registry import Lowering
 from nnkit.ops import op_of
 from nnkit.ops.nn.attention import Attention
 from nnkit.rewrite.heads import join_heads, split_heads
