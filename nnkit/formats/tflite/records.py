@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from nnkit.formats.tflite.tables import NOTHING
+from nnkit.formats.tflite.slots import NOTHING
 from nnkit.ir import Array, Ints
 
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from nnkit.formats.tflite import records
-from nnkit.formats.tflite.tables import NOTHING
+from nnkit.formats.tflite.slots import NOTHING
 from nnkit.formats.tflite.writer.versions import version_of
 from nnkit.ir import Ints, Value
 from nnkit.lowering import need
