@@ -6,12 +6,15 @@ import struct
 from typing import Any
 
 import flatbuffers
+import numpy as np
 from flatbuffers.table import Table
 
 from nnkit.ir import Array, Ints
 
 OUT_OF_BOUNDS = (struct.error, IndexError, TypeError, ValueError, OverflowError)
 """What flatbuffers raises for an offset or a length that the file cannot honour."""
+
+NOTHING = np.frombuffer(b"", np.uint8)
 
 
 def text(raw: bytes | None) -> str:

@@ -13,9 +13,8 @@ import numpy as np
 import tflite
 from flatbuffers.table import Table
 
+from nnkit.formats.tflite.slots import NOTHING
 from nnkit.ir import Array, Ints
-
-NOTHING = np.frombuffer(b"", np.uint8)
 
 
 class Bounded(np.ndarray[Any, Any]):
