@@ -4,6 +4,7 @@ from .backends.runner import Runner
 from .builder import Builder
 from .comparing import compare, diff
 from .errors import DeviceError, FileError, GraphError, InputError, NNKitError, UnsupportedError
+from .evaluating import Evaluation, evaluate
 from .exploring import explore
 from .formats.custom import converter
 from .ir import Graph, Node, TensorType, Value
@@ -21,6 +22,7 @@ __all__ = [
     "Backend",
     "Builder",
     "DeviceError",
+    "Evaluation",
     "FileError",
     "Graph",
     "GraphError",
@@ -42,6 +44,7 @@ __all__ = [
     "converter",
     "diff",
     "edits",
+    "evaluate",
     "explore",
     "limits",
     "load",

@@ -20,6 +20,7 @@ from nnkit.cli.commands.compare import compare
 from nnkit.cli.commands.convert import convert
 from nnkit.cli.commands.demo import demo
 from nnkit.cli.commands.devices import devices
+from nnkit.cli.commands.evaluate import evaluate
 from nnkit.cli.commands.info import info
 from nnkit.cli.commands.run import run
 from nnkit.cli.commands.view import view
@@ -74,7 +75,7 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 
 @click.group(
     cls=_Commands,
-    commands=[demo, info, view, run, check, convert, compare, bench, devices, codegen],
+    commands=[demo, info, view, run, check, convert, compare, evaluate, bench, devices, codegen],
 )
 @click.version_option(package_name="nnkit")
 @click.option(

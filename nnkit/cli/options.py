@@ -122,5 +122,33 @@ range_option = click.option(
     type=(float, float),
     metavar="BLACK WHITE",
     help="What an image's pixels are scaled to, unless the input is uint8.  "
-    "[default: -1 1, or an int8 input's own range]",
+    "[default: -1 1, an int8 input's own range, or 0 1 before a mean or std]",
 )
+backend_option = click.option(
+    "-b", "--backend", default="numpy", show_default=True, help=f"{BACKEND_HELP}."
+)
+
+
+def _numbers(_: object, __: object, text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else [float(number) for number in text.split(",")]
+    except ValueError:
+        raise click.BadParameter(f"write it as 0.5 or 0.485,0.456,0.406, not {text!r}") from None
+
+
+def image_options(command: Command) -> Command:
+    """Give `command` the dict `preprocess`, as `nnkit.compare` takes it."""
+
+    @range_option
+    @click.option(
+        "--mean", metavar="R,G,B", callback=_numbers, help="Is subtracted from pixels next."
+    )
+    @click.option("--std", metavar="R,G,B", callback=_numbers, help="Divides pixels last.")
+    @click.option("--bgr", is_flag=True, help="Give images as blue, green, red.")
+    @click.option("--crop", is_flag=True, help="Cut out an image's middle, rather than stretch it.")
+    @functools.wraps(command)
+    def with_preprocess(pixel_range: object, **given: Any) -> Any:
+        others = {name: given.pop(name) for name in ("mean", "std", "bgr", "crop")}
+        return command(preprocess={"range": pixel_range, **others}, **given)
+
+    return with_preprocess

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from nnkit.model import Model
 
 
 def read_inputs(
-    model: Model, specs: Sequence[str], pixel_range: tuple[float, float] | None, **preprocess: Any
+    model: Model, specs: Sequence[str], preprocess: Mapping[str, Any]
 ) -> dict[str, Array]:
     """Each spec is NAME=FILE, a .npz of named arrays, or a FILE for the next input in order."""
     by_name = {value.name: value for value in model.inputs}
@@ -31,9 +31,7 @@ def read_inputs(
             if name is None:
                 raise InputError(f"{model.name} has no input left for {path}")
             if loaded is None:
-                loaded = read_image(
-                    path, model.graph, name, Preprocessing(pixel_range, **preprocess)
-                )
+                loaded = read_image(path, model.graph, name, Preprocessing.of(preprocess))
             loaded = {name: loaded}
         elif name is not None:
             raise InputError(f"{path} names its arrays itself: give it without '{name}='")

@@ -46,7 +46,7 @@ def labelled_feeds(
 def several_inputs(graph: Graph, inputs: Any) -> Iterable[Any] | None:
     if isinstance(inputs, str | os.PathLike):
         path = Path(inputs)
-        return _inputs_in(path) if path.is_dir() else None
+        return inputs_in(path) if path.is_dir() else None
     if isinstance(inputs, list | tuple) and inputs:  # it may be one array, written as a list
         ranks = [value.rank for value in graph.own_inputs]
         is_row = isinstance(inputs[0], np.ndarray) and [inputs[0].ndim + 1] == ranks
@@ -56,10 +56,13 @@ def several_inputs(graph: Graph, inputs: Any) -> Iterable[Any] | None:
     return inputs if isinstance(inputs, Iterable) and not is_one else None
 
 
-def _inputs_in(folder: Path) -> list[Path]:
+def inputs_in(folder: Path, besides: Path | None = None) -> list[Path]:
+    """Other files get a warning, apart from `besides`."""
     inputs: list[Path] = []
     others: list[Path] = []
     for path in all_files_in(folder):
+        if besides and path.name == besides.name and path.resolve() == besides.resolve():
+            continue
         is_input = path.suffix.lower() in _ARRAY_SUFFIXES or is_image(path)
         (inputs if is_input else others).append(path)
     if not inputs:

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
+from nnkit.data.labels import read_labels
 from nnkit.edits import preprocessing
 from nnkit.edits.base import model_edit
 from nnkit.edits.dtypes import check_readable, indexed_size
 from nnkit.edits.editable import EditableModel
-from nnkit.edits.labels import read_labels
 from nnkit.edits.normalization import (
     PIXELS,
     Normalization,

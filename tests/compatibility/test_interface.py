@@ -98,7 +98,9 @@ def test_the_members_to_override_exist_and_are_in_the_manual(name):
         assert re.search(rf"`{member}[`(]", manual), member
 
 
-@pytest.mark.parametrize("name", ["Backend", "Builder", "Graph", "Pass", "Patch", "TensorType"])
+@pytest.mark.parametrize(
+    "name", ["Backend", "Builder", "Graph", "Pass", "Patch", "TensorType", "evaluate"]
+)
 def test_the_example_in_a_docstring_runs(name):
     names = {"nnkit": nnkit, "np": np, "Builder": nnkit.Builder}
     example = doctest.DocTestParser().get_doctest(getattr(nnkit, name).__doc__, names, name, "", 0)

@@ -42,7 +42,7 @@ def bench(
     if specs and sizes:
         raise click.UsageError("--size is for seeded noise; an input has its own sizes")
     graph = sized(model.graph, sizes).graph if sizes else model.graph
-    inputs = read_inputs(model, specs, pixel_range) if specs else seeded_feeds(graph, 0)
+    inputs = read_inputs(model, specs, {"range": pixel_range}) if specs else seeded_feeds(graph, 0)
     runner = model.compile("opencl", **backend_options)
     table = runner.profile(inputs, runs=runs)
     whole = statistics.median(timeit.repeat(lambda: runner.run(inputs), repeat=runs, number=1))

@@ -22,13 +22,6 @@ from nnkit.report import REPORT_SUFFIXES
 _RANKED = 10
 
 
-def _numbers(_: object, __: object, text: str | None) -> list[float] | None:
-    try:
-        return None if text is None else [float(number) for number in text.split(",")]
-    except ValueError:
-        raise click.BadParameter(f"write it as 0.5 or 0.485,0.456,0.406, not {text!r}") from None
-
-
 def _report_files(_: object, __: object, paths: Sequence[Path]) -> Sequence[Path]:
     for path in paths:
         if path.suffix.lower() not in REPORT_SUFFIXES:
@@ -47,11 +40,7 @@ def _report_files(_: object, __: object, paths: Sequence[Path]) -> Sequence[Path
 )
 @options.pass_option
 @options.input_option
-@options.range_option
-@click.option("--mean", metavar="R,G,B", callback=_numbers, help="Is subtracted from pixels next.")
-@click.option("--std", metavar="R,G,B", callback=_numbers, help="Divides pixels last.")
-@click.option("--bgr", is_flag=True, help="Give images as blue, green, red.")
-@click.option("--crop", is_flag=True, help="Cut out an image's middle, rather than stretch it.")
+@options.image_options
 @click.option("--rtol", type=float, help="The error allowed, as a part of a tensor's peak.")
 @click.option("--atol", type=float, default=Tolerance.atol, help="Is allowed on top of that.")
 @click.option("--steps", type=float, help="The error allowed in a quantized tensor.")
@@ -77,7 +66,7 @@ def compare(
     backends: tuple[str, str] | None,
     transforms: Sequence[Transform],
     specs: Sequence[str],
-    pixel_range: tuple[float, float] | None,
+    preprocess: dict[str, Any],
     rtol: float | None,
     atol: float,
     steps: float | None,
@@ -85,12 +74,11 @@ def compare(
     structure: bool,
     outputs: Sequence[Path],
     reproducer: Path | None,
-    **preprocess: Any,
 ) -> None:
     """Compare two models layer by layer; or A on NumPy and on OpenCL.
 
     B can also be a folder or a .npz of the tensors that a device has dumped for A.
-    -i also takes a folder of inputs. With --mean or --std, the default --range is 0 1.
+    -i also takes a folder of inputs.
     Passes change the second side, so that A with passes is compared before and after them.
     The exit status is 0 for equal, 1 for different or inconclusive, and 2 for an error.
     """
@@ -110,7 +98,7 @@ def compare(
     if len(specs) == 1 and Path(specs[0]).is_dir():
         inputs = specs[0]
     elif specs:
-        inputs = read_inputs(first, specs, pixel_range, **preprocess)
+        inputs = read_inputs(first, specs, preprocess)
     report = api.compare(
         first,
         second or dump,
@@ -120,7 +108,7 @@ def compare(
         atol=atol,
         steps=steps,
         pairs=dict(pairs),
-        preprocess={"range": pixel_range, **preprocess},
+        preprocess=preprocess,
     )
     print_report(report)
     if specs and report.input_count > 1 and not report.ranking.empty:

@@ -68,7 +68,11 @@ def convert(
     target = None if spec is None else target_named(spec)
     device = spec if spec in options.TARGET_NAMES else None
     source, changed, earlier = staged(load(source_file), transforms)
-    given = checked_feeds(source.graph, read_inputs(source, specs, pixel_range)) if specs else None
+    given = (
+        checked_feeds(source.graph, read_inputs(source, specs, {"range": pixel_range}))
+        if specs
+        else None
+    )
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as changes:
         changed.save(
             output,

@@ -24,10 +24,8 @@ from nnkit.ir import Array, format_shape
 @click.command(epilog="Example: nnkit run mobilenet.tflite -i pizza.jpg --labels labels.txt")
 @click.argument("model_file", metavar="MODEL", type=options.FILE)
 @options.input_option
-@options.range_option
-@click.option(
-    "-b", "--backend", default="numpy", show_default=True, help=f"{options.BACKEND_HELP}."
-)
+@options.image_options
+@options.backend_option
 @click.option(
     "--keep", multiple=True, metavar="NAME", help="Also give this tensor, node or module, or 'all'."
 )
@@ -42,7 +40,7 @@ def run(
     load: options.Loader,
     model_file: Path,
     specs: Sequence[str],
-    pixel_range: tuple[float, float] | None,
+    preprocess: dict[str, Any],
     backend: str,
     keep: Sequence[str],
     dequantize: bool,
@@ -52,7 +50,7 @@ def run(
 ) -> None:
     """Run a model and describe its outputs."""
     model = load(model_file)
-    choices = [read_inputs(model, specs, pixel_range)] if specs else seeded_choices(model.graph, 0)
+    choices = [read_inputs(model, specs, preprocess)] if specs else seeded_choices(model.graph, 0)
     kept, chosen = "all" if "all" in keep else keep, backend_named(backend)
     results = first_that_runs(
         partial(model.run, inputs, chosen, kept, dequantize=dequantize) for inputs in choices

@@ -39,17 +39,24 @@ class _Column(NamedTuple):
 
 def read_labels(path: Path, counts: Collection[int], column: str | None = None) -> list[str]:
     """`counts` has the numbers of classes that would fit. It tells a header from a label."""
+    text = read_text(path)
+    if path.suffix.lower() in (".csv", ".tsv") or column is not None:
+        rows = [[" ".join(cell.split()) for cell in row] for row in table_rows(text, path)]
+    else:
+        rows = _lines(text)
     try:
-        text = unicodedata.normalize("NFC", read_file(path).decode("utf-8-sig"))
-        if "\0" in text:
-            raise UnicodeError
-        is_table = path.suffix.lower() in (".csv", ".tsv") or column is not None
-        rows = _table(text) if is_table else _lines(text)
         return _labels(rows, counts, column)
+    except ValueError as error:
+        raise FileError(f"cannot read labels from {path}: {error}") from None
+
+
+def read_text(path: Path) -> str:
+    try:
+        if "\0" in (text := read_file(path).decode("utf-8-sig")):
+            raise UnicodeError
     except UnicodeError:
         raise FileError(f"cannot read labels from {path}: save it as UTF-8 text") from None
-    except (csv.Error, ValueError) as error:
-        raise FileError(f"cannot read labels from {path}: {error}") from None
+    return unicodedata.normalize("NFC", text)
 
 
 def _lines(text: str) -> list[Row]:
@@ -64,11 +71,14 @@ def _lines(text: str) -> list[Row]:
     return [[line] for line in lines]
 
 
-def _table(text: str) -> list[Row]:
+def table_rows(text: str, path: Path) -> list[Row]:
     def split(delimiter: str) -> list[Row]:
         lines = io.StringIO(text, newline=None)
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-        return [[" ".join(cell.split()) for cell in row] for row in reader]
+        try:
+            return [[cell.strip() for cell in row] for row in reader]
+        except csv.Error as error:
+            raise FileError(f"cannot read labels from {path}: {error}") from None
 
     def share_split(rows: list[Row]) -> float:
         return sum(len(row) > 1 for row in rows) / max(sum(map(any, rows)), 1)
