@@ -23,6 +23,8 @@ def gather_before_dequantizing(
         return None
     stored = at.constant(table.data, name=table.name)
     steps = at.cast(at.op("Gather", stored, indices, **at.node.attrs), np.float32)
+    if (quant.scale == 1).all():
+        return steps
     if quant.axis is None:
         return at.op("Mul", steps, quant.scale)
     scales = quant.scale.reshape(-1, *(1,) * (table.rank - axis - 1))
@@ -41,16 +43,21 @@ def _has_int4_rows(op: Gather, table: Value) -> bool:
 
 def _rows_of_blocks(at: NodePatch, op: Gather, table: Value, indices: Value) -> Value:
     """Gather takes no int4, so each byte holds a weight from each half of a block."""
-    assert table.quant and table.data is not None
-    packed = at.constant(_in_pairs(table.data, table.quant), name=table.name)
-    pairs = at.cast(at.op("Gather", packed, indices, strict=op.strict), np.float32)
+    assert table.quant and table.quant.block_size and table.data is not None
+    (rows, count), flat = table.quant.scale.shape, at.reshape(indices, [-1])
+    # A GPU looks up bytes only if each row has a scale.
+    ones = Quantization(np.ones(rows), np.zeros(rows, np.int8), axis=0)
+    packed = at.constant(_in_pairs(table.data, table.quant), name=table.name, quant=ones)
+    pairs = at.reshape(at.again(packed, flat), [-1, count, table.quant.block_size // 2])
     high = at.op("Floor", at.op("Mul", pairs, 1 / 16))
     low = at.op("Sub", at.op("Sub", pairs, 8), at.op("Mul", high, 16))
-    scales = at.op("Gather", table.quant.scale[..., None], indices, strict=op.strict)
+    scales = at.op("Gather", table.quant.scale[..., None], flat, strict=op.strict)
     blocks = at.op("Mul", at.op("Concat", high, low, axis=-1), scales)
     return at.reshaped(blocks, [*at.dims(indices), table.data.shape[1]])
 
 
 def _in_pairs(steps: Array, quant: Quantization) -> Array:
     halves = steps.reshape(*quant.scale.shape, 2, -1)
-    return np.asarray(halves[..., 0, :] * 16 + (halves[..., 1, :] + 8), np.int8)
+    return np.asarray(halves[..., 0, :] * 16 + (halves[..., 1, :] + 8), np.int8).reshape(
+        len(steps), -1
+    )

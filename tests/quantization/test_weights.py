@@ -184,6 +184,14 @@ def test_every_target_takes_them(case, precision, target, tmp_path, recwarn):
     assert error(run_file(path, x), only(small.run(x))) < (0.01 if "micro" in target else 1e-5)
 
 
+def test_an_int4_table_stays_packed_for_the_gpu(tmp_path, recwarn):
+    model, x = lookup(normal(256, 1024))
+    small = quantized(model, "int4_weights")
+    small.save(path := tmp_path / "small.tflite", target="litert:gpu")
+    assert 8 * path.stat().st_size / (256 * 1024) < 5.5
+    assert error(only(nnkit.load(path).run(np.int32(x))), only(small.run(x))) == 0
+
+
 @pytest.mark.parametrize(
     "weights",
     [normal(16, 16), normal(4, 512), MATRIX * np.nan, np.where(MATRIX > 2, -3e38, MATRIX)],
