@@ -192,6 +192,10 @@ class Blame:
             is_float16 = tolerances.rtol(self._tolerance) == FLOAT16_RTOL
             if is_rounding(reading, (ours, theirs), allowance, is_float16):
                 is_wrong, note = False, "ill-conditioned: rounding alone moves it this far"
+        weighted = [node for node in ours.nodes if ours.side.roles[node.id] == "weighted"]
+        if is_wrong and weighted[1:] and self._first.is_refitted(self._second):
+            note = "its error adds up over layers that calibration has rescaled"
+            return replace(verdict, note=note, isolated=error)
         if not is_wrong and self._first is not self._second:
             check = functools.partial(self._is_wrong, tolerances)
             findings += self._branches.differences(pair, ours, theirs, check)

@@ -137,6 +137,10 @@ class GraphIndex:
                 names.update(node.outputs if is_term else ())
         return names
 
+    def is_refitted(self, other: GraphIndex) -> bool:
+        """Whether calibration has changed the weights of one of the two on purpose."""
+        return self.graph.is_calibrated != other.graph.is_calibrated
+
     def only_scales(self, node: Node) -> bool:
         """Whether it applies a scale or an offset, which another model may have in its weights."""
         return self.roles[node.id] == "affine" or self._rescales(node)

@@ -33,6 +33,8 @@ def to_json(graph: Graph, heads: Mapping[str, Node] | None = None) -> str:
     document = {"version": VERSION, "source": graph.name, "tensors": tensors, "nodes": nodes}
     if any(graph.source_names):
         document["names"] = graph.source_names._asdict()
+    if graph.is_calibrated:
+        document["calibrated"] = True
     return json.dumps(document, separators=(",", ":"))
 
 
@@ -57,6 +59,7 @@ def restore(graph: Graph, stored: bytes) -> None:
             origins = filter(None, (_checked(claim, value) for claim in claims))
             new = {origin.tensor: origin for origin in origins if origin.tensor not in graph}
             graph.put_value(replace(value, origins=(*value.origins, *new.values())))
+    graph.is_calibrated = bool(entries) and document.get("calibrated") is True
     if entries and (names := _checked_names(document)):
         _restore_names(graph, names, document["nodes"])
 

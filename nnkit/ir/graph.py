@@ -67,6 +67,8 @@ class Graph:
         self.inserted: Mapping[str, str] = MappingProxyType({})
         """By input, the result of the last op inserted after it, which cannot take its name."""
         self.source_names = SourceNames()
+        self.is_calibrated = False
+        """Quantizing has fitted its weights and scaled its channels, so they differ on purpose."""
         self._log: list[Edit] = []
         self.next_id = 0
         self._dims_named = 0

@@ -28,6 +28,7 @@ def assembled(
     floats = {name for key in placement.reasons for name in placement.graph.node(key).outputs}
     graph = quantized_except(_Assembly(placement, quants, weights, io).run(), floats).copy()
     drop_dead_nodes(graph)
+    graph.is_calibrated = True
     return graph
 
 

@@ -66,7 +66,8 @@ def align(
         while name not in lockstep.results:
             lockstep.advance(lockstep.least_waiting_cost())
         result = lockstep.results[name]
-        if name in second.live and not result.match and result.computed.dtype.kind in "fiubc":
+        is_open = name in second.live and not (result.match or lockstep.is_by_name)
+        if is_open and result.computed.dtype.kind in "fiubc":
             Hypotheses(lockstep, name).decide()
     is_related = bool(overrides) or _is_related(lockstep) or _share_constants(first, second)
     outputs = pair_outputs(lockstep, interface, outputs)

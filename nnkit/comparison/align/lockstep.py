@@ -93,6 +93,8 @@ class Lockstep:
             if hint.is_provenance and name in second.live
         }
         """For a tensor of the first side, the place of the last value that provenance gives it."""
+        self.is_by_name = first.is_refitted(second) and bool(hints)
+        """A tensor whose channels are scaled has no source's name, yet resembles that tensor."""
         self._overrides = overrides
         self._bytes_left = SPARE_BYTES + _MAX_GROWTH * sum(x.nbytes for x in index.tensors.values())
         self._kernels = {node.id: Kernel(second.graph, node) for node in second.graph.nodes}
@@ -275,9 +277,20 @@ class Lockstep:
     def _find(self, name: str, array: Array, segment: Segment) -> Match | None:
         if given := [override for override in self._overrides if override.second == name]:
             return Match(tuple(self._given(override, name, array) for override in given), 0)
+        if self.is_by_name:
+            return self._named(name, array)
         if name not in self.second.live:
             return self._equal(name, array)
         return self._equal(name, array, segment) or self._nearest(name, array, segment)
+
+    def _named(self, name: str, array: Array) -> Match | None:
+        profile, profiles, pairs = self.profile(name, array), self.index.profiles, []
+        found = sorted(self.hints.get(name, ()), key=lambda hint: self.first.order[hint.name])
+        for hint in (hint for hint in found if hint.name in profiles):
+            if layout := hint.layout(profiles[hint.name].shape, array.shape):
+                pairs.append(self.pair(hint.name, name, layout))
+                distance = profiles[hint.name].distance(profile, layout)
+        return Match(tuple(pairs), distance) if pairs else None
 
     def _given(self, override: Override, name: str, array: Array) -> Pair:
         quant = self.first.quant_params.stored(override.first)

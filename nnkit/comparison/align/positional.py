@@ -25,6 +25,8 @@ def align_by_position(
     first: GraphIndex, second: GraphIndex, inputs: Sequence[Pair], outputs: Sequence[Pair]
 ) -> Alignment | None:
     """None unless most layers of both have the same op in the same place, and the same layout."""
+    if first.is_refitted(second):
+        return None
     ours, theirs = (list(map(_signature, side.layers)) for side in (first, second))
     places = list(_places(ours, theirs))
     if sum(ours[i] == theirs[j] for i, j in places) < _MIN_SHARED * max(len(ours), len(theirs)):

@@ -49,7 +49,7 @@ class Diagnosis:
         peak: float,
     ) -> list[str]:
         """Those in weights, constants and activation, which the inputs at hand need not show."""
-        if self.first is self.second:
+        if self.first is self.second or self.first.is_refitted(self.second):
             return []
         is_float16 = tolerances.first.float16_weights or tolerances.second.float16_weights
         if (rtol := self.tolerance.rtol) is None:

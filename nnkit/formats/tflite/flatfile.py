@@ -20,9 +20,8 @@ from nnkit.formats.tflite.records import (
     Subgraph,
     Tensor,
 )
-from nnkit.formats.tflite.slots import OUT_OF_BOUNDS, Slots, text
+from nnkit.formats.tflite.slots import NOTHING, OUT_OF_BOUNDS, Slots, text
 from nnkit.formats.tflite.tables import (
-    NOTHING,
     Bounded,
     enum_names,
     ints,
