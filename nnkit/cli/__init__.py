@@ -22,6 +22,7 @@ from nnkit.cli.commands.demo import demo
 from nnkit.cli.commands.devices import devices
 from nnkit.cli.commands.evaluate import evaluate
 from nnkit.cli.commands.info import info
+from nnkit.cli.commands.quantize import quantize
 from nnkit.cli.commands.run import run
 from nnkit.cli.commands.view import view
 from nnkit.errors import NNKitError
@@ -75,7 +76,20 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 
 @click.group(
     cls=_Commands,
-    commands=[demo, info, view, run, check, convert, compare, evaluate, bench, devices, codegen],
+    commands=[
+        demo,
+        info,
+        view,
+        run,
+        check,
+        convert,
+        quantize,
+        compare,
+        evaluate,
+        bench,
+        devices,
+        codegen,
+    ],
 )
 @click.version_option(package_name="nnkit")
 @click.option(
