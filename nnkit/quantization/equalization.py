@@ -26,11 +26,11 @@ from nnkit.rewrite.matching.patterns import scalar
 
 _STRENGTHS = 0.25, 0.5, 0.75
 # A channel is taken to reach at least this share of the widest, in case it was rarely active.
-_LEAST_SHARE = 0.01
+_LEAST_SHARE = 0.004
 # With fewer numbers than this, a channel's range is too uncertain for the greatest strength.
 _RELIABLE_ROWS = 2000
 # Rounding that makes up for its errors leaves about this share of the weights' noise.
-_COMPENSATED = 0.5
+_COMPENSATED = 0.15
 # Further ops must at least halve the noise.
 _WORTH_A_MUL = 0.5
 _GATES = ("Sigmoid", "HardSwish")

@@ -78,7 +78,7 @@ def choose_grids(
     for group in members.values():
         bits, ends = group[0][1], [name for name, _ in group if name in found]
         if quant := next(
-            filter(None, (_fixed(graph, key, multiples, quants) for key in group[:1])), None
+            filter(None, (_fixed(placement, key, multiples, quants) for key in group[:1])), None
         ):
             inherited.update(name for name, _ in group[:1] if (name, bits) in multiples)
         elif bits == 16 or any(x in graph.outputs or _is_scores(graph, x) for x in ends):
@@ -119,14 +119,14 @@ def _only_scales(graph: Graph, node: Node) -> float | None:
 
 
 def _fixed(
-    graph: Graph,
+    placement: Placement,
     key: Key,
     multiples: Mapping[Key, tuple[Key, float]],
     quants: Mapping[Key, Quantization],
 ) -> Quantization | None:
     if key in multiples and (source := quants.get(multiples[key][0])):
         return Quantization(source.scale * np.float32(multiples[key][1]), source.zero_point)
-    maker = graph.producer(key[0])
+    maker = placement.graph.producer(key[0]) if placement.bits_of(key[0]) == key[1] else None
     return fixed_output(maker.op, np.dtype(f"int{key[1]}")) if maker else None
 
 

@@ -18,7 +18,7 @@ _BLOCK = 1024
 _LAZY = 64
 _DAMPING = 0.01
 # More damping where there are few rows for many inputs, against fitting their noise.
-_DAMPING_FOR_FEW = 0.2
+_DAMPING_FOR_FEW = 5
 _CLIPS = 1.0, 0.9, 0.8, 0.7, 0.5, 0.25
 # An input that hardly varied may do so on others.
 _LEAST_IMPORTANCE = 1e-3
