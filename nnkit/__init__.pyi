@@ -5,7 +5,7 @@ from .builder import Builder
 from .comparing import compare, diff
 from .errors import DeviceError, FileError, GraphError, InputError, NNKitError, UnsupportedError
 from .evaluating import Evaluation, evaluate
-from .exploring import explore
+from .exploring import explore, explore_quantization
 from .formats.custom import converter
 from .ir import Graph, Node, TensorType, Value
 from .lowering import Target
@@ -46,6 +46,7 @@ __all__ = [
     "edits",
     "evaluate",
     "explore",
+    "explore_quantization",
     "limits",
     "load",
     "op",

@@ -23,7 +23,7 @@ from nnkit.render.text import visible
 if TYPE_CHECKING:
     import pandas as pd
 
-Mark = Literal["added", "changed", "removed", "culprit"]
+Mark = Literal["added", "changed", "removed", "culprit", "wider"]
 
 _SIZES = ("TITLE_SIZE", "TEXT_SIZE", "TITLE_HEIGHT", "ROW_HEIGHT", "FOOTER_HEIGHT", "MARGIN")
 _STYLE = {name: getattr(diagram, name) for name in (*_SIZES, "ROW_MARGIN")} | {

@@ -295,10 +295,10 @@ def model_page(model: Model) -> str:
         return view._page()
 
 
-def static_html(model: Model) -> str:
+def static_html(model: Model, overlay: Overlay | None = None) -> str:
     """A picture and a table, for where widgets cannot run."""
     atlas = atlas_of(model)
-    return _static_html(model, atlas, atlas.open_at_first, None)
+    return _static_html(model, atlas, atlas.open_at_first, overlay)
 
 
 def _static_html(

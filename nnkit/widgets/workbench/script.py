@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import keyword
 from collections.abc import Sequence
 
@@ -9,9 +10,10 @@ from nnkit.edits import EditPass
 from nnkit.passes.base import Pass
 from nnkit.render.text import shortened, visible
 from nnkit.widgets.workbench.fields import literal
+from nnkit.widgets.workbench.quantizing import QuantizePass
 from nnkit.widgets.workbench.steps import WorkbenchStep
 
-_RESERVED = ("model", "changed", "edits", "passes", "partial", "float")
+_RESERVED = ("model", "changed", "edits", "passes", "partial", "float", "nnkit", "inputs")
 
 
 def arguments_of(step: WorkbenchStep) -> str:
@@ -27,10 +29,36 @@ class Script:
         """What it cannot spell out, by the name that it uses: a user's own passes, and arrays."""
         self._modules: set[str] = set()
         self._is_partial = False
-        self._calls = [self._call(step) for step in steps]
+        self._quantizes = any(step.quantizes for step in steps)
+        self._statements: list[str] = []
+        for quantizes, run in itertools.groupby(steps, lambda step: step.quantizes):
+            if quantizes:
+                for step in run:
+                    self._statements.append(self._quantizing(step))
+            else:
+                calls = "".join(f"    {self._call(step)},\n" for step in run)
+                self._statements.append(f"changed = {self._latest}.apply(\n{calls})")
+
+    @property
+    def _latest(self) -> str:
+        return "changed" if self._statements else "model"
+
+    def _quantizing(self, step: WorkbenchStep) -> str:
+        """`inputs` are those that the workbench was given."""
+        own = step.function
+        assert isinstance(own, QuantizePass)
+        unchanged = QuantizePass(None, None).options
+        options = {k: x for k, x in step.options.items() if k == "precision" or x != unchanged[k]}
+        if own.preprocess:
+            options["preprocess"] = own.preprocess
+        words = [self._latest] if own.inputs is None else [self._latest, "inputs"]
+        words += [f"{key}={literal(x) or self._named(x, key)}" for key, x in options.items()]
+        return f"changed = nnkit.quantize({', '.join(words)})"
 
     def __str__(self) -> str:
         imports = ["from functools import partial"] * self._is_partial
+        if self._quantizes:
+            imports.append("import nnkit")
         if self._modules:
             imports.append(f"from nnkit import {', '.join(sorted(self._modules))}")
         strangers = [
@@ -38,8 +66,7 @@ class Script:
             for name, value in self.needs.items()
             if name != getattr(value, "__name__", None)
         ]
-        calls = "".join(f"    {call},\n" for call in self._calls)
-        statement = f"changed = model.apply(\n{calls})" if calls else "changed = model"
+        statement = "\n".join(self._statements) or "changed = model"
         return "\n\n".join([*imports, "".join(strangers) + statement]) + "\n"
 
     def _call(self, step: WorkbenchStep) -> str:

@@ -4,15 +4,24 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Any, Literal, NamedTuple, cast
 
 from nnkit.comparing import compare
-from nnkit.data.feeds import Inputs, checked_feeds
+from nnkit.data.datasets import Dataset, several_inputs
+from nnkit.data.feeds import checked_feeds
+from nnkit.data.images import Preprocessing
 from nnkit.errors import GraphError, InputError, NNKitError
+from nnkit.ir import Array, Graph
 from nnkit.model import Model
 from nnkit.passes.base import ModulePass
 from nnkit.pipeline import Stage
+from nnkit.quantization.report import QuantizationReport
+from nnkit.quantization.samples import kept_inputs
+from nnkit.quantizing import QuantizedModel, quantize
+from nnkit.widgets.workbench.quantizing import QuantizePass
 from nnkit.widgets.workbench.steps import BUILT_IN, WorkbenchStep
 
 MAX_CHECKED_BYTES = 1_000_000_000
@@ -27,7 +36,7 @@ class Entry(NamedTuple):
 class Check(NamedTuple):
     """What comparing a stage with the one before found. A report's tensors are too many to keep."""
 
-    status: Literal["same", "different", "unknown"]
+    status: Literal["same", "close", "different", "unknown"]
     verdict: str
     culprits: tuple[str, ...] = ()
 
@@ -43,19 +52,24 @@ class Session:
     """Every change runs the new list first, so one that is refused leaves everything as it was."""
 
     def __init__(
-        self, source: Model, steps: Iterable[WorkbenchStep] = (), inputs: Inputs | None = None
+        self,
+        source: Model,
+        steps: Iterable[WorkbenchStep] = (),
+        inputs: Dataset | None = None,
+        preprocess: Mapping[str, Any] | None = None,
     ):
         self.source = source
         self.entries: Entries = ()
-        self._feeds = None
-        if inputs is not None:
-            self._feeds = {k: x.copy() for k, x in checked_feeds(source.graph, inputs).items()}
+        inputs = list(inputs) if isinstance(inputs, Iterator) else inputs  # each step reads them
+        options = Preprocessing.of(preprocess or {})
+        self._feeds = None if inputs is None else _first_input(source.graph, inputs, options)
+        self._quantize = QuantizePass(inputs, preprocess)
         self._past: list[Entries] = []
         self._future: list[Entries] = []
         self._stages: dict[Lineage, Stage] = {}
         self._checks: dict[Lineage, Check] = {}
         self._own: list[WorkbenchStep] = []
-        self._become(tuple(map(Entry, steps)))
+        self._become(self._entries(steps))
 
     @property
     def steps(self) -> Lineage:
@@ -69,7 +83,7 @@ class Session:
     def spare(self) -> list[WorkbenchStep]:
         """The passes that are not in the list: a user's own first."""
         listed = [entry.step.function for entry in self.entries]
-        known = [*self._own, *map(WorkbenchStep, BUILT_IN.values())]
+        known = [*self._own, *map(WorkbenchStep, (*BUILT_IN.values(), self._quantize))]
         return [step for step in known if not any(step.function is each for each in listed)]
 
     @property
@@ -91,7 +105,7 @@ class Session:
         return self._stages[_lineage(self.entries[: number + 1])] if is_ticked else None
 
     def insert(self, number: int, steps: Sequence[WorkbenchStep]) -> None:
-        self._change((*self.entries[:number], *map(Entry, steps), *self.entries[number:]))
+        self._change((*self.entries[:number], *self._entries(steps), *self.entries[number:]))
 
     def remove(self, number: int) -> None:
         self._change((*self.entries[:number], *self.entries[number + 1 :]))
@@ -111,8 +125,11 @@ class Session:
         self._travel(self._future, self._past, "redo")
 
     def known_check(self, number: int) -> Check | None:
-        is_ticked = self.entries[number].is_ticked
-        return self._checks.get(_lineage(self.entries[: number + 1])) if is_ticked else None
+        if (stage := self.stage(number)) is None:
+            return None
+        if isinstance(stage.model, QuantizedModel):
+            return _quality(stage.model.report)
+        return self._checks.get(_lineage(self.entries[: number + 1]))
 
     def check(self, number: int) -> Check | None:
         """Compare the entry's stage with the model before it, unless that has been done."""
@@ -123,6 +140,11 @@ class Session:
             check = _INTENDED if is_intended else self._compared(stage)
             self._checks[_lineage(self.entries[: number + 1])] = check
         return self.known_check(number)
+
+    def _entries(self, steps: Iterable[WorkbenchStep]) -> Entries:
+        """`nnkit.quantize` stands for the step that has the workbench's inputs."""
+        own, public = WorkbenchStep(self._quantize), cast("object", quantize)
+        return tuple(Entry(own.configured(x.given) if x.function is public else x) for x in steps)
 
     def _compared(self, stage: Stage) -> Check:
         if (size := max(map(_tensor_bytes, (stage.before, stage.model)))) > MAX_CHECKED_BYTES:
@@ -166,12 +188,26 @@ class Session:
         self._stages, self.entries = kept | stages, entries
         for step in (entry.step for entry in entries):
             is_new = all(step.function is not own.function for own in self._own)
-            if is_new and not (step.is_built_in or step.is_edit):
+            if is_new and not (step.is_built_in or step.is_edit or step.quantizes):
                 self._own.append(step)
 
 
 def _lineage(entries: Entries) -> Lineage:
     return tuple(entry.step for entry in entries if entry.is_ticked)
+
+
+def _first_input(graph: Graph, inputs: Any, options: Preprocessing) -> dict[str, Array]:
+    with suppress(InputError):
+        return {name: x.copy() for name, x in checked_feeds(graph, inputs).items()}
+    several = several_inputs(graph, inputs)
+    first = kept_inputs(graph, inputs if several is None else islice(several, 1), options)[0]
+    return {x.name: first[x.name] for x in graph.own_inputs}
+
+
+def _quality(report: QuantizationReport) -> Check:
+    if report.is_ruined:
+        return Check("different", f"Ruined. {report.quality}")
+    return Check("unknown" if report.error is None else "close", report.quality)
 
 
 def _tensor_bytes(model: Model) -> int:
@@ -186,7 +222,13 @@ def _tensor_bytes(model: Model) -> int:
 def _run(step: WorkbenchStep, model: Model) -> Stage:
     start = time.perf_counter()
     try:
-        result = model.apply(step.transform)
+        transform = step.transform
+        # `apply` would drop the report.
+        result = (
+            transform.quantized(model)
+            if isinstance(transform, QuantizePass)
+            else model.apply(transform)
+        )
     except NNKitError as error:
         raise type(error)(f"{step.name}: {error}") from None
     except Exception as error:  # a user's own pass, or an option that a pass did not foresee

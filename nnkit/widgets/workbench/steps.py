@@ -15,6 +15,7 @@ from nnkit.ir import Graph
 from nnkit.passes.base import Pass, Transform, with_options
 from nnkit.passes.options import parameters_of
 from nnkit.widgets.workbench.fields import literal
+from nnkit.widgets.workbench.quantizing import QuantizePass
 
 BUILT_IN: dict[str, Pass] = {name: getattr(passes, name) for name in passes.__all__}
 
@@ -57,6 +58,10 @@ class WorkbenchStep:
     @property
     def is_edit(self) -> bool:
         return isinstance(self.function, EditPass)
+
+    @property
+    def quantizes(self) -> bool:
+        return isinstance(self.function, QuantizePass)
 
     @functools.cached_property
     def defaults(self) -> dict[str, Any]:

@@ -6,13 +6,13 @@ import functools
 import inspect
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import traitlets
 
-from nnkit.data.feeds import Inputs
+from nnkit.data.datasets import Dataset
 from nnkit.edits import EditPass
 from nnkit.edits.base import EDITS
 from nnkit.errors import InputError
@@ -55,13 +55,20 @@ class Workbench(assets.Widget):
     _selection = traitlets.Dict().tag(sync=True)
 
     def __init__(
-        self, model: Model, passes: Iterable[Transform], inputs: Inputs | None, verify: bool
+        self,
+        model: Model,
+        passes: Iterable[Transform],
+        inputs: Dataset | None,
+        verify: bool,
+        preprocess: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(model, Model) or not isinstance(passes, Iterable):
             raise InputError(
                 "write explore(model, [passes.simplify, ...]), with a Model and a list"
             )
-        self._session = Session(model, [WorkbenchStep.of(each) for each in passes], inputs)
+        self._session = Session(
+            model, [WorkbenchStep.of(each) for each in passes], inputs, preprocess
+        )
         super().__init__(verify=bool(verify))
         self._revisions = itertools.count()
         self._content_of = functools.lru_cache(4)(self._numbered_content)

@@ -119,7 +119,7 @@ def test_a_users_pass_that_fails_is_refused_and_one_that_is_removed_can_be_ticke
     with pytest.raises(nnkit.NNKitError, match="raised ZeroDivisionError"):
         session.insert(0, [WorkbenchStep.of(lambda graph: 1 / 0)])
     session.remove(0)
-    assert [step.name for step in session.spare] == ["drop_mul", *passes.__all__]
+    assert [step.name for step in session.spare] == ["drop_mul", *passes.__all__, "quantize"]
 
 
 def test_only_the_steps_after_a_change_run_again():

@@ -1,4 +1,4 @@
-// The controls that the workbench and the report share; forms.css styles them.
+// The controls that the widgets share; forms.css styles them.
 
 /** A message without the middle of its quoted names, which may be hundreds of characters long. */
 function briefly(message) {
@@ -42,6 +42,16 @@ function segments(selector, choices, onChoose) {
   element.press = (label) =>
     buttons.forEach((each) => (each.ariaPressed = each.textContent === label));
   return element;
+}
+
+function codePanel() {
+  const code = h("pre.nn-code", { tabIndex: 0 });
+  const copy = button("Copy", "Copy the code", () => {
+    getSelection().selectAllChildren(code);
+    // The clipboard's own interface is missing where a notebook is served over plain HTTP.
+    document.execCommand("copy");
+  });
+  return { code, element: h("div.nn-code-panel", {}, code, copy) };
 }
 
 /** A function that calls `draw` only with data that differs from the last, which keeps what was

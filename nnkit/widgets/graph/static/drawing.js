@@ -1,6 +1,6 @@
 // A layout as SVG. The boxes match those of render/templates/graph.svg.
 
-const MARK_ORDER = ["culprit", "removed", "added", "changed"];
+const MARK_ORDER = ["culprit", "removed", "added", "changed", "wider"];
 
 /** A rectangle that is rounded at its top, or with a negative height at its bottom. */
 function capPath(y, width, height) {
@@ -152,7 +152,8 @@ class Drawing {
       const marked = Object.keys(marks ?? {}).filter((number) => marks[number] === word);
       for (const number of tree.withBlocks(marked.map(Number))) {
         // A block that only holds an added or a removed layer has itself changed.
-        words.set(number, tree.isBlock(number) && word !== "culprit" ? "changed" : word);
+        const isInside = tree.isBlock(number) && ["added", "removed"].includes(word);
+        words.set(number, isInside ? "changed" : word);
       }
     }
     this.element.style.setProperty(

@@ -1,6 +1,6 @@
 // The workbench's view. All its state is in the kernel: see workbench/widget.py.
 
-const CHECK_SIGNS = { same: "✓", different: "≠", unknown: "?", waiting: "…" };
+const CHECK_SIGNS = { same: "✓", close: "≈", different: "≠", unknown: "?", waiting: "…" };
 
 /** Inputs for options or attributes, and a function that reads them. */
 function fieldInputs(fields) {
@@ -166,16 +166,6 @@ function editPanel(layer, hint, act) {
     ),
     attributes,
   ];
-}
-
-function codePanel() {
-  const code = h("pre.nn-code", { tabIndex: 0 });
-  const copy = button("Copy", "Copy the code", () => {
-    getSelection().selectAllChildren(code);
-    // The clipboard's own interface is missing where a notebook is served over plain HTTP.
-    document.execCommand("copy");
-  });
-  return { code, element: h("div.nn-code-panel", {}, code, copy) };
 }
 
 function exportPanel(stem, act) {
