@@ -80,7 +80,10 @@ class QuantizationSession:
         return [*(x for x, bits in BITS.items() if bits >= BITS[self.recipe.precision]), FLOAT]
 
     def precision_of(self, layer: str, recipe: Recipe | None = None) -> str:
-        return (recipe or self.recipe).precision_of(nodes_of(self.plain.calibration, layer)[0])
+        """The model's own, unless all of its nodes have one other."""
+        recipe = recipe or self.recipe
+        found = {recipe.precision_of(node) for node in nodes_of(self.plain.calibration, layer)}
+        return found.pop() if len(found) == 1 else recipe.precision
 
     def keep(self, layers: Iterable[str], precision: str) -> None:
         recipe = self.recipe

@@ -56,7 +56,9 @@ class QuantizationWidget(assets.Widget):
                 if source.name in session.layers:
                     self._layers[number] = session.layers[source.name]
         self._costs = session.costs.to_dict("records")
-        errors = [(self._boxes[x["layer"]], 100 * x["error"]) for x in self._costs]
+        # Merged layers share a colour, or a MatMul would have none and its bias's Add all.
+        by_layer = {x["layer"]: 100 * x["error"] for x in self._costs}
+        errors = [(n, by_layer[x]) for n, x in self._layers.items() if x in by_layer]
         self._overlay = numeric_overlay(atlas.children, errors, "output error in %")
         super().__init__(_graph={"data": self._content.data, "overlay": self._overlay.as_json()})
         self._show()

@@ -82,6 +82,16 @@ def test_a_layer_leaves_a_module_that_a_recipe_keeps_wider():
     assert "logits" not in set(widget.model.report.wider["layer"])
 
 
+def test_a_product_and_its_bias_are_one_layer():
+    model, inputs = digits("vit.onnx")
+    widget = nnkit.explore_quantization(model, inputs)
+    product = model.graph.producer("linear_4").inputs[0]
+    cells = [widget._overlay.cells[widget._box_of(name)] for name in (product, "linear_4")]
+    assert cells[0] == cells[1]
+    widget.keep(product)
+    assert widget.recipe["layers"] == {"linear_4": "float32"}
+
+
 def test_a_refusal_changes_nothing():
     model, inputs = difference()
     widget = nnkit.explore_quantization(model, inputs)
