@@ -18,7 +18,7 @@ from nnkit.files import PathLike
 from nnkit.ir import Array, Graph
 
 Dataset = Inputs | PathLike | Iterable[Inputs | PathLike]
-_ARRAY_SUFFIXES = (".npy", ".npz")
+ARRAY_SUFFIXES = (".npy", ".npz")
 
 
 def labelled_feeds(
@@ -63,7 +63,7 @@ def inputs_in(folder: Path, besides: Path | None = None) -> list[Path]:
     for path in all_files_in(folder):
         if besides and path.name == besides.name and path.resolve() == besides.resolve():
             continue
-        is_input = path.suffix.lower() in _ARRAY_SUFFIXES or is_image(path)
+        is_input = path.suffix.lower() in ARRAY_SUFFIXES or is_image(path)
         (inputs if is_input else others).append(path)
     if not inputs:
         raise FileError(f"{folder} holds no images, .npy or .npz files")
@@ -82,7 +82,7 @@ def label_of(item: object, number: int) -> str:
 def _feeds(graph: Graph, item: Any, options: Preprocessing) -> dict[str, Array]:
     if isinstance(item, str | os.PathLike):
         path, names = Path(item), [value.name for value in graph.own_inputs]
-        if path.suffix.lower() in _ARRAY_SUFFIXES:
+        if path.suffix.lower() in ARRAY_SUFFIXES:
             item = read_arrays(path)
         elif len(names) == 1:
             item = read_image(path, graph, names[0], options)

@@ -18,6 +18,7 @@ from nnkit.quantization.recipe import BITS, Recipe
 _ILL_CONDITIONED = ("Exp", "Log", "Sqrt", "Rsqrt", "Div", "SquaredDifference", "LogSoftmax")
 _WITHOUT_KERNELS = ("Gelu", "Neg", "Where", "LpNormalization")
 _LARGEST_CONSTANT = 1e4
+BESIDE_FLOAT = "it is beside a layer in float"
 
 
 def is_product(node: Node) -> bool:
@@ -91,7 +92,7 @@ class Placement:
             neighbours = [*makers, *(x for x in readers if x.op not in ("ArgMax", "ArgMin"))]
             if any(other.id not in self.bits for other in neighbours):
                 del self.bits[node.id]
-                self.reasons[node.id] = "it is beside a layer in float"
+                self.reasons[node.id] = BESIDE_FLOAT
                 pending += neighbours
 
     def bits_of(self, name: str) -> int | None:

@@ -30,11 +30,11 @@ from nnkit.rewrite.shape_code import reshaped
 
 def check_is_float(graph: Graph) -> None:
     refuse_opaque(graph, "quantize")
-    for node in nested_nodes(graph):
-        if OPS[node.op].output_scale_port is not None or op_of(node).quantizes_dynamically:
-            raise InputError(f"{graph.name} is quantized already; quantize its float source")
-    if any(x.quant and x.data is None for x in graph.values):
-        raise InputError(f"{graph.name} is quantized already; apply passes.dequantize first")
+    if any(x.quant and x.data is None for x in graph.values) or any(
+        OPS[node.op].output_scale_port is not None or op_of(node).quantizes_dynamically
+        for node in nested_nodes(graph)
+    ):
+        raise InputError(f"{graph.name} is quantized already; quantize its float source")
 
 
 def unpacked(graph: Graph) -> Graph:

@@ -20,6 +20,10 @@ Metric = Callable[[Outputs, Outputs], float]
 # The share of the inputs whose margins tell how many are near a tie.
 _NEAR_TIES = 0.4
 _RIVALS = 4
+# From 100 inputs, the share of changed answers can be underestimated by this factor.
+_MARGIN_OF_SAFETY = 1.5
+# A count or a user's metric tells that a goal is missed, but not by how much.
+_UNKNOWN_EXCESS = 1.3
 
 
 class Quality(NamedTuple):
@@ -140,13 +144,11 @@ class Goal:
         factors = [0.0]
         if self.min_agreement is not None:
             assert quality.agreement is not None and quality.expected_agreement is not None
-            factors.append((1 - quality.expected_agreement) / max(1 - self.min_agreement, 1e-4))
+            changed = _MARGIN_OF_SAFETY * (1 - quality.expected_agreement)
+            factors.append(changed / max(1 - self.min_agreement, 1e-4))
             factors.append(_UNKNOWN_EXCESS * (quality.agreement < self.min_agreement))
         if self.max_error is not None:
             factors.append(quality.error / max(self.max_error, 1e-6))
         if self.min_metric is not None:
             factors.append(_UNKNOWN_EXCESS * (not (quality.metric or 0) >= self.min_metric))
         return max(factors)
-
-
-_UNKNOWN_EXCESS = 1.3

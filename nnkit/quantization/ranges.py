@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import networkx as nx
@@ -22,8 +23,8 @@ Key = tuple[str, int]
 # TFLite's kernels for these do not rescale.
 _ALIKE = ("AveragePool", "Resize", "Pad", "Max", "Min", "Concat")
 _SHARES = np.linspace(1, 0.1, 46)
-# Inputs that did not calibrate reach further. In 16 bits, room for that costs next to nothing.
-_HEADROOM = {8: 1.0, 16: 2.0}
+# Other inputs reach further than those that calibrate, the more so the fewer those are.
+_HEADROOM_PER_INPUT = 4
 _LEAST_SPAN = 1e-6
 
 
@@ -54,7 +55,7 @@ def grid_for(low: float, high: float, bits: int) -> Quantization:
 
 
 def choose_grids(
-    placement: Placement, samples: Iterable[Feeds], statistics: Mapping[str, Channels],
+    placement: Placement, samples: Sequence[Feeds], statistics: Mapping[str, Channels],
     floors: Mapping[str, Array],
 ) -> Grids:  # fmt: skip
     """`floors` has, for some tensors, each channel's least number that matters."""
@@ -69,7 +70,8 @@ def choose_grids(
         elif bits and (factor := _only_scales(graph, node)) and (node.outputs[0], bits) in keys:
             multiples[node.outputs[0], bits] = (node.present_inputs[0], bits), factor
     # What only moves on is judged where it ends, since a max pool or a slice drops elements.
-    passed_on = {x for x in spans if x not in graph.outputs and _all_inherit(graph, x, inherited)}
+    widths = Counter(name for name, _ in keys)
+    passed_on = {x for x in spans if widths[x] == 1 and _all_inherit(graph, x, inherited)}
     found = histograms(graph, samples, {x: spans[x] for x in spans if x not in passed_on}, floors)
     members: dict[Key, list[Key]] = {}
     for key in keys:
@@ -77,12 +79,13 @@ def choose_grids(
     quants: dict[Key, Quantization] = {}
     for group in members.values():
         bits, ends = group[0][1], [name for name, _ in group if name in found]
-        if quant := next(
-            filter(None, (_fixed(placement, key, multiples, quants) for key in group[:1])), None
-        ):
+        if quant := _fixed(placement, group[0], multiples, quants):
             inherited.update(name for name, _ in group[:1] if (name, bits) in multiples)
         elif bits == 16 or any(x in graph.outputs or _is_scores(graph, x) for x in ends):
-            quant = _whole_range([found[x] for x in ends], bits)
+            # In 16 bits, more room costs next to nothing.
+            headroom = 2 if bits == 16 else 1 + _HEADROOM_PER_INPUT / len(samples)
+            low, high = min(found[x].low for x in ends), max(found[x].high for x in ends)
+            quant = grid_for(low * headroom, high * headroom, bits)
         else:
             quant = _least_error([found[x] for x in ends])
         quants |= dict.fromkeys(group, quant)
@@ -102,14 +105,27 @@ def _shared(graph: Graph, node: Node) -> list[str]:
     if not (only_chooses(node) or node.op in _ALIKE):
         return []
     names = [x.name for x in operands_of(graph, node)]
-    # One that others read too keeps its own, and is requantized for this node.
-    return [x for x in names if len(names) == 1 or len(readers_of(graph, x)) == 1]
+    if not _joins(graph, node):
+        return names
+    # The others keep their own, and are requantized for this node.
+    return [x for x in names if len(readers_of(graph, x)) == 1 and not _is_dictated(graph, x)]
+
+
+def _joins(graph: Graph, node: Node) -> bool:
+    return node.op in ("Concat", "Max", "Min") or len(operands_of(graph, node)) > 1
+
+
+def _is_dictated(graph: Graph, name: str) -> bool:
+    """Whether its grid follows from the op that computed it, and so may not hold other numbers."""
+    while (node := graph.producer(name)) and not _joins(graph, node) and _shared(graph, node):
+        name = operands_of(graph, node)[0].name
+    return bool(node and (fixed_output(node.op, np.dtype(np.int8)) or _only_scales(graph, node)))
 
 
 def _all_inherit(graph: Graph, name: str, inherited: set[str]) -> bool:
-    readers = readers_of(graph, name)
+    readers = [] if name in graph.outputs else readers_of(graph, name)
     return bool(readers) and all(
-        inherited.issuperset(x.outputs) and x.op != "Concat" for x in readers
+        inherited.issuperset(x.outputs) and not _joins(graph, x) for x in readers
     )
 
 
@@ -135,14 +151,7 @@ def _is_scores(graph: Graph, name: str) -> bool:
     return any("Softmax" in user.op for user in readers_of(graph, name))
 
 
-def _whole_range(found: Sequence[Histogram], bits: int) -> Quantization:
-    low, high = min((x.low for x in found), default=0), max((x.high for x in found), default=0)
-    return grid_for(low * _HEADROOM[bits], high * _HEADROOM[bits], bits)
-
-
 def _least_error(found: Sequence[Histogram]) -> Quantization:
-    if not found:
-        return grid_for(0, 0, 8)
     centres, counts = (
         np.concatenate(x) for x in zip(*((h.centres, h.counts) for h in found), strict=True)
     )

@@ -11,7 +11,7 @@ import numpy as np
 
 from nnkit.ir import Graph
 from nnkit.ops import OPS
-from nnkit.quantization.placement import is_product
+from nnkit.quantization.placement import BESIDE_FLOAT, is_product
 from nnkit.quantization.quality import Quality
 from nnkit.quantization.quantizer import Attempt
 from nnkit.quantization.recipe import BITS, FLOAT, Recipe
@@ -50,8 +50,11 @@ class QuantizationReport:
     def is_ruined(self) -> bool:
         """Whether so many answers change, or the outputs so much, that it is not to be used."""
         if self.agreement is not None and self.expected_agreement is not None:
-            return (self.agreement + self.expected_agreement) / 2 < _RUINOUS_AGREEMENT
-        return self.error is not None and self.error > _RUINOUS_ERROR
+            if (self.agreement + self.expected_agreement) / 2 < _RUINOUS_AGREEMENT:
+                return True
+            # What looks like scores may be none, and then only the error tells.
+            return (self.error or 0) > 2 * _RUINOUS_ERROR
+        return (self.error or 0) > _RUINOUS_ERROR
 
     @property
     def quality(self) -> str:
@@ -100,10 +103,14 @@ def _weight_bytes(graph: Graph) -> int:
 def _wider(source: Graph, attempt: Attempt, given: Recipe) -> list[tuple[str, str, str, str]]:
     recipe, rows = attempt.recipe, dict[str, tuple[str, str, str, str]]()
     placement = attempt.calibration and attempt.calibration.placement
-    for node in (placement.graph if placement else source).nodes:
+    nodes, bits = (placement.graph.nodes, placement.bits) if placement else (source.nodes, {})
+    integer = {layer_of(node) for node in nodes if is_product(node) and node.id in bits}
+    for node in nodes:
         precision, reason = recipe.precision_of(node), placement and placement.reasons.get(node.id)
-        if precision != recipe.precision and (reason or not placement or node.id in placement.bits):
+        if precision != recipe.precision and (reason or not placement or node.id in bits):
             reason = "the recipe says so" if given.choice_for(node) else "the goal needs it"
+        elif reason == BESIDE_FLOAT and layer_of(node) in integer:
+            continue  # only a factor or an activation that belongs to an integer layer
         elif reason and precision in BITS:
             precision = FLOAT
         else:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from nnkit.data.datasets import Dataset, labelled_feeds
+from nnkit.data.array_files import read_arrays
+from nnkit.data.datasets import ARRAY_SUFFIXES, Dataset, labelled_feeds
 from nnkit.data.feeds import state_feeds
 from nnkit.data.images import Preprocessing
 from nnkit.errors import InputError
@@ -81,6 +84,8 @@ def _rows(graph: Graph, inputs: Dataset, options: Preprocessing) -> Iterator[Fee
 def _as_several(graph: Graph, inputs: Dataset) -> Dataset:
     """An array of samples, one at a time, so that it is not copied whole."""
     ends = graph.own_inputs
+    if isinstance(inputs, str | os.PathLike) and Path(inputs).suffix.lower() in ARRAY_SUFFIXES:
+        inputs = read_arrays(Path(inputs))
     named = {ends[0].name: inputs} if isinstance(inputs, np.ndarray) and len(ends) == 1 else inputs
     if not (isinstance(named, Mapping) and set(named) == {x.name for x in ends}):
         return inputs

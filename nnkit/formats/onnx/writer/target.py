@@ -6,6 +6,7 @@ from nnkit.formats.onnx.writer import attention, dtypes, products, resizing, sha
 from nnkit.formats.onnx.writer.nodes import onnx_node, schema_mismatch
 from nnkit.formats.onnx.writer.opsets import Obstacle
 from nnkit.formats.onnx.writer.scope import LOWERINGS
+from nnkit.formats.onnx.writer.unsigned import with_unsigned_activations
 from nnkit.ir import Graph, Node
 from nnkit.lowering import BaseTarget, Lowering
 from nnkit.lowering.decompositions.fused_recurrent import FUSED_RECURRENT, fused_recurrent_as_loop
@@ -63,7 +64,10 @@ class OnnxTarget(BaseTarget):
 
     def prepare(self, graph: Graph) -> Graph:
         graph = edited_everywhere(to_nchw(graph), lambda each: apply_rules(each, _QUANTIZED))
+        # Other models keep the integers of their source file.
+        is_ours = graph.is_calibrated and any(x.quant for x in graph.values)
         graph = quantized_to_qdq(graph)
+        graph = with_unsigned_activations(graph) if is_ours else graph
         if self._opset < attention.SINCE:
             return graph
         graph = graph.copy()
