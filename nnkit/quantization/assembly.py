@@ -145,8 +145,4 @@ class _Assembly:
 
 
 def _constant_grid(data: Array, bits: int, is_symmetric: bool) -> Quantization:
-    if is_symmetric and bits == 8:
-        return Quantization(
-            np.array(max(np.abs(data).max(initial=0), 1e-9) / 127), np.zeros((), np.int8)
-        )
-    return grid_for(float(data.min(initial=0)), float(data.max(initial=0)), bits)
+    return grid_for(float(data.min(initial=0)), float(data.max(initial=0)), bits, is_symmetric)

@@ -46,10 +46,11 @@ def rounded_tensors(placement: Placement) -> dict[Key, None]:
     }
 
 
-def grid_for(low: float, high: float, bits: int) -> Quantization:
+def grid_for(low: float, high: float, bits: int, is_symmetric: bool = False) -> Quantization:
     low, high = min(low, 0), max(high, 0)
-    if bits == 16:
-        return Quantization(np.array(max(-low, high, _LEAST_SPAN) / 32767), np.zeros((), np.int16))
+    if bits == 16 or is_symmetric:
+        scale = max(-low, high, _LEAST_SPAN) / (2 ** (bits - 1) - 1)
+        return Quantization(np.array(scale), np.zeros((), f"int{bits}"))
     scale = max(high - low, _LEAST_SPAN) / 255
     return Quantization(np.array(scale), np.array(round(-low / scale) - 128, np.int8))
 
@@ -76,19 +77,26 @@ def choose_grids(
     members: dict[Key, list[Key]] = {}
     for key in keys:
         members.setdefault(together[key], []).append(key)
+    # XNNPACK multiplies two tensors only if the second has no zero point.
+    seconds = ((n.inputs[1], placement.bits.get(n.id)) for n in graph.nodes if n.op == "MatMul")
+    symmetric = {together[key] for key in keys.keys() & seconds}
+    for key, (source, _) in reversed(multiples.items()):
+        symmetric.update([together[source]] if together[key] in symmetric else ())
     quants: dict[Key, Quantization] = {}
-    for group in members.values():
+    for root, group in members.items():
         bits, ends = group[0][1], [name for name, _ in group if name in found]
         if quant := _fixed(placement, group[0], multiples, quants):
             inherited.update(name for name, _ in group[:1] if (name, bits) in multiples)
-        elif bits == 16 or any(x in graph.outputs or _is_scores(graph, x) for x in ends):
+            quants |= dict.fromkeys(group, quant)
+            continue
+        if bits == 16 or any(x in graph.outputs or _is_scores(graph, x) for x in ends):
             # In 16 bits, more room costs next to nothing.
             headroom = 2 if bits == 16 else 1 + _HEADROOM_PER_INPUT / len(samples)
-            low, high = min(found[x].low for x in ends), max(found[x].high for x in ends)
-            quant = grid_for(low * headroom, high * headroom, bits)
+            low = headroom * min(found[x].low for x in ends)
+            high = headroom * max(found[x].high for x in ends)
         else:
-            quant = _least_error([found[x] for x in ends])
-        quants |= dict.fromkeys(group, quant)
+            low, high = _least_error([found[x] for x in ends])
+        quants |= dict.fromkeys(group, grid_for(low, high, bits, root in symmetric))
     return Grids(quants, found, frozenset(inherited))
 
 
@@ -151,7 +159,7 @@ def _is_scores(graph: Graph, name: str) -> bool:
     return any("Softmax" in user.op for user in readers_of(graph, name))
 
 
-def _least_error(found: Sequence[Histogram]) -> Quantization:
+def _least_error(found: Sequence[Histogram]) -> Interval:
     centres, counts = (
         np.concatenate(x) for x in zip(*((h.centres, h.counts) for h in found), strict=True)
     )
@@ -161,4 +169,4 @@ def _least_error(found: Sequence[Histogram]) -> Quantization:
     rounding = np.square((highs - lows[:, None]) / 255) / 12 * counts.sum()
     errors = below[:, None] + above + rounding
     first, second = np.unravel_index(errors.argmin(), errors.shape)
-    return grid_for(float(lows[first]), float(highs[second]), 8)
+    return float(lows[first]), float(highs[second])
