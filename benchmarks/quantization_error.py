@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 from onnxruntime import quantization
 
@@ -41,10 +42,14 @@ def main() -> None:
     arrays = dict(np.load(arguments.inputs))
     samples = [dict(zip(arrays, row, strict=True)) for row in zip(*arrays.values(), strict=True)]
     calibrating, test = samples[::2], samples[1::2]
+    source = onnx.load(arguments.model)
+    # Scales by channel need opset 13.
+    if next(x.version for x in source.opset_import if not x.domain) < 13:
+        source = onnx.version_converter.convert_version(source, 13)
     tools = {
         "nnkit": lambda path: nnkit.quantize(nnkit.load(arguments.model), calibrating).save(path),
         "onnxruntime": lambda path: quantization.quantize_static(
-            arguments.model, path, Reader(calibrating), per_channel=True
+            source, path, Reader(calibrating), per_channel=True
         ),
     }
     exact = results(arguments.model, test)
@@ -55,7 +60,10 @@ def main() -> None:
             seconds, size = time.perf_counter() - start, path.stat().st_size
             pairs = zip(results(path, test), exact, strict=True)
             errors = ", ".join(f"{np.linalg.norm(x - y) / np.linalg.norm(y):.1%}" for x, y in pairs)
-        print(f"{arguments.model.name} by {name}: off by {errors}; {size:,} bytes; {seconds:.0f} s")
+        print(
+            f"{arguments.model.name} by {name}: off by {errors}; {size:,} bytes; {seconds:.0f} s",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

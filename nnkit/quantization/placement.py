@@ -17,6 +17,7 @@ from nnkit.quantization.recipe import BITS, Recipe
 # Their results span many powers of ten, or magnify the rounding of small operands.
 _ILL_CONDITIONED = ("Exp", "Log", "Sqrt", "Rsqrt", "Div", "SquaredDifference", "LogSoftmax")
 _WITHOUT_KERNELS = ("Gelu", "Neg", "Where", "LpNormalization")
+_ACTIVATIONS = ("Exp", "Relu", "Softmax", "Sigmoid", "Tanh", "Gelu", "HardSwish")
 _LARGEST_CONSTANT = 1e4
 BESIDE_FLOAT = "it is beside a layer in float"
 
@@ -47,13 +48,16 @@ class Placement:
         self.bits: dict[int, int] = {}
         self.reasons: dict[int, str] = {}
         self.before_products = _before_products(graph)
+        spectrogram = dict.fromkeys(
+            _spectrogram(graph, self.before_products), "a logarithm would magnify its rounding"
+        )
         for node in graph.nodes:
             precision = recipe.precision_of(node)
             if not operands_of(graph, node):
                 continue
             if precision not in BITS:
                 self.reasons[node.id] = "the recipe says so"
-            elif reason := kept.get(node.id) or self._obstacle(node):
+            elif reason := kept.get(node.id) or self._obstacle(node) or spectrogram.get(node.id):
                 self.reasons[node.id] = reason
             else:
                 self.bits[node.id] = BITS[precision]
@@ -111,6 +115,20 @@ class Placement:
             return False
         has_fusion = is_product(maker) or maker.op in ("Add", "Sub", "Mul")
         return has_fusion and self.bits.get(user.id) == self.bits_of(name) is not None
+
+
+def _spectrogram(graph: Graph, before_products: set[int]) -> set[int]:
+    """The filters between the inputs and a Log, as where an audio model starts."""
+    found: set[int] = set()
+    for log in (x for x in graph.nodes if x.op == "Log" and x.id in before_products):
+        needed, earlier = set(log.inputs), []
+        for node in reversed(graph.nodes):
+            if not needed.isdisjoint(node.outputs):
+                needed.update(node.inputs)
+                earlier.append(node)
+        if not any(node.op in _ACTIVATIONS for node in earlier):
+            found.update(node.id for node in earlier if is_product(node))
+    return found
 
 
 def _before_products(graph: Graph) -> set[int]:

@@ -65,9 +65,7 @@ class Quantizer:
                 f"activations in {' or '.join(BITS)} need inputs to calibrate on, such as 100 real "
                 f"ones; without any, choose a precision of {', '.join(WEIGHTS_ONLY)}"
             )
-        graph = quantized_weights(
-            graph, lambda node: x if (x := recipe.precision_of(node)) in WEIGHTS_ONLY else None
-        )
+        graph = quantized_weights(graph, recipe.weights_only_for)
         return Attempt(recipe, graph, calibration, self._quality(graph))
 
     def _quality(self, graph: Graph) -> Quality | None:

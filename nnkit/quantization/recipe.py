@@ -76,6 +76,13 @@ class Recipe:
     def precision_of(self, node: Node) -> str:
         return self.choice_for(node) or self.precision
 
+    def weights_only_for(self, node: Node) -> str | None:
+        """A table of embeddings has no activations to round, only its rows."""
+        precision = self.precision_of(node)
+        if precision in BITS and node.op == "Gather":
+            return "int8_weights"
+        return precision if precision in WEIGHTS_ONLY else None
+
     def check_names(self, graph: Graph) -> None:
         known = {name for node in graph.nodes for x in node.sources for name in _names_of(x)}
         for name in self.layers.keys() - known:

@@ -100,6 +100,30 @@ def test_a_grid_that_an_op_dictates_does_not_clip_what_it_is_joined_with(op, joi
     assert error(network(nodes, x, tenth=0.1, **weights), x, precision=precision) < 0.04
 
 
+def test_the_filters_before_a_logarithm_stay_in_float():
+    x = normal(120, 4, 4, 4) * np.float32(10) ** normal(120, 1, 4, 4)
+    nodes = [
+        node("Conv", "x a", "filtered"),
+        node("Mul", "filtered filtered", "power"),
+        node("Add", "power floor", "raised"),
+        node("Log", "raised", "spectrum"),
+        node("Conv", "spectrum b", "y"),
+    ]
+    model = network(nodes, x, a=normal(8, 4, 1, 1), floor=1e-8, b=normal(3, 8, 1, 1))
+    assert error(model, x) < 0.03
+
+
+def test_a_table_of_embeddings_is_stored_in_int8():
+    ids = np.random.default_rng(0).integers(0, 500, (120, 6))
+    nodes = [node("Gather", "table x", "rows"), node("MatMul", "rows w", "y")]
+    ends = [typed("x", np.int64, ["batch", 6])], [typed("y")]
+    constants = {"table": normal(500, 64), "w": normal(64, 8)}
+    model = onnx_models.load(onnx_models.model(nodes, *ends, constants))
+    report = nnkit.quantize(model, ids).report
+    assert report.weight_bytes < report.float_bytes / 3
+    assert max(error(model, ids, suffix) for suffix in SUFFIXES) < 0.03
+
+
 def test_sensitivity_ranks_first_the_layer_whose_rounding_costs_most():
     """The second layer adds 100, and the third takes it away again."""
     x, eye = normal(100, 4, 4, 4), np.eye(4)[..., None, None]
