@@ -33,6 +33,8 @@ _RELIABLE_ROWS = 2000
 _COMPENSATED = 0.15
 # Further ops must at least halve the noise.
 _WORTH_A_MUL = 0.5
+# A HardSwish would otherwise be one lookup in a table, so its further ops cost more.
+_WORTH_A_HARD_SWISH = 0.03
 _GATES = ("Sigmoid", "HardSwish")
 _PER_PIXEL = ("Relu", "LeakyRelu", "PRelu", "MaxPool", "AveragePool", "Identity")
 _KEEPING_CHANNELS = ("Reshape", "Squeeze", "Unsqueeze", "Slice", "Resize", "Pad")
@@ -182,7 +184,10 @@ def _best(graph: Graph, group: _Group, statistics: Mapping[str, Channels]) -> Ar
     choices = [np.ceil(255 * shares**strength) / 255 for strength in _STRENGTHS[: 2 + is_reliable]]
     best = min(choices, key=noise)
     gain = np.exp(noise(best) - noise(np.ones_like(best)))
-    return best.astype(np.float32) if gain < (_WORTH_A_MUL if group.needs_muls else 0.95) else None
+    needed = _WORTH_A_MUL if group.needs_muls else 0.95
+    if any(user.op == "HardSwish" for name in group.names for user in readers_of(graph, name)):
+        needed = _WORTH_A_HARD_SWISH
+    return best.astype(np.float32) if gain < needed else None
 
 
 def _layer_noise(graph: Graph, node: Node, found: Channels, factors: Array) -> float:
@@ -250,14 +255,26 @@ class _Rewriter:
         ]
         op, attrs = node.op, node.attrs
         if node.op == "HardSwish":
-            [line] = new.add(node, "Mul", [operands[0], self._factors[first] / 6], {})
-            [line] = new.add(node, "Add", [line, 0.5], {})
+            line = self._line(node, self._operand(node, first), self._factors[first] / 6, 0.5)
             op, operands = "Mul", [operands[0], *new.add(node, "Clip", [line, 0, 1], {})]
         elif is_product(node):
             operands[1:] = self._weights(node)
         [y] = new.add(node, op, operands, attrs, names=[None if name in self._factors else name])
         if name in self._factors:
             self._scaled[name] = y
+
+    def _line(self, node: Node, x: Value, slopes: Array, offset: float) -> Value:
+        """On an image, one depthwise layer is faster than a Mul by channel and an Add."""
+        if x.rank != 4:
+            [product] = self._new.add(node, "Mul", [x, slopes], {})
+            return self._new.add(node, "Add", [product, offset], {})[0]
+        operands: list[Value | Array] = [
+            x,
+            slopes.reshape(-1, 1, 1, 1),
+            np.full_like(slopes, offset),
+        ]
+        attrs = {"channels_last": True, "group": len(slopes)}
+        return self._new.add(node, "Conv", operands, attrs)[0]
 
     def _weights(self, node: Node) -> list[Value]:
         x, weights, bias = map(self._old.value, node.present_inputs)

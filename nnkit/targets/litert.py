@@ -10,6 +10,7 @@ from dataclasses import replace
 from nnkit.errors import InputError, UnsupportedError
 from nnkit.formats.tflite.originals import original_of
 from nnkit.formats.tflite.writer.drafts import write_node
+from nnkit.formats.tflite.writer.fusing import fused
 from nnkit.formats.tflite.writer.subgraph import SubgraphWriter
 from nnkit.formats.tflite.writer.target import TfliteTarget
 from nnkit.formats.tflite.writer.verbatim import unchanged_layers
@@ -130,7 +131,19 @@ class LiteRTTarget(Target):
         return []
 
     def why_not(self, graph: Graph, node: Node) -> str | None:
-        return self.own_refusal(graph, node)
+        reason = self.own_refusal(graph, node)
+        return None if reason and self._is_fused(graph, node) else reason
+
+    def _is_fused(self, graph: Graph, node: Node) -> bool:
+        """Whether it is an activation that becomes an option of the operator before it."""
+        if node.op not in ("Relu", "Clip") or not graph.only_consumer(x := node.present_inputs[0]):
+            return False
+        if not (maker := graph.producer(x)):
+            return False
+        drafts = [[op.draft for op in self.operators(graph, each)] for each in (maker, node)]
+        joined = fused(graph, [*drafts[0], *drafts[1]], True)
+        is_joined = all(drafts) and len(joined) == len(drafts[0])
+        return is_joined and not any(map(self.refusal, operators_of(graph, joined)))
 
     def own_refusal(self, graph: Graph, node: Node) -> str | None:
         """Whatever the node's place in the graph."""

@@ -94,6 +94,8 @@ def test_each_target_takes_it_whole(name, runtime, digits, tmp_path):
     assert found.is_whole, found.note
     assert error(found.outputs[0], *model.run(feeds).values()) < 0.05
     assert product_types(path).keys() == {"int8"}
+    if "vit" not in name:
+        assert not nnkit.load(path).summary()["op"].str.startswith("RELU").any()
 
 
 @pytest.mark.parametrize("name", FILES[:4])
