@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from nnkit.data.datasets import Dataset
@@ -50,11 +49,9 @@ def explore_quantization(
     The arguments are as for `quantize`, with a `precision` of "int8" or "int16". The result's
     `model` is the quantized model, and its `recipe` or `code` gives that again.
     """
-    from nnkit.quantization.recipe import Recipe
+    from nnkit.quantizing import recipe_for
     from nnkit.widgets.quantization.session import QuantizationSession
     from nnkit.widgets.quantization.widget import QuantizationWidget
 
-    given: dict[str, Any] = {"precision": precision, "io": io}
-    start = Recipe() if recipe is None else Recipe.of(recipe)
-    start = replace(start, **{name: x for name, x in given.items() if x is not None})
+    start = recipe_for(recipe, precision, io)
     return QuantizationWidget(QuantizationSession(model, inputs, start, preprocess, held_out))

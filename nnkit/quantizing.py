@@ -75,7 +75,7 @@ def quantize(
     the mean of `metric(float_outputs, quantized_outputs)`. `recipe` is a dict or a JSON file as in
     the result's `report.recipe`.
     """
-    chosen = _recipe(recipe, precision, io)
+    chosen = recipe_for(recipe, precision, io)
     goal = Goal(min_agreement, max_error, metric, min_metric)
     if wider not in (FLOAT, "int16"):
         raise InputError(f'wider must be "{FLOAT}" or "int16", not {wider!r}')
@@ -104,10 +104,10 @@ def sensitivity(
 ) -> pd.DataFrame:
     """A row for each layer: the outputs' relative error if it alone is quantized, worst first."""
     quantizer = quantizer_for(model, inputs, preprocess)
-    return cost_table(quantizer.costs(quantizer.attempt(_recipe(recipe, precision, None))))
+    return cost_table(quantizer.costs(quantizer.attempt(recipe_for(recipe, precision, None))))
 
 
-def _recipe(given: GivenRecipe | None, precision: str | None, io: bool | None) -> Recipe:
+def recipe_for(given: GivenRecipe | None, precision: str | None, io: bool | None) -> Recipe:
     recipe = Recipe() if given is None else Recipe.of(given)
     return replace(
         recipe,

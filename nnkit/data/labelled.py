@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnkit.data.array_files import read_arrays
-from nnkit.data.datasets import inputs_in, several_inputs
+from nnkit.data.datasets import ARRAY_SUFFIXES, inputs_in, several_inputs
 from nnkit.data.label_tables import TABLE_SUFFIXES, LabelTable
 from nnkit.errors import FileError, InputError
 from nnkit.files import PathLike
@@ -38,7 +38,7 @@ def labelled(graph: Graph, inputs: Any, labels: Labels | None) -> Labelled:
                 raise InputError(f"{path} has the labels itself; class names go into classes")
             by_file = LabelTable(path).by_file(path.parent, [])
             return Labelled(list(by_file), list(by_file.values()))
-        inputs = _read(path) if path.suffix.lower() in (".npy", ".npz") else [inputs]
+        inputs = _read(path) if path.suffix.lower() in ARRAY_SUFFIXES else [inputs]
     names = [value.name for value in graph.own_inputs]
     if isinstance(inputs, Mapping) and "labels" in inputs and "labels" not in names:
         inputs = dict(inputs)

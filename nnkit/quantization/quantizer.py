@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nnkit.errors import InputError
 from nnkit.ir import Graph
 from nnkit.quantization.calibration import Calibration, calibrated
-from nnkit.quantization.preparation import check_is_float, prepared, unpacked
+from nnkit.quantization.preparation import prepared, unpacked
 from nnkit.quantization.quality import (
     Goal,
     Metric,
@@ -38,11 +38,10 @@ class Quantizer:
     def __init__(
         self, source: Graph, samples: Samples | None, metric: Metric | None = None
     ) -> None:
-        check_is_float(source)
         self.source, self.samples, self._metric = source, samples, metric
 
     @functools.cached_property
-    def _prepared(self) -> Graph:
+    def prepared(self) -> Graph:
         return prepared(self.source)
 
     @functools.cached_property
@@ -58,7 +57,7 @@ class Quantizer:
         if not recipe.needs_inputs:
             graph = unpacked(self.source)
         elif self.samples:
-            calibration = calibrated(self._prepared, recipe, self.samples.calibrating)
+            calibration = calibrated(self.prepared, recipe, self.samples.calibrating)
             graph = calibration.graph
         else:
             raise InputError(

@@ -36,9 +36,8 @@ class Xnnpack(LiteRTTarget):
     def lowered(self, graph: Graph, samples: Samples | None = None) -> Graph:
         """Free dims stay, unless XNNPACK would then lack an operator."""
         result = self.legalized(self.simplified(graph))
-        if all(x.type.size is not None for x in graph.own_inputs) or not self.problems(result):
-            return result
-        if self._exempt:
+        is_fixed = all(x.type.size is not None for x in graph.own_inputs)
+        if is_fixed or self._exempt or not self.problems(result):
             return result
         return self.legalized(self.simplified(interface.with_fixed_sizes(graph, self)))
 

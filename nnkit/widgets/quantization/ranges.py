@@ -40,7 +40,7 @@ def tensors_of(calibration: Calibration, layer: str, unscaled: Container[str]) -
         channels = calibration.statistics.get(name)
         found[role] = {
             "precision": next(precision for precision in BITS if BITS[precision] == bits),
-            "range": range_of(quant),
+            "range": list(quant.real_range),
             "step": float(quant.scale),
             "histogram": histogram and _bars(histogram, quant),
             "channels": channels and _channels(channels),
@@ -50,14 +50,10 @@ def tensors_of(calibration: Calibration, layer: str, unscaled: Container[str]) -
     return found
 
 
-def range_of(quant: Quantization) -> list[float]:
-    return [(limit - int(quant.zero_point)) * float(quant.scale) for limit in quant.limits]
-
-
 def _bars(histogram: Histogram, quant: Quantization) -> dict[str, Any] | None:
     if not (total := histogram.counts.sum()):
         return None
-    low, high = range_of(quant)
+    low, high = quant.real_range
     # Within half a step of the range, a number is rounded like any other.
     reach = float(quant.scale) / 2
     is_clipped = (histogram.centres < low - reach) | (histogram.centres > high + reach)

@@ -13,7 +13,6 @@ from nnkit.ir import Node
 from nnkit.model import Model
 from nnkit.quantization.calibration import Calibration
 from nnkit.quantization.placement import readers_of
-from nnkit.quantization.preparation import prepared
 from nnkit.quantization.recipe import BITS, FLOAT, Recipe
 from nnkit.quantization.report import cost_table
 from nnkit.quantization.sensitivity import layer_of
@@ -59,7 +58,7 @@ class QuantizationSession:
         """With no layer kept wider."""
         self.costs = cost_table(self._quantizer.costs(plain))
         self.trial = self._trial(tuple(recipe.layers.items()))
-        self.unscaled = {x.name for x in prepared(source.graph).values}
+        self.unscaled = {x.name for x in self._quantizer.prepared.values}
         """The tensors that equalization leaves as they are. It renames those that it scales."""
 
         nodes = plain.calibration.placement.graph.nodes

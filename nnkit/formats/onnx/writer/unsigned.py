@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from nnkit.formats.signs import flipped
-from nnkit.ir import Array, Graph, Value
+from nnkit.ir import Graph, Value
 from nnkit.rewrite import Rebuild
 
 
@@ -15,9 +15,9 @@ def with_unsigned_activations(graph: Graph) -> Graph:
     new = Rebuild(graph, "with_unsigned_activations", {})
     for node in graph.nodes:
         old = graph.inputs_of(node)
-        operands: list[Value | Array | None] = [x and new[x.name] for x in old]
+        operands = [x and new[x.name] for x in old]
         if chosen.isdisjoint((*node.inputs[:1], *node.outputs)) or node.op == "Shape":
-            new.keep(node, [x and new[x.name] for x in old])
+            new.keep(node, operands)
             continue
         for port, x in enumerate(old):
             if x and x.data is not None and x.dtype == np.int8:
