@@ -8,9 +8,10 @@ import numpy as np
 
 from nnkit.ir import Array, Value
 from nnkit.ops.nn.window import Sweep
+from nnkit.plan.kernels import dense_cpu, dense_gpu
 from nnkit.plan.kernels.arithmetic import Arithmetic, Factor, arithmetic_of
 from nnkit.plan.kernels.base import MAX_ELEMENTS, Job, generates, need, sizes
-from nnkit.plan.kernels.dense import EXACT_IN_FLOATS, Filters, Product, multiply
+from nnkit.plan.kernels.dense import EXACT_IN_FLOATS, Filters, Product
 from nnkit.plan.kernels.formula import DTYPES, Formula, IndexMap, Operand, Term, strides_of
 from nnkit.plan.kernels.mapping import broadcast, computed, finish
 from nnkit.plan.kernels.storing import Store, storing
@@ -65,7 +66,7 @@ def transposed_convolution(job: Job, *operands: Value | None) -> None:
     )
     positions = (batch, *(s.positions for s in inward), groups * shape[1])
     sums = job.scratch(positions, DTYPES[product.kind])
-    multiply(job, product, Store.plain(sums, product.kind))
+    _multiply(job, product, Store.plain(sums, product.kind))
 
     steps, phase_steps = strides_of(positions), strides_of((*strides, depth))
     tables = []
@@ -153,6 +154,10 @@ def _product(
     return Product(x.value, windows, filters, x.zero, reach, step)
 
 
+def _multiply(job: Job, product: Product, store: Store) -> None:
+    (dense_cpu if job.tiling.for_cpu else dense_gpu).multiply(job, product, store)
+
+
 def _finished(job: Job, how: Arithmetic, product: Product, channels: int) -> None:
     formula = Formula()
     result = how.finish(formula, Term("v", product.kind))
@@ -160,4 +165,4 @@ def _finished(job: Job, how: Arithmetic, product: Product, channels: int) -> Non
         if job.node.op == "Conv" and (scheme := cheapest_scheme(job, product)):
             multiply_transformed(job, product, scheme, store)
         else:
-            multiply(job, product, store)
+            _multiply(job, product, store)
