@@ -46,17 +46,17 @@ def write_chain(folder, blocks, channels):
         b.build(x).save(folder / name)
 
 
-def peak_megabytes():
-    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1000
+def megabytes(field="VmHWM"):
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1000
 
 
 def measure(step, folder, tiny):
     STEPS[step](nnkit.load(tiny / "model.tflite"), tiny)  # imports what the step needs
     model = None if step.startswith("load") else nnkit.load(folder / "model.tflite")
     Path("/proc/self/clear_refs").write_text("5")  # starts the peak anew
-    before, start = peak_megabytes(), time.process_time()
+    before, start = megabytes(), time.process_time()
     STEPS[step](model, folder)
-    return time.process_time() - start, peak_megabytes() - before
+    return time.process_time() - start, megabytes() - before
 
 
 def main(names):

@@ -11,6 +11,7 @@ import numpy as np
 from nnkit.backends.base import GraphBackend
 from nnkit.backends.opencl.device import context_for, refuse_after_fork, tiling_for
 from nnkit.backends.opencl.session import DeviceSession
+from nnkit.backends.opencl.session_cache import SessionCache
 from nnkit.errors import InputError
 from nnkit.ir import Array, Graph, Shape
 from nnkit.ops import Visitor, refuse_opaque
@@ -18,9 +19,6 @@ from nnkit.plan import Plan, make_plan
 
 if TYPE_CHECKING:
     import pandas as pd
-
-# Each holds its own copy of the weights on the device.
-_MAX_SESSIONS = 4
 
 
 class OpenCLBackend(GraphBackend):
@@ -48,7 +46,7 @@ class OpenCLBackend(GraphBackend):
         how = ", float16 storage" if self.stores_float16 else ""
         self.description = f"opencl ({chosen.name.strip()}{how})"
         self._tiling = tiling_for(chosen, tiling)
-        self._sessions: dict[object, DeviceSession] = {}
+        self._sessions = SessionCache(self._context, graph)
         self._lock = threading.Lock()  # a session has one arena
         self.plan: Plan | None = None
         """That of a plain run on the last inputs. With named dims there is none before one."""
@@ -125,13 +123,10 @@ class OpenCLBackend(GraphBackend):
         return {name: feeds[name].shape for name in self._graph.inputs}
 
     def _session(self, shapes: Mapping[str, Shape], keep: Collection[str] = ()) -> DeviceSession:
-        key = (*shapes.values(), frozenset(keep))
-        session = self._sessions.pop(key, None) or DeviceSession(
-            self._context, make_plan(self._graph, shapes, self._tiling, keep, self.stores_float16)
+        session = self._sessions.get(
+            (*shapes.values(), frozenset(keep)),
+            lambda: make_plan(self._graph, shapes, self._tiling, keep, self.stores_float16),
         )
-        self._sessions[key] = session
-        if len(self._sessions) > _MAX_SESSIONS:
-            del self._sessions[next(iter(self._sessions))]
         if not keep:
             self.plan = session.plan
         return session

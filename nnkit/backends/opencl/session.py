@@ -38,8 +38,9 @@ class _Step(NamedTuple):
 
 
 class DeviceSession:
-    def __init__(self, context: cl.Context, plan: Plan) -> None:
-        self.plan = plan
+    def __init__(self, context: cl.Context, plan: Plan, program: cl.Program | None = None) -> None:
+        """`program` is that of an earlier session of this plan."""
+        self.plan, self.program = plan, program
         self._context = context
         [self._device] = context.devices
         self._launched: list[cl.Event] = []
@@ -66,7 +67,7 @@ class DeviceSession:
                     pitch = math.prod(array.shape[-1:])
                     self._weights.write(Place(offset, array.dtype, array.shape, pitch), array)
             step_done()
-            if plan.launches:
+            if plan.launches and program is None:
                 self._compile(step_done)
             self._whole = self._steps(by_stage=False)
             self._by_stage: list[_Step] = []
@@ -74,7 +75,7 @@ class DeviceSession:
 
     def _compile(self, step_done: Callable[[], object]) -> None:
         with guarded(self._device, self.plan.source) as source:
-            self._program = build(self._context, source)
+            self.program = build(self._context, source)
             step_done()
             if self.plan.tiling.for_cpu:  # PoCL compiles the rest at a first launch
                 self._enqueue([self._serial_call(0, 0)])
@@ -217,7 +218,8 @@ class DeviceSession:
         return self._call("run", (first, last), cores(self._device), 1)
 
     def _call(self, name: str, arguments: Sequence[int], items: int, group: int) -> _Call:
-        kernel = kernel_of(self._program, name)
+        assert self.program is not None
+        kernel = kernel_of(self.program, name)
         kernel.set_arg(0, self._arena.memory)
         kernel.set_arg(1, self._weights.memory)
         for index, argument in enumerate(arguments, 2):
