@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +11,6 @@ from nnkit.comparison.blame import LayerVerdict
 from nnkit.comparison.closeness import Result
 from nnkit.comparison.comparer import Comparer
 from nnkit.comparison.details import Details
-from nnkit.comparison.diagnose.substitution import Substitution
 from nnkit.comparison.layerwise import Unmatched
 from nnkit.comparison.metrics import Tolerance
 from nnkit.comparison.replay import Replay
@@ -52,9 +50,9 @@ class Report:
         self.graph = first.graph
         self.sides = (first.description, second.description)
         self.tolerance = tolerance
-        self.details = Details(aggregate, replay)
+        self.details = Details(aggregate, replay, comparer.graphs)
         """For nnkit's widgets. It is not part of the public interface."""
-        self._aggregate, self._graphs = aggregate, comparer.graphs
+        self._aggregate = aggregate
         self._suffixes = (first.suffix, second.suffix)
 
     @property
@@ -127,23 +125,20 @@ class Report:
 
         It takes a partial NumPy run for each layer that has an error, on `worst_input`.
         """
-        effects = Substitution(self._graphs, self._aggregate.worst).effects()
-        names = [verdict.name for verdict in self._aggregate.worst.layers.verdicts]
-        table = self.table.assign(effect=[effects.get(name, math.nan) for name in names])
+        self.details.effects.measure()
         columns = ["layer", "op", "effect", "mean_sqnr", "sqnr", "steps", "worst_input", "note"]
-        columns += ["module", "node"]
-        ranked = table.dropna(subset="mean_sqnr").sort_values(
-            ["effect", "mean_sqnr"], ascending=[False, True]
-        )
-        return ranked[columns]
+        return self.details.ranking()[[*columns, "module", "node"]]
 
     def tensors(self, layer: str, isolated: bool = False) -> tuple[Array, Array]:
         """A layer's output on both sides, in the first one's layout and quantization.
 
-        With `isolated`, both sides were given the same inputs to that layer.
+        With `isolated`, both sides were given the same inputs to that layer. Of several inputs,
+        they are of the one on which that kind of error was largest.
         """
         evidence = (verdict := self._verdict_on(layer)).evidence
         reading = evidence and (evidence.isolated if isolated else evidence.free)
+        drifts = (x.accumulated for x in self._aggregate.layers if not isolated)
+        reading = next((x.reading for x in drifts if x and x.name == verdict.name), reading)
         if not reading or not reading.fits:
             raise InputError(f"the layer {layer!r} has no pair of tensors: {verdict.note}")
         return reading.first.copy(), reading.pair.as_first(reading.second).copy()
@@ -182,6 +177,8 @@ class Report:
             case ".json":
                 summary = {key: getattr(self, key) for key in _SUMMARY}
                 summary["unmatched"] = self.unmatched._asdict()
+                summary["inputs"] = self.details.inputs
+                summary["tolerance"] = {k: x and float(x) for k, x in vars(self.tolerance).items()}
                 data = tables.to_json(summary, outputs=self.outputs, layers=self.table)
             case _:
                 raise InputError(f"{path} must end in one of {', '.join(REPORT_SUFFIXES)}")

@@ -5,12 +5,24 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+from nnkit.comparison.align.pairs import Reading
 from nnkit.comparison.blame import LayerVerdict
 from nnkit.comparison.closeness import Result
 from nnkit.comparison.comparer import Comparison
 from nnkit.comparison.layerwise import NOTHING_LINES_UP, Layers, Unmatched
+from nnkit.comparison.metrics import Difference
 from nnkit.comparison.verdict import Finding, OutputAggregate, OutputEnd, decide, severity
+
+
+class Measured(NamedTuple):
+    """One kind of a layer's error, with the tensors and the input that it is of."""
+
+    name: str
+    error: Difference
+    reading: Reading
+    input: str
 
 
 @dataclass
@@ -19,7 +31,8 @@ class LayerAggregate:
     """On the input that was worst for this layer."""
     worst_input: str
     count: int = 0
-    worst_accumulated: float = math.nan
+    accumulated: Measured | None = None
+    """On the input on which it was largest, which need not be `worst_input`."""
     accumulated_sum: float = 0
     isolated_sum: float = 0
     noise_sum: float = 0
@@ -34,7 +47,16 @@ class LayerAggregate:
             self.noise_sum += 10 ** (-max(verdict.isolated.sqnr, -300) / 10)
             error = verdict.accumulated.relative if verdict.accumulated else math.nan
             self.accumulated_sum += error
-            self.worst_accumulated = max(error, self.worst_accumulated)
+        if verdict.accumulated and verdict.evidence and verdict.evidence.free:
+            found = Measured(verdict.name, verdict.accumulated, verdict.evidence.free, label)
+            self.accumulated = max(self.accumulated or found, found, key=lambda x: x.error.relative)
+
+    @property
+    def isolated(self) -> Measured | None:
+        verdict = self.verdict
+        if not (verdict.isolated and verdict.evidence):
+            return None
+        return Measured(verdict.name, verdict.isolated, verdict.evidence.isolated, self.worst_input)
 
     def mean(self, total: float) -> float:
         return total / self.count if self.count else math.nan

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from nnkit.comparison.aggregate import Aggregate
+from nnkit.comparison.aggregate import Aggregate, Measured
 from nnkit.comparison.blame import LayerVerdict
+from nnkit.comparison.diagnose.effects import Effects
+from nnkit.comparison.graph_index import GraphIndex
 from nnkit.comparison.layerwise import HOST_STEP, Unmatched
 from nnkit.comparison.replay import Replay
+from nnkit.comparison.verdict import Finding
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,16 +22,24 @@ _MAX_NAMED, _MAX_REMARKS = 3, 8
 
 
 class Details:
-    def __init__(self, aggregate: Aggregate, replay: Replay) -> None:
+    def __init__(self, aggregate: Aggregate, replay: Replay, graphs: Sequence[GraphIndex]) -> None:
         self.aggregate, self.replay = aggregate, replay
         self.verdicts = {layer.verdict.name: layer.verdict for layer in aggregate.layers}
-        self.headline, self.reasons = _verdict_parts(aggregate, self.verdicts)
+        self.headline, self.findings = _verdict_parts(aggregate, self.verdicts)
+        self.reasons = "; ".join(finding.text for finding in self.findings)
+        self.effects = Effects(graphs, aggregate.worst)
+        self.inputs = replay.choices[0].description
 
     @functools.cached_property
     def table(self) -> pd.DataFrame:
         from nnkit.comparison.export.tables import table_of
 
         return table_of(self.aggregate)
+
+    def ranking(self) -> pd.DataFrame:
+        """The table's compared rows by their effect, as far as that has been measured."""
+        table = self.table.assign(effect=self.effects.values).dropna(subset="mean_sqnr")
+        return table.sort_values(["effect", "mean_sqnr"], ascending=[False, True])
 
     def explanations(self) -> list[str]:
         """A line for each culprit, with what differs."""
@@ -36,21 +48,27 @@ class Details:
 
     def in_fractions(self) -> pd.DataFrame:
         """The table with all errors in one unit, so that they can share a scale."""
-        errors = [verdict.isolated for verdict in self.verdicts.values()]
-        factors = [e.scale / e.peak if e and e.peak else 1 for e in errors]  # steps to fractions
-        columns = ("accumulated", "isolated", "tolerance")
-        return self.table.assign(**{name: self.table[name] * factors for name in columns})
+        isolated = [_step_as_fraction(layer.isolated) for layer in self.aggregate.layers]
+        accumulated = [_step_as_fraction(layer.accumulated) for layer in self.aggregate.layers]
+        factors = {"accumulated": accumulated, "isolated": isolated, "tolerance": isolated}
+        return self.table.assign(**{name: self.table[name] * x for name, x in factors.items()})
 
 
-def _verdict_parts(aggregate: Aggregate, verdicts: Mapping[str, LayerVerdict]) -> tuple[str, str]:
+def _step_as_fraction(measured: Measured | None) -> float:
+    if measured is None:
+        return math.nan
+    return measured.error.scale / measured.error.peak if measured.error.peak else 1
+
+
+def _verdict_parts(
+    aggregate: Aggregate, verdicts: Mapping[str, LayerVerdict]
+) -> tuple[str, list[Finding]]:
     """The result with how much was compared; then its reasons, the outputs' error and remarks."""
     findings, culprits = aggregate.findings, aggregate.culprits
     # The worst come first, and the rest keep their order.
-    reasons = [
-        x.text for kind in ("different", "inconclusive") for x in findings if x.result == kind
-    ]
-    remarks = _first([x.text for x in findings if x.result == "equal"], _MAX_REMARKS)
-    details = [*_first(reasons, _MAX_NAMED), _error(aggregate)]
+    reasons = [x for kind in ("different", "inconclusive") for x in findings if x.result == kind]
+    remarks = _first([x for x in findings if x.result == "equal"], _MAX_REMARKS)
+    details = [*_first(reasons, _MAX_NAMED), Finding("equal", _error(aggregate))]
     if culprits:
         more = f" and {len(culprits) - _MAX_NAMED} more" if len(culprits) > _MAX_NAMED else ""
         cited = (verdicts[name].layer.source.cite(name) for name in culprits[:_MAX_NAMED])
@@ -59,7 +77,7 @@ def _verdict_parts(aggregate: Aggregate, verdicts: Mapping[str, LayerVerdict]) -
         head = aggregate.result.capitalize()
     else:
         head = "Equal within tolerance"
-    return f"{head} ({'; '.join(_extent(aggregate))})", "; ".join([*details, *remarks])
+    return f"{head} ({'; '.join(_extent(aggregate))})", [*details, *remarks]
 
 
 def _label(verdict: LayerVerdict) -> str:
@@ -68,8 +86,10 @@ def _label(verdict: LayerVerdict) -> str:
     return f"{place} ({verdict.name})" if place else verdict.name
 
 
-def _first(texts: Sequence[str], count: int) -> list[str]:
-    return [*texts[:count], *([f"and {len(texts) - count} more"] if len(texts) > count else [])]
+def _first(findings: list[Finding], count: int) -> list[Finding]:
+    if not (rest := findings[count:]):
+        return findings
+    return [*findings[:count], Finding(rest[0].result, f"and {len(rest)} more")]
 
 
 def _extent(aggregate: Aggregate) -> Iterator[str]:

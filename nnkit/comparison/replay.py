@@ -17,6 +17,8 @@ _OTHER_SEEDS = 4
 
 class Choice(NamedTuple):
     label: str
+    description: str
+    """For a reader who does not see the other choices."""
     arguments: Mapping[str, Any] | None
     """For `compare`. None if these inputs are gone."""
 
@@ -33,7 +35,9 @@ class Replay(NamedTuple):
             raise InputError(
                 "a generator gave the inputs, and only the worst was kept; choose that"
             )
-        return self.compare(**arguments, **asdict(tolerance))
+        report = self.compare(**arguments, **asdict(tolerance))
+        report.details.inputs = self.choices[choice].description
+        return report
 
 
 def choices_of(
@@ -46,21 +50,25 @@ def choices_of(
     """`worst` is the input on which the outputs differed most."""
     if inputs is None:
         seeds = range(seed, seed + 1 + _OTHER_SEEDS)
-        return [Choice(f"noise, seed {each}", {"seed": each}) for each in seeds]
-    if aggregate.count == 1:
-        label = "as given" if aggregate.worst_input == "0" else aggregate.worst_input
-        return [Choice(label, {"inputs": worst})]
-    everything = f"all {aggregate.count}"
-    if not isinstance(items := several_inputs(graph, inputs), Sequence):
-        return [
-            Choice(everything, None),
-            Choice(f"{aggregate.worst_input} (worst)", {"inputs": worst}),
-        ]
+        return [Choice(text := f"noise, seed {each}", text, {"seed": each}) for each in seeds]
+    count, worst_label = aggregate.count, aggregate.worst_input
+    if count == 1 and worst_label == "0":
+        return [Choice("as given", "1 given input", {"inputs": worst})]
+    if count == 1:
+        return [Choice(worst_label, worst_label, {"inputs": worst})]
+
+    def one(label: str, item: object) -> Choice:
+        text = f"input {label} of {count}"
+        return Choice(label + " (worst)" * (label == worst_label), text, {"inputs": item})
+
+    everything = Choice(f"all {count}", f"{count} given inputs", None)
+    if (items := several_inputs(graph, inputs)) is None:  # a batch that was split
+        return [everything._replace(arguments={"inputs": inputs}), one(worst_label, worst)]
+    if not isinstance(items, Sequence):
+        return [everything, one(worst_label, worst)]
     labels = [label_of(item, number) for number, item in enumerate(items)]
+    span = "" if labels[0] == "0" else f", {labels[0]} to {labels[-1]}"
     return [
-        Choice(everything, {"inputs": list(items)}),
-        *(
-            Choice(label + " (worst)" * (label == aggregate.worst_input), {"inputs": item})
-            for label, item in zip(labels, items, strict=True)
-        ),
+        Choice(everything.label, everything.description + span, {"inputs": list(items)}),
+        *map(one, labels, items),
     ]

@@ -34,6 +34,20 @@ def test_worst_and_mean_errors_and_top1_are_those_that_litert_sees():
     assert report.top1_agreement == np.mean(good.argmax(axis=1) == bad.argmax(axis=1))
 
 
+def test_each_kind_of_tensors_is_of_the_input_that_its_column_is_of():
+    def model(first, second):
+        b = nnkit.Builder()
+        x = b.op("Mul", b.input("x", (1, 2)), np.float32(first), name="a")
+        return b.build(b.op("Mul", x, np.float32(second), name="b"))
+
+    inputs = [np.float32([[1, 0]]), np.float32([[0, 1]])]
+    report = nnkit.compare(model([2, 2], [3, 3]), model([10, 2], [3, 6]), inputs=inputs)
+    row = report.table.set_index("layer").loc["b"]
+    assert (row["worst_input"], row["isolated"], row["accumulated"]) == ("1", 1, 4)
+    assert np.ravel(report.tensors("b", isolated=True)).tolist() == [0, 6, 0, 12]
+    assert np.ravel(report.tensors("b")).tolist() == [6, 0, 30, 0]
+
+
 def test_top1_agreement_counts_inputs():
     rows = [np.float32([[3, 2.5 - i]]) for i in range(4)]
     report = nnkit.compare(

@@ -43,6 +43,8 @@ def test_the_outputs_are_a_table_and_part_of_the_json(tmp_path):
     report.save(tmp_path / "report.json")
     stored = json.loads((tmp_path / "report.json").read_text())
     assert (stored["result"], stored["outputs"][0]["counterpart"]) == ("different", "moved")
+    assert stored["inputs"] == "1 given input"
+    assert stored["tolerance"] == {"rtol": None, "atol": 1e-6, "steps": None}
 
 
 def test_small_errors_that_add_up_are_found_and_laid_on_their_layers():

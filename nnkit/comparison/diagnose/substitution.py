@@ -49,15 +49,9 @@ class Substitution:
             if (error := self._error(verdict))
         }
 
-    def effects(self) -> dict[str, float]:
-        """For each compared layer, how far its error alone moves the outputs."""
-        return {
-            verdict.name: self._effect([verdict.name], self._comparison.outputs)
-            if verdict.name in self._errors
-            else 0
-            for verdict in self._comparison.layers.verdicts
-            if verdict.isolated
-        }
+    def effect(self, layer: str) -> float:
+        """How far the layer's error alone moves the outputs."""
+        return self._effect([layer], self._comparison.outputs) if layer in self._errors else 0
 
     def causes(self) -> dict[str, str]:
         """The layers that cause the error of the outputs which differ, each with a sentence."""

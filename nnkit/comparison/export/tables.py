@@ -92,7 +92,7 @@ def _row(layer: LayerAggregate) -> dict[str, object]:
         return row
     noise = layer.mean(layer.noise_sum)
     return row | {
-        "accumulated": layer.worst_accumulated,
+        "accumulated": layer.accumulated and layer.accumulated.error.relative,
         "isolated": error.relative,
         "tolerance": error.fraction(verdict.allowance),
         "max_abs": error.largest,
