@@ -110,7 +110,7 @@ def contestants_for(path, batch, backend, folder):
     else:
         for name, run in contestants.items():
             for y, expected in zip(run(), contestants["LiteRT"](), strict=True):
-                np.testing.assert_allclose(y, expected, 0, 1e-3 * expected.max(), err_msg=name)
+                np.testing.assert_allclose(y, expected, 0, 1e-3 * abs(expected).max(), err_msg=name)
     return contestants, runner.backend.description
 
 
