@@ -19,6 +19,7 @@ _SPELLINGS = {
     r"\b(\d+)UL\b": r"UINT64_C(\1)",
     r"\bLONG_(MIN|MAX)\b": r"INT64_\1",
     r"\bULONG_MAX\b": "UINT64_MAX",
+    r"\((VECTOR\(\w+\))\)\((.*)\);": r"\1{\2};",
     r"\bglobal ": "",
     r"\brestrict\b": "__restrict",
     r"#pragma unroll (\d+)": r"UNROLL(\1)",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -45,6 +46,8 @@ def write_project(graph: Graph, folder: Path, target: str, tiling: Tiling) -> No
     if target == "cpp" and not tiling.for_cpu:
         raise InputError("the tiling 'gpu' needs the target 'opencl'")
     graph = _with_default_sizes(graph)
+    if target == "opencl" and tiling.dots:  # a driver may not know the newer instructions
+        tiling = replace(tiling, dots="pairs" if tiling.lanes > 4 else None)
     plan = _standalone_plan(graph, tiling)
     interface = Interface(graph, plan)
     write = partial(parameters.write_parameters, plan=plan, interface=interface)

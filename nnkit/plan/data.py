@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -40,6 +40,11 @@ class Tiling:
     """How many work items it takes to keep a GPU busy."""
     cores: int = 4
     """How many of a CPU's cores the work is cut up for. Any number can run it."""
+    dots: Literal["pairs", "quads", "signed_quads"] | None = None
+    """A CPU's dot products of integers: of two shorts, of four unsigned bytes by signed ones as
+    with VNNI, or of four signed bytes as on ARM. Without them, floats hold the sums."""
+    extension: str = ""
+    """The macro for instructions that the CPU has, although its OpenCL driver does not know."""
 
 
 CPU_TILING = Tiling(for_cpu=True, lanes=8)

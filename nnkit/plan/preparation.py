@@ -14,7 +14,12 @@ from nnkit.ir import Graph, Node, Origin, Shape, Value, layers_of
 from nnkit.lowering import BaseTarget, Lowering, legalize, refusals
 from nnkit.lowering.decompositions.control import inline_composite
 from nnkit.passes import to_nhwc
+from nnkit.passes.cleanup import remove_identities
 from nnkit.passes.folding import fold
+from nnkit.passes.padding import fuse_pad
+from nnkit.passes.rearrangements import merge_rearrangements, rearrange_before_splitting
+from nnkit.passes.recognition import recognize_ops
+from nnkit.passes.strided import rearrange_instead_of_gathering
 from nnkit.plan.data import Tiling
 from nnkit.plan.fusion import only_renames
 from nnkit.plan.kernels import Job, generate, sizes, suits_device
@@ -22,6 +27,9 @@ from nnkit.rewrite import NoMatch, Patch, apply_rules, rule, with_input_shapes
 
 # A decomposition's tensors may have so many bytes, or be so many times its largest operand.
 _SMALL_BYTES, _MAX_GROWTH = 1 << 24, 32
+
+_RECOGNIZING = (*recognize_ops.rules, fuse_pad)
+_RESHAPING = (rearrange_instead_of_gathering, merge_rearrangements, rearrange_before_splitting)
 
 
 def prepared(graph: Graph, shapes: Mapping[str, Shape], keep: Collection[str]) -> Graph:
@@ -41,6 +49,9 @@ def prepared(graph: Graph, shapes: Mapping[str, Shape], keep: Collection[str]) -
 
 def _simplified(graph: Graph) -> Graph:
     apply_rules(graph, [fold_for_device, skip_empty_past, Lowering(inline_composite, "Composite")])
+    # Few large ops take fewer launches than their parts, and attention's scores are never stored.
+    for rules in [remove_identities.rules, _RECOGNIZING, _RESHAPING]:
+        apply_rules(graph, rules)
     return to_nhwc(graph)
 
 

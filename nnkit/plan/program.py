@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from nnkit.ir import Array, Value
 from nnkit.ops.quantized.kernels.transcendental import fixed_constant
 from nnkit.plan.data import ALIGNMENT, Launch, Tiling
 from nnkit.plan.kernels import Dispatch, Refusal
+from nnkit.plan.kernels.approximations import polynomials
 from nnkit.plan.kernels.formula import C_TYPES
 
 # The most parts into which `run` divides a launch, each with a counter in its own cache line.
@@ -68,12 +70,20 @@ class Program:
     def prelude(self) -> str:
         types = [name for name in dict.fromkeys(C_TYPES.values()) if name != "half"]
         widths = [lanes for lanes in (2, 4, 8, 16) if lanes <= self._tiling.lanes]
-        return _render("prelude", for_cpu=self._tiling.for_cpu, widths=widths, types=types)
+        return _render("prelude", **vars(self._tiling), widths=widths, types=types)
 
     def kernels(self) -> str:
         texts = [text.replace("NAME", name, 1) for text, name in self._names.items()]
         helpers = [_render("fixed_point", fixed=fixed_constant)] if self._needs_fixed_point else []
-        return "\n\n".join([*helpers, *texts, ""])
+        whole = "".join(texts)
+        functions = _render(
+            "vectors",
+            for_cpu=self._tiling.for_cpu,
+            widths=sorted(set(map(int, re.findall(r"#define LANES (\d+)", whole)))),
+            uses=lambda names: re.search(rf"\b(?:{names})\(", whole),
+            polynomials=polynomials() if self._tiling.for_cpu else None,
+        )
+        return "\n\n".join([functions, *helpers, *texts, ""])
 
     def entry(self, launches: Sequence[Launch]) -> str:
         if not (self._tiling.for_cpu and launches):

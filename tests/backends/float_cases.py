@@ -174,4 +174,27 @@ def wide_convolutions(seed):
     return b.model()
 
 
-FLOAT_CASES = [convolutions, pools_and_products, reductions, movements, arithmetic, blocks]
+def transformers(seed):
+    """Attention with each kind of mask, and lines that no vector divides."""
+    b = Cases(seed)
+    queries, keys, size = 4 + b.size(), 2 + b.size(), 2 + b.size()
+
+    def attend(queries, keys, size, width, *mask, batch=1, groups=2, **attrs):
+        shapes = (2, queries, size), (groups, keys, size), (groups, keys, width)
+        b.op("Attention", *(b.fresh(batch, *shape) for shape in shapes), *mask, **attrs)
+
+    attend(queries, keys, size, 19, b.fresh(2, 1, queries, keys), batch=2, groups=1, softcap=0.5)
+    attend(37, 21, 20, 3, b.fresh(37, 21, dtype="bool"), is_causal=True, scale=2.0)
+    attend(5, 270, 2, 5, np.where(b.rng.random(270) < 0.5, -np.inf, 0).astype(np.float32))
+    attend(40, 40, 2, 2, left_window_size=3, right_window_size=1)
+    q, k, v = (b.fresh(2, tokens, 12) for tokens in (queries, keys, keys))
+    y = b.op("Attention", q, k, v, q_num_heads=3, kv_num_heads=3)
+    b.op("Gelu", b.op("Add", b.op("LayerNormalization", y, noise(12), noise(12)), q))
+    b.op("RMSNormalization", b.fresh(3, 49), noise(49))
+    b.op("Softmax", b.fresh(2, 49))
+    return b.model()
+
+
+FLOAT_CASES = [
+    convolutions, pools_and_products, reductions, movements, arithmetic, blocks, transformers,
+]  # fmt: skip

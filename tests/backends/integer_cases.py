@@ -102,6 +102,27 @@ def integer_functions(seed, dtype):
     return f.to_bytes(*f.results)
 
 
+def integer_products(seed, dtype):
+    """Each way in which a CPU brings terms to its dot products."""
+    f = IntegerFile(seed, dtype)
+    x = f.fresh(1, 9, 11, 20 + f.size())
+    depth = f.table.tensors[x].shape[-1]
+    f.conv(x, (70, 3, 3, depth), fused_activation_function=1)
+    f.conv(x, (17, 2, 3, depth), stride_h=1, dilation_w_factor=2)
+    f.conv(f.fresh(1, 30, 30, 3), (16, 3, 3, 3), stride_w=2)
+    f.conv(f.fresh(1, 3, 3, 700), (250, 1, 1, 700))
+    if dtype == "int8":
+        f.conv(f.fresh(1, 6, 5, 24), (24, 3, 3, 8))  # three groups
+    rows = f.fresh(13, 67)
+    weights, bias, quant = f.weights(rows, (40, 67))
+    f.add("FULLY_CONNECTED", [rows, weights, bias], "FullyConnectedOptions", quant)
+    y = f.conv(x, (32, 1, 1, depth))
+    f.add("MUL", [y, f.add("LOGISTIC", [y], None, (1 / 256, f.least))], "MulOptions", f.quant(0.1))
+    del f.results[-3:-1]  # so that they are fused
+    f.add("MEAN", [x, [1, 2]], "ReducerOptions", f.quant(0.005), keep_dims=True)
+    return f.to_bytes(*f.results)
+
+
 def dynamic_range(seed, dtype):
     f = IntegerFile(seed, "int8")
     x = f.input((2, 4, 3, 8))

@@ -16,8 +16,13 @@ def require(*tools):
 
 
 class Program:
-    def __init__(self, model, folder, target, compiler="g++", sanitized=False, main="", **options):
-        """`main` takes the place of run_model.cpp."""
+    emulator = ()
+
+    def __init__(
+        self, model, folder, target, compiler="g++", sanitized=False, main="", settings=(),
+        **options,
+    ):  # fmt: skip
+        """`main` takes the place of run_model.cpp. `settings` go to CMake."""
         require("cmake", compiler)
         self.model, self.folder = model, folder
         # A driver keeps its compiler's memory until the process ends.
@@ -30,7 +35,7 @@ class Program:
         if main:
             (folder / "run_model.cpp").write_text(main)
         flags = ["-DCMAKE_BUILD_TYPE=None", f"-DCMAKE_CXX_FLAGS={SANITIZERS}"] * sanitized
-        configured = self.call("cmake", "-B", "build", *flags)
+        configured = self.call("cmake", "-B", "build", *flags, *settings)
         if "Could NOT find OpenCL" in configured.stderr:
             require("OpenCL headers and loader")
         assert configured.returncode == 0, configured.stderr
@@ -50,7 +55,9 @@ class Program:
         return [f"{side}{index}.bin" for side, values in sides for index in range(len(values))]
 
     def run(self, inputs, *options):
-        result = self.call("build/run_model", "model.par", *self.files(inputs), *options)
+        result = self.call(
+            *self.emulator, "build/run_model", "model.par", *self.files(inputs), *options
+        )
         if "there is no OpenCL device" in result.stderr:
             require("OpenCL driver of the system")
         assert result.returncode == 0, result.stderr[:5000]

@@ -8,8 +8,8 @@ import pytest
 import nnkit
 from nnkit.data.feeds import seeded_feeds
 from tests.backends.float_cases import FLOAT_CASES, wide_convolutions
-from tests.backends.integer_cases import INTEGER_CASES
-from tests.codegen.programs import Program
+from tests.backends.integer_cases import INTEGER_CASES, integer_products
+from tests.codegen.programs import Program, require
 from tests.support.oracles import LiteRT, assert_all_close, exported, run_onnxruntime
 from tests.support.tflite_files import load_bytes, noise
 
@@ -48,6 +48,30 @@ def test_integers_bit_for_bit(tmp_path, case, dtype, compiler, tiling):
     model = load_bytes(data := case(0, dtype))
     inputs = seeded_feeds(model.graph, 0)
     check(model, inputs, LiteRT(data, inputs).outputs, tmp_path, compiler, tiling)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "compiler", "tiling"),
+    [("int8", "g++", "avx512_vnni"), ("uint8", "clang++", "avx2_vnni"), ("uint8", "g++", "avx2")],
+)
+def test_integer_dot_products(tmp_path, dtype, compiler, tiling):
+    model = load_bytes(data := integer_products(0, dtype))
+    inputs = seeded_feeds(model.graph, 0)
+    check(model, inputs, LiteRT(data, inputs).outputs, tmp_path, compiler, tiling)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"][: 1 + IS_WIDE])
+def test_arms_dot_products_in_an_emulator(tmp_path, dtype):
+    require("qemu-aarch64")
+    model = load_bytes(data := integer_products(0, dtype))
+    inputs = seeded_feeds(model.graph, 0)
+    settings = ["-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_BUILD_TYPE=None"]
+    settings += ["-DCMAKE_CXX_FLAGS=-O1 -march=armv8.2-a+dotprod"]
+    compiler = "aarch64-linux-gnu-g++"
+    program = Program(model, tmp_path, "cpp", compiler, settings=settings, tiling="arm64_dotprod")
+    program.emulator = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
+    assert "sdot" in program.call("aarch64-linux-gnu-objdump", "-d", "build/run_model").stdout
+    assert_all_close(program.run(inputs), LiteRT(data, inputs).outputs)
 
 
 def test_gcc_keeps_a_kernel_that_copies_one_vector_from_each_line(tmp_path):

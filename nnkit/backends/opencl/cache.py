@@ -17,6 +17,7 @@ import pyopencl as cl
 from nnkit.errors import FileError
 from nnkit.files import write_file
 
+POCL = "Portable Computing Language"
 # File times can be coarser than the clock.
 _SLACK = 2.0
 
@@ -27,7 +28,7 @@ def guarded(device: cl.Device, source: str) -> Iterator[str]:
 
     The text ends in a tag. A new tag makes it a new program, which leaves damaged files behind.
     """
-    if device.platform.name != "Portable Computing Language":
+    if device.platform.name != POCL:
         yield source
         return
     root, start = _root(), time.time() - _SLACK

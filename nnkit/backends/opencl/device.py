@@ -14,9 +14,10 @@ from dataclasses import replace
 import pyopencl as cl
 
 from nnkit.backends.opencl import wheel
-from nnkit.backends.opencl.cache import guarded
+from nnkit.backends.opencl.cache import POCL, guarded
 from nnkit.errors import DeviceError
 from nnkit.plan import GPU_TILING, Tiling
+from nnkit.plan.cpus import with_x86_dots
 
 # Enough for a GPU's compute unit to hide the latency of memory.
 _ITEMS_PER_UNIT = 512
@@ -85,9 +86,9 @@ def tiling_for(device: cl.Device, kind: str | None) -> Tiling:
     if kind == "cpu" or (kind is None and not is_gpu(device)):
         lanes = min(max(device.native_vector_width_float, 4), 16)
         has_32 = lanes == 16 or platform.machine().lower() in ("aarch64", "arm64")
-        return Tiling(
-            for_cpu=True, lanes=lanes, registers=32 if has_32 else 16, cores=cores(device)
-        )
+        tiling = Tiling(True, lanes, registers=32 if has_32 else 16, cores=cores(device))
+        takes_assembly = device.platform.name == POCL and not is_gpu(device)
+        return with_x86_dots(tiling) if takes_assembly else tiling
     group = min(GPU_TILING.group, device.max_work_group_size, device.max_work_item_sizes[0])
     return replace(
         GPU_TILING,

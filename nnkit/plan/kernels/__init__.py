@@ -2,6 +2,7 @@
 
 # Importing a family registers its generators.
 from nnkit.plan.kernels import (  # noqa: F401
+    attention,
     gathering,
     movement,
     normalization,

@@ -112,9 +112,11 @@ class _Quantized(Arithmetic):
         self.x, self.weights = Factor.of_quantized(x), Factor.of_quantized(weights)
         self._bias, self._rounding, self._output = known(bias), job.op.rounding, job.result.quant
         self._factor = x.quant.scale.astype(np.float64) * weights.quant.scale / self._output.scale
+        self._for_cpu = job.tiling.for_cpu
 
     def finish(self, formula: Formula, sums: Term) -> Term:
-        return requantized(formula, sums, self._bias, self._factor, self._rounding, self._output)
+        how = self._bias, self._factor, self._rounding, self._output
+        return requantized(formula, sums, *how, has_doubles=self._for_cpu)
 
 
 class _DynamicRange(Arithmetic):
@@ -177,6 +179,6 @@ class _Linear(Arithmetic):
         a, b, y = self._scales
         factor = formula.read((a.reshape(()) * b / y.reshape(())).astype(np.float32))
         zero, limits = formula.read(self._zero_point, "float"), np.iinfo(self._zero_point.dtype)
-        steps = formula.let("float", f"rint(CONVERT(float, {total}) * {factor}) + {zero}")
+        steps = formula.let("float", f"RINT(CONVERT(float, {total}) * {factor}) + {zero}")
         least, greatest = (Term(literal(limit), "float") for limit in (limits.min, limits.max))
         return formula.converted("int", formula.clamped(steps, least, greatest))

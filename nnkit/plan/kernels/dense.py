@@ -51,18 +51,24 @@ class Product:
         return "int" if fits else "long"
 
 
+def slots_of(filters: int, lanes: int, width: int) -> Array:
+    """The filter in each lane of panels of `width`. A vector that would not fit moves back."""
+    firsts = np.minimum(np.arange(0, ceil_div(filters, width) * width, lanes), filters - lanes)
+    return np.add.outer(firsts, np.arange(lanes)).ravel()
+
+
 def dispatch_of(
-    job: Job, product: Product, store: Store, lanes: int, width: int, kind: str
-) -> Dispatch:
+    job: Job, product: Product, store: Store, lanes: int, width: int, kind: str,
+    packed: Array | None = None,
+) -> Dispatch:  # fmt: skip
     """A launch that still lacks its template and items. A panel has `width` filters."""
     windows, (groups, per_group, terms) = product.windows, product.filters.shape
     depth, pixels = terms // windows.taps, windows.pixels
     is_batched = product.batch_step is not None
     panels = ceil_div(per_group, width)
-    firsts = np.minimum(np.arange(0, panels * width, lanes), per_group - lanes)
-    slots = np.add.outer(firsts, np.arange(lanes)).ravel()
-    packed = _packed(job, product, slots, width, kind)
-    operands = {**store.operands, "x": product.x, "panels": packed}
+    slots = slots_of(per_group, lanes, width)
+    filters = _packed(job, product, slots, width, kind) if packed is None else packed
+    operands = {**store.operands, "x": product.x, "panels": filters}
     numbers = {
         "pixels": pixels,
         "depth": depth,

@@ -18,7 +18,7 @@ _BLOCK_BYTES = 80 << 10
 _BAND_BYTES, _BAND_EFFORT = 12 << 10, 20_000
 
 
-class _Tile(NamedTuple):
+class Tile(NamedTuple):
     """What is kept in registers."""
 
     pixels: int
@@ -28,7 +28,7 @@ class _Tile(NamedTuple):
 def multiply(job: Job, product: Product, store: Store) -> None:
     windows, (groups, per_group, _) = product.windows, product.filters.shape
     lanes = job.lanes_for(per_group)
-    tile = _cpu_tile(job.tiling, windows.pixels, ceil_div(per_group, lanes))
+    tile = cheapest_tile(job.tiling, windows.pixels, ceil_div(per_group, lanes))
     kind, width = "long" if product.kind == "long" else "float", tile.vectors * lanes
     base = dispatch_of(job, product, store, lanes, width, kind)
     operands, numbers = dict(base.operands), dict(base.numbers)
@@ -40,7 +40,7 @@ def multiply(job: Job, product: Product, store: Store) -> None:
     flushes = is_split and product.kind == "int"
     parameters = {**base.parameters, "tile": tile, "chunk": CHUNK, "flushes": flushes}
     packed: Any = operands["panels"]
-    effort, order = _cpu_order(
+    effort, order = _order(
         job.tiling, product, tile, numbers["group_panels"], width * packed.dtype.itemsize
     )
     items = math.prod(order[name] for name in ("parts", "blocks", "bands", "block"))
@@ -50,8 +50,8 @@ def multiply(job: Job, product: Product, store: Store) -> None:
     )
 
 
-def _cpu_order(
-    tiling: Tiling, product: Product, tile: _Tile, panels: int, term_bytes: int
+def _order(
+    tiling: Tiling, product: Product, tile: Tile, panels: int, term_bytes: int
 ) -> tuple[int, dict[str, int]]:
     """An item's effort, and how the items run through the tiles and through each group's panels."""
     (groups, per_group, terms), pixels = product.filters.shape, product.windows.pixels
@@ -73,8 +73,10 @@ def _cpu_order(
     }
 
 
-def _cpu_tile(tiling: Tiling, pixels: int, vectors: int) -> _Tile:
-    def cycles(tile: _Tile) -> float:
+def cheapest_tile(tiling: Tiling, pixels: int, vectors: int, spare: int = 1) -> Tile:
+    """The best that leaves `spare` registers beside its sums and weights."""
+
+    def cycles(tile: Tile) -> float:
         """Two multiplications and two loads a cycle, each result four cycles after the last."""
         loads = tile.pixels + tile.vectors
         each = max(tile.pixels * tile.vectors, loads, 8) + loads / 2
@@ -82,4 +84,11 @@ def _cpu_tile(tiling: Tiling, pixels: int, vectors: int) -> _Tile:
 
     # Each pixel takes a pointer, and few shapes mean few kernels to compile.
     shapes = [(8, 1), (8, 2), (7, 3), (6, 4)] if tiling.registers > 16 else [(8, 1), (6, 2), (4, 3)]
-    return min((_Tile(min(p, pixels), min(v, vectors)) for p, v in shapes), key=cycles)
+    return min(
+        (
+            Tile(min(p, pixels), min(v, vectors))
+            for p, v in shapes
+            if (p + 1) * v + spare <= tiling.registers
+        ),
+        key=cycles,
+    )

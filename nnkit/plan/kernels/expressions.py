@@ -1,4 +1,4 @@
-"""Elementwise ops as C. On integers of up to 16 bits in all, NumPy's own results are looked up."""
+"""Elementwise ops as C."""
 
 from __future__ import annotations
 
@@ -10,29 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.ir import Array, Graph, Node, Quantization, Value
-from nnkit.ops import OPS, Kernel, op_of
+from nnkit.ir import Graph, Node, Quantization, Value
+from nnkit.ops import OPS, op_of
 from nnkit.ops.base import attributes
 from nnkit.ops.math.elementwise import Broadcasting, Unary
 from nnkit.ops.quantized.kernels import INTEGER_KERNELS
 from nnkit.plan.kernels.base import Job, need, sizes
 from nnkit.plan.kernels.formula import Formula, Term, kind_of, literal
 from nnkit.plan.kernels.functions import FLOAT_FUNCTIONS, on_floats, on_scalars
+from nnkit.plan.kernels.tables import DOMAINS, LINEAR, is_tabulated, tabulated
 
-_LINEAR = ("QuantizeLinear", "DequantizeLinear")
 ELEMENTWISE = (
     *(name for name, op in OPS.items() if issubclass(op, Unary | Broadcasting)),
-    *_LINEAR,
+    *LINEAR,
     "BatchNormalization",
 )
-
-_NO_ROOT = (0, "{} < {}", "a negative number has no quantized root")
-# The operand that an exact kernel may refuse, how it then compares with its zero point, and why.
-_DOMAINS = {
-    "Sqrt": _NO_ROOT,
-    "Rsqrt": _NO_ROOT,
-    "Div": (1, "{} == {}", "it divides a quantized tensor by zero"),
-}
 
 
 def works_on_vectors(graph: Graph, node: Node) -> bool:
@@ -40,9 +32,9 @@ def works_on_vectors(graph: Graph, node: Node) -> bool:
     if node.op not in ELEMENTWISE:
         return False
     values = [*filter(None, graph.inputs_of(node)), *graph.outputs_of(node)]
-    if _is_tabulated(graph, node):
-        return node.op not in _DOMAINS
-    if node.op in _LINEAR:
+    if is_tabulated(graph, node):
+        return node.op not in DOMAINS
+    if node.op in LINEAR:
         return not node.attrs["block_size"]
     is_real = all(value.quant or value.dtype == np.float32 for value in values)
     is_known = node.op in (*FLOAT_FUNCTIONS, "BatchNormalization")
@@ -64,9 +56,9 @@ def applied(formula: Formula, graph: Graph, node: Node, terms: Mapping[str, Term
     def term(value: Value) -> Term:
         return terms.get(value.name) or formula.value(value)
 
-    if _is_tabulated(graph, node):
-        return _tabulated(formula, graph, node, term)
-    if node.op in _LINEAR:
+    if is_tabulated(graph, node):
+        return tabulated(formula, graph, node, term)
+    if node.op in LINEAR:
         return _linear(formula, node, y, term, *operands)
     need(not _is_exact(node, [*filter(None, operands), y]))
     if node.op == "BatchNormalization":
@@ -91,7 +83,7 @@ def quantized(formula: Formula, term: Term, y: Value) -> Term:
     need(y.dtype.itemsize <= 2)
     scale, zero_point = _parameters(formula, y.quant, y.rank)
     steps = formula.let("float", f"{formula.converted('float', term)} / {scale}")
-    rounded = formula.let("float", f"round({steps} == {steps} ? {steps} : ALL(0)) + {zero_point}")
+    rounded = formula.let("float", f"ROUND({steps} == {steps} ? {steps} : ALL(0)) + {zero_point}")
     least, greatest = (Term(literal(limit), "float") for limit in y.quant.limits)
     return formula.converted("int", formula.clamped(rounded, least, greatest))
 
@@ -109,59 +101,6 @@ def _is_exact(node: Node, values: Sequence[Value]) -> bool:
         return False
     deciding = [values[0], values[-1]] if node.op == "Clip" else values
     return all((v.quant and v.quant.axis is None) or v.dtype == bool for v in deciding)
-
-
-def _varying(graph: Graph, node: Node) -> list[Value]:
-    present = filter(None, graph.inputs_of(node))
-    varying = {v.name: v for v in present if v.data is None or v.data.size > 1}
-    return list(varying.values())
-
-
-def _is_tabulated(graph: Graph, node: Node) -> bool:
-    values = [*filter(None, graph.inputs_of(node)), *graph.outputs_of(node)]
-    quants = [value.quant for value in values if value.quant]
-    if not quants or any(quant.axis is not None for quant in quants) or node.op == "Dequantize":
-        return False
-    if node.op == "Clip" and any(bound.data is None for bound in values[1:-1]):
-        return False
-    varying = _varying(graph, node)
-    is_small = 0 < sum(value.dtype.itemsize for value in varying) <= 2
-    is_plain = node.op not in (*_LINEAR, "BatchNormalization")
-    return is_small and is_plain and all(value.quant for value in varying)
-
-
-def _tabulated(formula: Formula, graph: Graph, node: Node, term: Callable[[Value], Term]) -> Term:
-    operands, varying = graph.inputs_of(node), _varying(graph, node)
-    terms = {value.name: term(value) for value in varying}
-    ranges = [np.arange(256**v.dtype.itemsize).astype(v.dtype) for v in varying]
-    grid = dict(zip(terms, np.ix_(*ranges), strict=True))
-    if node.op in _DOMAINS:
-        port, comparison, cause = _DOMAINS[node.op]
-        x = graph.value(node.present_inputs[port])
-        need(x.quant and x.name in grid)
-        assert x.quant
-        zero, stored = int(x.quant.zero_point), grid[x.name]
-        formula.refuse(comparison.format(terms[x.name], zero), node.describe(), cause)
-        harmless = np.asarray(zero ^ 1 if node.op == "Div" else zero, x.dtype)
-        is_refused = stored == zero if node.op == "Div" else stored < zero
-        grid[x.name] = np.where(is_refused, harmless, stored)
-    arrays = [(grid[v.name] if v.name in grid else _single(v)) if v else None for v in operands]
-    [results] = Kernel(graph, node)(arrays)
-    table = np.broadcast_to(results, [len(line) for line in ranges]).ravel()
-    first, *second = terms.values()
-    if not second and node.op not in _DOMAINS and table.dtype == ranges[0].dtype:
-        least, greatest = table.min(), table.max()
-        if np.array_equal(table, ranges[0]):
-            return first
-        if np.array_equal(table, ranges[0].clip(least, greatest)):
-            return formula.clamped(first, formula.number(least), formula.number(greatest))
-    index = f"({first} & 255) << 8 | ({second[0]} & 255)" if second else None
-    return formula.look_up(table, formula.let("int", index or f"{first} & {len(table) - 1}"))
-
-
-def _single(value: Value) -> Array:
-    assert value.data is not None
-    return value.data.reshape(())
 
 
 def _along(value: Value, trailing: int) -> Value:
@@ -186,7 +125,7 @@ def _linear(
     if node.op == "DequantizeLinear":
         return formula.let("float", f"CONVERT(float, {term(x)} - {zero}) * {scale}")
     limits = np.iinfo(y.dtype)
-    steps = formula.let("float", f"rint({term(x)} / {scale}) + CONVERT(float, {zero})")
+    steps = formula.let("float", f"RINT({term(x)} / {scale}) + CONVERT(float, {zero})")
     least, greatest = (Term(literal(limit), "float") for limit in (limits.min, limits.max))
     return formula.converted("int", formula.clamped(steps, least, greatest))
 

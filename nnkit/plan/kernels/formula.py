@@ -1,18 +1,19 @@
 """A few C statements that compute an element, or a vector of them, from operands.
 
-The macros in them are those of templates/prelude.cl.j2.
+The macros in them are those of templates/prelude.cl.j2 and vectors.cl.j2.
 """
 
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnkit.ir import Array, Ints, Value
+from nnkit.ir import Array, Ints, Shape, Value
 
 Operand = Value | Array
 
@@ -30,6 +31,7 @@ C_TYPES = {
     "uint64": "ulong",
 }
 DTYPES = {name: dtype for dtype, name in C_TYPES.items()}
+_FUNCTIONS = re.compile(r"\b(?:EXP|ERFC?|TANH|HIGH_PRODUCT|LOOK_UP\w*|[a-z_0-9]+)\(")
 
 
 def kind_of(dtype: np.dtype[Any]) -> str:
@@ -73,6 +75,14 @@ class Term(NamedTuple):
         return self.text
 
 
+class Tabulated(NamedTuple):
+    """A function of an integer term: all that the term can hold, and the result for each."""
+
+    argument: Term
+    arguments: Array
+    results: Array
+
+
 @dataclass(frozen=True, eq=False)
 class Refusal:
     """Stands for the flag that a kernel sets on an input that the op refuses."""
@@ -90,6 +100,15 @@ class Formula:
     statements: list[str] = field(default_factory=list)
     is_scalar: bool = False
     """The statements are not fit for vectors."""
+    tables: dict[str, Tabulated] = field(default_factory=dict)
+    """The terms that are known to be functions of another."""
+    _limits: dict[Term, tuple[Term, int, int]] = field(default_factory=dict)
+    _values: dict[tuple[str, Shape], Term] = field(default_factory=dict)
+
+    @property
+    def cost(self) -> int:
+        """About how many simple statements it amounts to."""
+        return sum(1 + 12 * len(_FUNCTIONS.findall(line)) for line in self.statements)
 
     def read(self, source: Operand | IndexMap, kind: str | None = None) -> Term:
         own = kind_of((source.source if isinstance(source, IndexMap) else source).dtype)
@@ -106,7 +125,9 @@ class Formula:
         """Like `read`, but a single float is spelled out, which lets a compiler simplify."""
         if x.data is not None and x.data.size == 1 and x.dtype.kind == "f":
             return Term(literal(x.data.item()), "float")
-        return self.read(x)
+        if (key := (x.name, x.shape)) not in self._values:
+            self._values[key] = self.read(x)
+        return self._values[key]
 
     def number(self, number: Any, dtype: Any = np.int32) -> Term:
         """Numbers from the weights, so that layers that differ only in them share a kernel."""
@@ -123,8 +144,21 @@ class Formula:
     def clamped(self, term: Term, least: Term, greatest: Term) -> Term:
         return self.let(term.kind, f"LEAST(GREATEST({term}, {least}), {greatest})")
 
+    def limited(self, term: Term, least: int, greatest: int) -> Term:
+        """An integer between two limits. Two such in a row become one."""
+        term, *earlier = self._limits.get(term, (term, least, greatest))
+        least, greatest = np.clip(earlier, least, greatest).tolist()
+        bounds = (self.read(np.array(bound, np.int32), term.kind) for bound in (least, greatest))
+        result = self.clamped(term, *bounds)
+        self._limits[result] = term, least, greatest
+        return result
+
     def look_up(self, table: Array, index: Term) -> Term:
         name, kind = f"table{len(self.pointers)}", kind_of(table.dtype)
+        if table.nbytes == len(table) == 256:
+            least = -128 * (table.dtype == np.int8)
+            self.pointers[name] = (table.astype(np.int16) - least).astype(np.uint8)
+            return self.let(kind, f"LOOK_UP_BYTE({name}, {index}) + {least}")
         self.pointers[name] = table
         return self.let(kind, f"LOOK_UP({kind}, {name}, {index})")
 

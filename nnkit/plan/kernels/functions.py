@@ -10,7 +10,7 @@ from nnkit.ir import Node, Value
 from nnkit.plan.kernels.base import need
 from nnkit.plan.kernels.formula import C_TYPES, Formula, Term, kind_of, literal
 
-_BUILT_IN = "Ceil Floor Exp Expm1 Log Log1p Sqrt Erf Sin Cos Tan Sinh Cosh Tanh Asin Acos Atan"
+_BUILT_IN = "Ceil Floor Expm1 Log Log1p Sqrt Sin Cos Tan Sinh Cosh Asin Acos Atan"
 _BUILT_IN += " Asinh Acosh Atanh"
 
 # These also work on vectors. One with two operands is applied to further ones in turn.
@@ -19,7 +19,9 @@ FLOAT_FUNCTIONS = {name: f"{name.lower()}({{0}})" for name in _BUILT_IN.split()}
     "Clip": "MINIMUM(MAXIMUM({0}, {1}), {2})",
     "Dequantize": "{0}",
     "Elu": "{0} < ALL(0) ? {alpha} * expm1({0}) : {0}",
-    "Gelu": "0.5f * {0} * erfc({0} * -0.70710678f)",
+    "Erf": "ERF({0})",
+    "Exp": "EXP({0})",
+    "Gelu": "0.5f * {0} * ERFC({0} * -0.70710678f)",
     "HardSigmoid": "MINIMUM(MAXIMUM({0} * {alpha} + {beta}, ALL(0)), ALL(1))",
     "HardSwish": "{0} * (MINIMUM(MAXIMUM({0} + 3.0f, ALL(0)), ALL(6)) * 0.16666667f)",
     "LeakyRelu": "{0} < ALL(0) ? {0} * {alpha} : {0}",
@@ -27,11 +29,12 @@ FLOAT_FUNCTIONS = {name: f"{name.lower()}({{0}})" for name in _BUILT_IN.split()}
     "Quantize": "{0}",
     "Reciprocal": "1.0f / {0}",
     "Relu": "MAXIMUM({0}, ALL(0))",
-    "Round": "rint({0})",
+    "Round": "RINT({0})",
     "Rsqrt": "1.0f / sqrt({0})",
-    "Sigmoid": "1.0f / (1.0f + exp(-{0}))",
+    "Sigmoid": "1.0f / (1.0f + EXP(-{0}))",
     "Sign": "{0} > ALL(0) ? ALL(1) : {0} < ALL(0) ? ALL(-1) : {0}",
-    "Softplus": "MAXIMUM({0}, ALL(0)) + log1p(exp(-fabs({0})))",
+    "Softplus": "MAXIMUM({0}, ALL(0)) + log1p(EXP(-fabs({0})))",
+    "Tanh": "TANH({0})",
     "Add": "{0} + {1}",
     "Atan2": "atan2({0}, {1})",
     "Div": "{0} / {1}",
@@ -45,7 +48,7 @@ FLOAT_FUNCTIONS = {name: f"{name.lower()}({{0}})" for name in _BUILT_IN.split()}
     "Sub": "{0} - {1}",
     "Sum": "{0} + {1}",
 }
-_GELU_BY_TANH = "0.5f * {0} * (1.0f + tanh(0.7978846f * ({0} + 0.044715f * {0} * {0} * {0})))"
+_GELU_BY_TANH = "{0} / (1.0f + EXP({0} * (-1.5957691f - 0.071354816f * {0} * {0})))"
 _VARIADIC = ("Max", "Min", "Sum")
 
 _ANY_FUNCTIONS = {

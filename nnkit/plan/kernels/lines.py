@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from nnkit.ir import Value
 from nnkit.plan.kernels.base import Dispatch, Job, ceil_div, sizes
 from nnkit.plan.kernels.formula import Formula, IndexMap, Operand, Term, kind_of, strides_of
 from nnkit.plan.kernels.mapping import computed
+from nnkit.plan.kernels.storing import Store, storing
 
 
 class Fold(NamedTuple):
@@ -44,10 +46,12 @@ def along(
     each: bool = False,
     tables: Mapping[str, Operand] | None = None,
     in_order: bool = False,
+    tail: tuple[Formula, Term] | None = None,
 ) -> None:
     """Store `result` for each line along `axes`, or for `each` of its elements.
 
-    Only expressions on floats need suit vectors. `in_order` folds from first to last.
+    Only expressions on floats need suit vectors. `in_order` folds from first to last. A `tail`
+    makes the job's result of `v`, which is `result`; with it, all expressions must suit vectors.
     """
     shape, reduced = sizes(x), sorted(axis % x.rank for axis in axes)
     first, stop = min(reduced, default=0), max(reduced, default=-1) + 1
@@ -62,8 +66,10 @@ def along(
     lanes, is_across = 1, False
     if {kind, result.kind, *(fold.kind for fold in folds)} == {"float"}:
         is_across = inner == 1 and length > 1
-        lanes = math.gcd(tiling.lanes, length) if is_across else job.lanes_for(inner)
-    vectors, steps = ceil_div(inner, lanes), length // lanes if is_across else length
+        lanes = job.lanes_for(length if is_across else inner)
+    elif tail:
+        lanes = job.lanes_for(inner)
+    vectors, steps = ceil_div(inner, lanes), ceil_div(length, lanes) if is_across else length
     lines = math.prod(shape) // length // inner * vectors
     wanted = max(min(tiling.busy_items // lines, steps // 4, tiling.local_bytes // 64), 1)
     team = 1 if in_order else min(1 << wanted.bit_length() - 1, tiling.group)
@@ -82,13 +88,12 @@ def along(
         "result": result,
         "each": each,
     }
-    job.dispatches.append(
-        Dispatch(
-            "line",
-            lines * team,
-            tiling.group if team == 1 else team,
-            8 * steps * (len(folds) + each),
-            {"y": y, "x": x, **(tables or {})},
-            parameters,
+    channels = length if each and inner == 1 else inner
+    plain = Store(Formula(), Term("v", result.kind), {}, y, channels)
+    with storing(job, result.kind, *tail, channels) if tail else nullcontext(plain) as store:
+        effort = 20 * len(folds) + steps * (4 * len(folds) + each * (4 + store.formula.cost))
+        operands = {**store.operands, "x": x, **(tables or {})}
+        group = tiling.group if team == 1 else team
+        job.dispatches.append(
+            Dispatch("line", lines * team, group, effort, operands, parameters | {"finish": store})
         )
-    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -42,13 +43,9 @@ def softmax(job: Job, x: Value) -> None:
     beta, output = job.node.attrs.get("beta", 1.0), job.result.quant
     if not (x.quant or output):
         scaled = "v" if beta == 1 else f"v * {literal(beta)}"
-        power = f"exp({scaled} - peak)"
-        _each(
-            job,
-            x,
-            [peak("peak", "float", scaled), Fold("total", "float", power)],
-            f"{power} / total",
-        )
+        power = f"EXP({scaled} - peak)"
+        folds = [peak("peak", "float", scaled), Fold("total", "float", power)]
+        _each(job, x, [*folds, Fold("share", "float", "1.0f / total", None)], f"{power} * share")
         return
     if not (x.quant and x.quant.axis is None and output == probabilities(x.dtype, job.y.dtype)):
         raise InFloats
@@ -129,27 +126,26 @@ def standardize(job: Job, x: Value, scale: Value, bias: Value | None = None) -> 
         Fold("rest", "float", "v - rough"),  # what the first sum lost, if the mean is large
         Fold("mean", "float", f"rough + rest / {length}", None),
         Fold("squares", "float", "(v - mean) * (v - mean)"),
-        Fold("deviation", "float", f"sqrt(squares / {length} + {literal(job.op.epsilon)})", None),
     ]
-    standard, formula = job.scratch(sizes(x)), Formula()
-    along(job, x, axes, folds, Term("(v - mean) / deviation", "float"), standard, each=True)
-    shift = f" + {formula.read(bias)}" if bias else ""
-    scaled = f"{formula.read(standard)} * {formula.read(scale)}{shift}"
-    finish(job, formula, formula.let("float", scaled))
+    _normalize(job, x, axes, folds, "(v - mean)", scale, bias)
 
 
 @generates("RMSNormalization", tail=True)
 def root_mean_square(job: Job, x: Value, scale: Value) -> None:
-    axes = job.op.axes(x.rank)
-    length = literal(math.prod(sizes(x)[axis] for axis in axes))
-    folds = [
-        Fold("squares", "float", "v * v"),
-        Fold("root", "float", f"sqrt(squares / {length} + {literal(job.op.epsilon)})", None),
-    ]
-    normalized, formula = job.scratch(sizes(x)), Formula()
-    along(job, x, axes, folds, Term("v / root", "float"), normalized, each=True)
-    scaled = f"{formula.read(normalized)} * {formula.read(scale)}"
-    finish(job, formula, formula.let("float", scaled))
+    _normalize(job, x, job.op.axes(x.rank), [Fold("squares", "float", "v * v")], "v", scale)
+
+
+def _normalize(
+    job: Job, x: Value, axes: Sequence[int], folds: list[Fold], term: str, scale: Value,
+    bias: Value | None = None,
+) -> None:  # fmt: skip
+    """Divide `term` by the root of the mean of the fold `squares`."""
+    length, formula = literal(math.prod(sizes(x)[axis] for axis in axes)), Formula()
+    factor = f"1.0f / sqrt(squares / {length} + {literal(job.op.epsilon)})"
+    shift = f" + {formula.read(bias)}" if bias else ""
+    tail = formula, formula.let("float", f"v * {formula.read(scale)}{shift}")
+    folds = [*folds, Fold("factor", "float", factor, None)]
+    along(job, x, axes, folds, Term(f"{term} * factor", "float"), job.y, each=True, tail=tail)
 
 
 @generates("LRN", tail=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from nnkit.ir import Array, Value
 from nnkit.ops.nn.window import Sweep
-from nnkit.plan.kernels import dense_cpu, dense_gpu
+from nnkit.plan.kernels import dense_cpu, dense_gpu, dense_integer
 from nnkit.plan.kernels.arithmetic import Arithmetic, Factor, arithmetic_of
 from nnkit.plan.kernels.base import MAX_ELEMENTS, Job, generates, need, sizes
 from nnkit.plan.kernels.dense import EXACT_IN_FLOATS, Filters, Product
@@ -155,7 +155,12 @@ def _product(
 
 
 def _multiply(job: Job, product: Product, store: Store) -> None:
-    (dense_cpu if job.tiling.for_cpu else dense_gpu).multiply(job, product, store)
+    if not job.tiling.for_cpu:
+        dense_gpu.multiply(job, product, store)
+    elif form := dense_integer.form_for(job.tiling, product):
+        dense_integer.multiply(job, product, form, store)
+    else:
+        dense_cpu.multiply(job, product, store)
 
 
 def _finished(job: Job, how: Arithmetic, product: Product, channels: int) -> None:

@@ -10,8 +10,9 @@ from nnkit.ir import Ints, Quantization, Value
 from nnkit.ops.quantized.kernels.fixed_point import Multiplier
 from nnkit.ops.quantized.kernels.reduction import mean_multiplier, product_multiplier
 from nnkit.plan.kernels.base import Dispatch, InFloats, Job, generates, known, need, sizes
-from nnkit.plan.kernels.formula import Term, kind_of, literal
+from nnkit.plan.kernels.formula import Formula, Term, kind_of, literal
 from nnkit.plan.kernels.lines import Fold, along, peak
+from nnkit.plan.kernels.requantization import rounded_twice
 
 # TopK compares each element with all others of its line.
 _MAX_RANKED = 1 << 14
@@ -27,7 +28,7 @@ _SUMS = {
 }
 # For gaps below a peak. The peaks' own powers, 1, would swallow small ones in a sum.
 LOG_OF_POWERS = [
-    Fold("others", "float", "v - peak == ALL(0) ? ALL(0) : exp(v - peak)"),
+    Fold("others", "float", "v - peak == ALL(0) ? ALL(0) : EXP(v - peak)"),
     Fold("peaks", "float", "v - peak == ALL(0) ? ALL(1) : ALL(0)"),
     Fold("logarithm", "float", "log1p(others + (peaks - 1.0f))", None),
 ]
@@ -43,6 +44,9 @@ def reduce(job: Job, x: Value, axes: Value | None = None) -> None:
             raise InFloats
         if name not in ("ReduceMean", "ReduceSum", "ReduceProd") or x.dtype.itemsize > 2:
             raise InFloats
+        if name == "ReduceMean" and length * 256**x.dtype.itemsize < 1 << 31:
+            _integer_mean(job, x, reduced, length, output)
+            return
         folds, result = _on_steps(name, length, x.quant, output)
     elif name in ("ReduceMax", "ReduceMin"):
         folds, result = [peak("total", kind, sign=1 if name == "ReduceMax" else -1)], "total"
@@ -60,6 +64,16 @@ def reduce(job: Job, x: Value, axes: Value | None = None) -> None:
         folds, result = [Fold("total", kind, term)], result.format(length=literal(length))
     is_rounded = bool(output) and name == "ReduceProd"
     along(job, x, reduced, folds, Term(result, kind), job.y, in_order=is_rounded)
+
+
+def _integer_mean(job: Job, x: Value, axes: Ints, length: int, output: Quantization) -> None:
+    """On vectors, since ints hold the sums."""
+    assert x.quant
+    formula = Formula()
+    steps = formula.let("int", f"v - {formula.number(int(x.quant.zero_point) * length)}")
+    factor = mean_multiplier(float(x.quant.scale) / float(output.scale), length)
+    tail = formula, rounded_twice(formula, steps, factor, output)
+    along(job, x, axes, [Fold("total", "int", "v")], Term("total", "int"), job.y, tail=tail)
 
 
 def _on_steps(

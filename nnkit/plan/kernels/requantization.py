@@ -21,10 +21,12 @@ def requantized(
     factor: Array,
     rounding: str,
     output: Quantization,
+    has_doubles: bool,
 ) -> Term:
     """`(sums + bias) * factor` as stored; see the function of this name in ops.integer."""
     need(output.dtype.itemsize <= 2 and np.all((factor > 0) & (factor < 2**30)))
-    if rounding == "twice" or (rounding == "once" and bias is not None and bias.dtype == np.int32):
+    is_narrow = sums.kind == "int" if bias is None else bias.dtype == np.int32
+    if rounding == "twice" or (rounding == "once" and is_narrow):
         total = formula.converted("int", sums)
         if bias is not None:
             total = wrapping_sum(formula, total, formula.read(bias.astype(np.int32)))
@@ -32,25 +34,34 @@ def requantized(
         total = formula.converted("long", sums)
         if bias is not None:
             total = formula.let("long", f"{total} + {formula.number(bias, np.int64)}")
-    return saturated(formula, _ROUNDINGS[rounding](formula, total, factor), output)
+    if rounding == "twice":
+        return rounded_twice(formula, total, Multiplier.of(factor), output)
+    if rounding == "once" and total.kind == "int" and has_doubles:
+        bits = formula.read(np.asarray(factor, np.float64).view(np.int64))
+        return _stored(formula, formula.let("int", f"ROUND_PRODUCT({total}, {bits})"), output)
+    rounded = _once if rounding == "once" else _in_16_bits
+    return _stored(formula, rounded(formula, total, factor), output)
 
 
-def saturated(formula: Formula, steps: Term, output: Quantization) -> Term:
-    zero_point = int(output.zero_point)
-    least, greatest = (
-        formula.read(np.array(limit - zero_point, np.int32), steps.kind) for limit in output.limits
-    )
-    inside = formula.converted("int", formula.clamped(steps, least, greatest))
-    return formula.let("int", f"{inside} + {formula.number(zero_point)}")
+def _stored(formula: Formula, steps: Term, output: Quantization) -> Term:
+    shifted = f"{steps} + {formula.read(output.zero_point.astype(np.int32), steps.kind)}"
+    inside = formula.limited(formula.let(steps.kind, shifted), *output.limits)
+    return formula.converted("int", inside)
 
 
-def _twice(formula: Formula, total: Term, factor: Array) -> Term:
-    fraction, shift = Multiplier.of(factor)
-    if (shift < 0).all():  # the usual case, in which only the product takes 64 bits
-        product = f"CONVERT(long, {total}) * {formula.read(fraction.astype(np.int32), 'long')}"
-        high = formula.let("int", f"CONVERT(int, ({product} + (1 << 30)) >> 31)")
-        places = formula.number(-shift - 1)
-        return formula.let("int", f"((({high} + ({high} >> 31)) >> {places}) + 1) >> 1")
+def rounded_twice(formula: Formula, total: Term, factor: Multiplier, output: Quantization) -> Term:
+    """The int `total` times `factor`, as stored."""
+    # A factor that vanishes is as good as the least that does not.
+    vanishes = factor.fraction == 0
+    fraction = np.where(vanishes, 1 << 30, factor.fraction)
+    shift = np.where(vanishes, -32, factor.shift)
+    has_room = (shift < -1) | (fraction < (1 << 31) - (1 << 18))  # for the zero point
+    if np.all((shift < 0) & (fraction >= 1 << 30) & has_room):  # only the product takes 64 bits
+        high = formula.let("int", f"HIGH_PRODUCT({total}, {formula.number(fraction)})")
+        places, tie = formula.number(-shift - 1), formula.number(2 * int(output.zero_point) + 1)
+        steps = formula.let("int", f"((({high} + ({high} >> 31)) >> {places}) + {tie}) >> 1")
+        return formula.limited(steps, *output.limits)
+    fraction, shift = factor
     right = np.maximum(-shift, 0)
     wide, scaled, half, below_zero, places = (
         formula.converted("long", total),
@@ -60,7 +71,9 @@ def _twice(formula: Formula, total: Term, factor: Array) -> Term:
         formula.number(31 + right, np.int64),
     )
     nudge = f"{half} + ({wide} >> 63 & {below_zero})"
-    return formula.let("long", f"({wide} * {scaled} + {nudge}) >> {places}")
+    return _stored(
+        formula, formula.let("long", f"({wide} * {scaled} + {nudge}) >> {places}"), output
+    )
 
 
 def _once(formula: Formula, total: Term, factor: Array) -> Term:
@@ -75,6 +88,3 @@ def _in_16_bits(formula: Formula, total: Term, factor: Array) -> Term:
     short = formula.number(np.minimum((fraction + (1 << 15)) >> 16, 0x7FFF), np.int64)
     places = formula.number(np.maximum(15 - shift, 1) - 1, np.int64)
     return formula.let("long", f"(({total} * {short} >> {places}) + 1) >> 1")
-
-
-_ROUNDINGS = {"once": _once, "twice": _twice, "16_bit": _in_16_bits}

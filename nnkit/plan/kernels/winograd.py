@@ -17,7 +17,7 @@ from numpy.polynomial.polynomial import polyfromroots
 from nnkit.ir import Array
 from nnkit.ops.nn.window import Sweep
 from nnkit.plan.kernels.base import MAX_ELEMENTS, Dispatch, Job, ceil_div
-from nnkit.plan.kernels.dense import Product
+from nnkit.plan.kernels.dense import Product, slots_of
 from nnkit.plan.kernels.storing import Store
 from nnkit.plan.kernels.windows import still
 
@@ -106,8 +106,7 @@ def multiply_transformed(job: Job, product: Product, scheme: Scheme, store: Stor
     down, across, patches, band, cycles = scheme
     depth, width = terms // product.windows.taps, 2 * lanes
     panels = ceil_div(filters, width)
-    firsts = np.minimum(np.arange(0, panels * width, lanes), filters - lanes)
-    source = np.asarray(product.filters.source)[0, np.add.outer(firsts, np.arange(lanes)).ravel()]
+    source = np.asarray(product.filters.source)[0, slots_of(filters, lanes, width)]
     by_tap = source.reshape(panels, width, -1, depth).transpose(0, 2, 3, 1)
     transform = np.kron(down.transforms[1], across.transforms[1]).astype(np.float32)
     plain = np.ascontiguousarray(by_tap).reshape(panels, -1, depth * width)
