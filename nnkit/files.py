@@ -7,6 +7,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,11 +19,19 @@ _TERMINATIONS = [each for each in signal.Signals if each.name in ("SIGTERM", "SI
 _drafts: set[Path] = set()
 
 
-def read_file(path: PathLike) -> bytes:
+@contextmanager
+def reading(path: PathLike) -> Iterator[BufferedReader]:
     try:
-        data = Path(path).read_bytes()
+        with Path(path).open("rb") as file:
+            yield file
     except OSError as error:
-        raise FileError(f"cannot read {path}: {error.strerror}") from error
+        raise FileError(f"cannot read {path}: {error.strerror or error}") from error
+
+
+def read_file(path: PathLike, most: int = -1) -> bytes:
+    """All of it, or the first `most` bytes."""
+    with reading(path) as file:
+        data = file.read(most)
     if not data:
         raise FileError(f"cannot read {path}: the file is empty")
     return data

@@ -131,7 +131,7 @@ def test_the_rest_of_a_larger_array_is_not_sent():
     assert len(pickle.dumps(b.build(b.op("Add", b.input("x", (4,)), owner[:4])))) < 10_000
 
 
-def test_a_copy_needs_no_file_except_to_run_that_file_in_onnxruntime(tmp_path):
+def test_a_copy_needs_no_file_except_external_data_for_onnxruntime(tmp_path):
     (folder := tmp_path / "source").mkdir()
     (folder / "net.tflite").write_bytes(small_network())
     nnkit.load(folder / "net.tflite").save(folder / "net.onnx")
@@ -149,7 +149,7 @@ def test_a_copy_needs_no_file_except_to_run_that_file_in_onnxruntime(tmp_path):
     assert_all_close(from_onnx.run(INPUTS), expected)
     assert_all_close(from_tflite.run(INPUTS, "litert"), expected)
     assert "exported" not in from_tflite.compile("litert").backend.description
-    with pytest.raises(nnkit.FileError, match=r"net\.onnx"):
+    with pytest.raises(nnkit.FileError, match="has changed since"):
         from_onnx.run(INPUTS, "onnxruntime")
 
 

@@ -10,8 +10,7 @@ from pathlib import Path
 
 from nnkit.errors import FileError, GraphError, InputError, NNKitError, UnsupportedError
 from nnkit.files import read_file
-from nnkit.formats import sources
-from nnkit.formats.lookalikes import lookalike
+from nnkit.formats.lookalikes import START_BYTES, lookalike
 from nnkit.formats.options import ReadOptions, WriteOptions
 from nnkit.ir import Graph, Module, Shape
 from nnkit.rewrite.batches import check_batch
@@ -27,9 +26,9 @@ _WRITERS = {".onnx": "onnx", ".tflite": "tflite"}
 
 
 def read(path: Path, options: ReadOptions) -> Module:
-    data = read_file(path)
+    start = read_file(path, START_BYTES)
     if (name := _READERS.get(path.suffix.lower())) is None:
-        seeming = f"; {kind}" if (kind := lookalike(data, path.suffix)) else ""
+        seeming = f"; {kind}" if (kind := lookalike(start, path.suffix)) else ""
         raise FileError(
             f"cannot read {path}: nnkit reads only {', '.join(_READERS)} models{seeming}"
         )
@@ -38,6 +37,7 @@ def read(path: Path, options: ReadOptions) -> Module:
     if name == "tflite" and options.seed is not None:
         raise InputError(f"cannot read {path}: only a Caffe or ONNX model takes a seed")
     reader = importlib.import_module(f"{__name__}.{name}.reader")
+    data = reader.split(path) if name == "onnx" else read_file(path)
     try:
         module: Module = reader.read(data, path, options)
         key = options.signature or module.entry
@@ -48,10 +48,9 @@ def read(path: Path, options: ReadOptions) -> Module:
                 lambda shapes: reader.read(data, path, replace(options, shapes=shapes)).graphs[key],
             )
     except (FileError, GraphError) as error:
-        raise FileError(f"cannot read {path}: {lookalike(data, path.suffix) or error}") from None
+        raise FileError(f"cannot read {path}: {lookalike(start, path.suffix) or error}") from None
     except NNKitError as error:
         raise type(error)(f"cannot read {path}: {error}") from error.__cause__
-    sources.remember(module, path, data)
     files = tuple(file.resolve() for file in (path, options.weights, *module.files) if file)
     return replace(module, files=files).entered_at(options.signature)
 

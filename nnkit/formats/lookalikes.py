@@ -28,11 +28,13 @@ _MODELS = {
         (".caffemodel",),
     ),
 }
+START_BYTES = 4096
+"""How much of a file it takes to tell."""
 
 
 def lookalike(data: bytes, suffix: str) -> str | None:
     """A cause, if `data` seems to be something else than `suffix` says."""
-    start = data[:4096]
+    start = data[:START_BYTES]
     for pattern, kind in _KINDS.items():
         if re.match(pattern, start, re.DOTALL):
             return f"it looks like {kind}"

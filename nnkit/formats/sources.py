@@ -9,8 +9,7 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from nnkit.errors import FileError
-from nnkit.files import read_file
-from nnkit.ir import Graph, Module
+from nnkit.ir import Array, Graph, Module
 
 # File systems count time in ticks, FAT in those of two seconds.
 _TICK_NS = 2_000_000_000
@@ -37,20 +36,20 @@ class _Stamp(NamedTuple):
             return False
 
 
+class Contents(NamedTuple):
+    """What was read from a file. The weights are views of it, so keeping it costs little."""
+
+    data: bytes
+    arrays: dict[bytes, Array]
+    """ONNX's tensors whose elements are not in `data`, as bytes, by their serialized messages."""
+
+
 class Source(NamedTuple):
     path: Path
     signature: str
     stamps: tuple[_Stamp, ...]
-    """Of the file, and of those with its external data, which a runtime opens by itself."""
-    kept: bytes | None
-    """A TFLite model's weights are views of its bytes, so that keeping those costs nothing."""
-
-    def read(self) -> bytes:
-        if self.kept is not None:
-            return self.kept
-        data = read_file(self.path)
-        self.check()
-        return data
+    """Of the files with its external data, which a runtime may open by itself."""
+    contents: Contents
 
     def check(self) -> None:
         """Refuse if a runtime would now find other contents than the model was loaded from."""
@@ -63,12 +62,11 @@ class Source(NamedTuple):
 SOURCES: WeakKeyDictionary[Graph, Source] = WeakKeyDictionary()
 
 
-def remember(module: Module, path: Path, data: bytes) -> None:
-    kept = data if path.suffix.lower() == ".tflite" else None
-    files = (path, *module.files) if kept is None else ()
-    stamps = tuple(_Stamp.of(file.absolute()) for file in files)
+def remembered(module: Module, path: Path, contents: Contents) -> Module:
+    stamps = tuple(_Stamp.of(file.absolute()) for file in module.files)
     for signature, graph in module.graphs.items():
-        SOURCES[graph] = Source(path.absolute(), signature, stamps, kept)
+        SOURCES[graph] = Source(path.absolute(), signature, stamps, contents)
+    return module
 
 
 def _status(path: Path) -> tuple[int, ...]:

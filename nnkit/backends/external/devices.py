@@ -100,7 +100,7 @@ class DeviceBackend(GraphBackend):
         source = SOURCES.get(self._graph)
         if source is None or source.path.suffix.lower() != self.suffix:
             return None
-        subgraph = _entry(source.read(), source.signature)[1]
+        subgraph = _entry(source.contents.data, source.signature)[1]
         return [subgraph.tensors[index].shape for index in subgraph.inputs]
 
 
@@ -160,7 +160,7 @@ class _File(ExternalRuntime):
         self._runtime, self._precision = runtime, precision
         super().__init__(graph, name)
         self._subject = f"{self.description} cannot run {graph.name}"
-        self._subgraph, subgraph = _entry(self.source.read(), self.source.signature)
+        self._subgraph, subgraph = _entry(self.source.contents.data, self.source.signature)
         indices = {name: index for index, name in enumerate(Tensors(subgraph).names)}
         self._outputs = {x.name: indices[x.name] for x in self._file_graph.own_outputs}
         self._output_count = len(subgraph.outputs)
@@ -194,7 +194,7 @@ class _File(ExternalRuntime):
         return _Sessions(self._graph, self._session(None), self._session([*self._shown.values()]))
 
     def _session(self, outputs: list[int] | None) -> _Session:
-        data = self.source.read()
+        data = self.source.contents.data
         # The GPU orders a signature's tensors by their names there.
         if outputs or self._subgraph or self._runtime == "gpu":
             data = redirected(data, self._subgraph, outputs)

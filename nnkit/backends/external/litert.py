@@ -59,7 +59,7 @@ class LiteRTBackend(ExternalRuntime):
         self._runtime = imported("ai_edge_litert.interpreter")
         self._resolver = self._runtime.OpResolverType[KERNELS[kernels]]
         super().__init__(graph, f"litert ({kernels})")
-        file = flatfile.parse(self.source.read())
+        file = flatfile.parse(self.source.contents.data)
         signature = file.signatures.get(self.source.signature)
         self._subgraph = signature.subgraph if signature else 0
         names = Tensors(file.subgraphs[self._subgraph]).names
@@ -117,7 +117,7 @@ class LiteRTBackend(ExternalRuntime):
     def _open(self, shows_all: bool) -> Any:
         with warnings.catch_warnings(action="ignore"):  # of the memory that showing all takes
             return self._runtime.Interpreter(
-                model_content=self.source.read(),
+                model_content=self.source.contents.data,
                 experimental_op_resolver_type=self._resolver,
                 experimental_preserve_all_tensors=shows_all,
             )

@@ -3,25 +3,31 @@
 A run for the outputs alone has the default options, as a user's has. A run that shows inner tensors
 has the graph optimizations off, since they would remove those tensors. Both keep int8 products from
 saturating, which is a property of some CPUs and not of the file.
+
+The sessions borrow the bytes of the weights that were loaded and that `source` keeps alive.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import onnx
+from onnx.external_data_helper import uses_external_data
 
 from nnkit.backends.base import Caveat
 from nnkit.backends.external.runtime import ExternalRuntime, imported
 from nnkit.errors import UnsupportedError
+from nnkit.formats.onnx.tensors import IN_MODEL
 from nnkit.ir import Array, Graph, TensorType
 
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 _EXACT_PRODUCTS = "session.x64quantprecision"
+_NO_COPIES = "session.use_external_initializer_file_buffers_directly"
+_NO_PACKING = "session.disable_prepacking"
 _FATAL_ONLY = 4
 
 
@@ -31,7 +37,6 @@ class OnnxRuntimeBackend(ExternalRuntime):
     def __init__(self, graph: Graph) -> None:
         self._runtime = imported("onnxruntime")
         super().__init__(graph, "onnxruntime")
-        self._data = self.source.read()
         weights = (value.data for value in self._file_graph.values if value.data is not None)
         self._may_saturate = any(data.dtype == np.int8 and data.size > 1 for data in weights)
         self._sessions: dict[bool, tuple[frozenset[str], Any]] = {}
@@ -45,7 +50,8 @@ class OnnxRuntimeBackend(ExternalRuntime):
             results = _run(self._sessions[is_plain][1], feeds)
         except Exception as error:  # its errors share no narrower base
             raise UnsupportedError(f"onnxruntime cannot run {self._graph.name}: {error}") from None
-        self.source.check()  # it reads external data by itself
+        finally:
+            self.source.check()  # it may read external data by itself
         return results
 
     def caveat(self, feeds: Mapping[str, Array]) -> Caveat | None:
@@ -64,7 +70,7 @@ class OnnxRuntimeBackend(ExternalRuntime):
 
     def _open(self, names: Collection[str], is_plain: bool, is_exact: bool = True) -> Any:
         """Only the interface changes: more outputs, and the shapes that it was loaded with."""
-        model = onnx.ModelProto.FromString(self._data)
+        model = onnx.ModelProto.FromString(self.source.contents.data)
         graph = model.graph
         made = {name for node in graph.node for name in node.output}
         hidden = sorted(made.intersection(names) - {output.name for output in graph.output})
@@ -79,20 +85,71 @@ class OnnxRuntimeBackend(ExternalRuntime):
             for entry in (*(x for x in graph.input if x.name in loaded), *graph.output):
                 if entry.type.HasField("tensor_type"):
                     entry.type.tensor_type.ClearField("shape")
+        weights = _lend_weights(model, self.source.contents.arrays)
         if is_exact and self._may_saturate:
             with suppress(Exception):  # that setting fails on some files which load without it
-                return self._session(model, is_plain, {_EXACT_PRODUCTS: "1"})
-        return self._session(model, is_plain, {})
+                return self._session(model, weights, is_plain, {_EXACT_PRODUCTS: "1"})
+        return self._session(model, weights, is_plain, {})
 
-    def _session(self, model: onnx.ModelProto, is_plain: bool, settings: Mapping[str, str]) -> Any:
+    def _session(
+        self,
+        model: onnx.ModelProto,
+        weights: Mapping[str, Array],
+        is_plain: bool,
+        settings: Mapping[str, str],
+    ) -> Any:
         options = self._runtime.SessionOptions()
         if not is_plain:
             options.graph_optimization_level = self._runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+            options.add_session_config_entry(_NO_PACKING, "1")
+        if weights:
+            options.add_session_config_entry(_NO_COPIES, "1")
+            sizes = [len(array) for array in weights.values()]
+            options.add_external_initializers_from_files_in_memory(
+                list(weights), list(weights.values()), sizes
+            )
         options.log_severity_level = _FATAL_ONLY
         for key, value in {_WEIGHTS_FOLDER: str(self.source.path.parent), **settings}.items():
             options.add_session_config_entry(key, value)
         providers = ["CPUExecutionProvider"]
         return self._runtime.InferenceSession(model.SerializeToString(), options, providers)
+
+
+def _lend_weights(model: onnx.ModelProto, arrays: Mapping[bytes, Array]) -> dict[str, Array]:
+    """Make each weight refer to a file of its own, and return the loaded arrays as those files.
+
+    onnxruntime takes either all files from memory or none, and only those of the main graph.
+    """
+    graph, files = model.graph, dict[str, Array]()
+    constants = (x.t for node in graph.node if node.op_type == "Constant" for x in node.attribute)
+    outside = [x for x in (*graph.initializer, *constants) if x.data_location == x.EXTERNAL]
+    loaded = [
+        (x, array) for x in outside if (array := arrays.get(x.SerializeToString())) is not None
+    ]
+    can_lend = len(loaded) == sum(map(uses_external_data, _tensors(model)))
+    for tensor, array in loaded:
+        if can_lend:
+            files[location := f"weight{len(files)}"] = array
+            del tensor.external_data[:]
+            tensor.external_data.add(key="location", value=location)
+        elif tensor.external_data[0].value == IN_MODEL:
+            del tensor.external_data[:]
+            tensor.data_location, tensor.raw_data = tensor.DEFAULT, array.tobytes()
+    return files
+
+
+def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    graphs, nodes = [model.graph], [node for function in model.functions for node in function.node]
+    while graphs or nodes:
+        if graphs:
+            yield from (graph := graphs.pop()).initializer
+            yield from (
+                x for sparse in graph.sparse_initializer for x in (sparse.values, sparse.indices)
+            )
+            nodes += graph.node
+        for attribute in nodes.pop().attribute if nodes else ():
+            yield from (attribute.t, *attribute.tensors)
+            graphs += [attribute.g] if attribute.HasField("g") else attribute.graphs
 
 
 def _run(session: Any, feeds: Mapping[str, Array]) -> dict[str, Array]:

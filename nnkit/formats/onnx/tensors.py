@@ -35,6 +35,8 @@ _NARROW: dict[int, tuple[int, int]] = {
     TensorProto.FLOAT8E5M2FNUZ: (8, TensorProto.FLOAT16),
     TensorProto.FLOAT4E2M1: (4, TensorProto.FLOAT16),
 }
+IN_MODEL = "\0"
+"""The location of a tensor that was taken out of the model's own file. No file has this name."""
 
 
 def text(field: str | bytes) -> str:
@@ -84,7 +86,9 @@ def type_proto(type_: TensorType) -> TypeProto:
 class Storage:
     """Gives tensors' elements. External ones are read straight into the arrays that keep them."""
 
-    def __init__(self, model: Path) -> None:
+    def __init__(self, model: Path, arrays: dict[bytes, Array]) -> None:
+        """`arrays` are those of the file's `Contents`. The external ones are added to them."""
+        self._arrays = arrays
         self._folder = model.parent
         # A model hub's cache links the model and its data alike to files in one other folder.
         self._allowed = Path(os.path.realpath(model.parent)), Path(os.path.realpath(model)).parent
@@ -147,6 +151,8 @@ class Storage:
     def _external(self, tensor: TensorProto, nbytes: int) -> Array:
         entries = {text(entry.key): text(entry.value) for entry in tensor.external_data}
         location, offset = entries.get("location", ""), int(entries.get("offset", 0))
+        if location == IN_MODEL and tensor.SerializeToString() in self._arrays:
+            return self._arrays[tensor.SerializeToString()]
         subject = f"the data of {text(tensor.name)!r} is in {location!r}, which"
         path = Path(os.path.realpath(self._folder / location))
         leaves = Path(location).is_absolute() or ".." in Path(os.path.normpath(location)).parts
@@ -170,4 +176,5 @@ class Storage:
                 self._ranges[key] = frozen(np.fromfile(path, np.uint8, nbytes, offset=offset))
         except OSError as error:
             raise FileError(f"{subject} cannot be read: {error.strerror}") from None
+        self._arrays[tensor.SerializeToString()] = self._ranges[key]
         return self._ranges[key]

@@ -6,6 +6,7 @@ import io
 import zipfile
 import zlib
 from collections.abc import Mapping
+from typing import BinaryIO
 
 from nnkit.errors import FileError
 from nnkit.formats import provenance
@@ -22,16 +23,14 @@ def provenance_key(signature: str, is_first: bool) -> str:
     return provenance.KEY if is_first else f"{provenance.KEY}/{signature}"
 
 
-def with_attachments(data: bytes, attachments: Mapping[str, bytes]) -> bytes:
+def attach(file: BinaryIO, attachments: Mapping[str, bytes]) -> None:
+    """Append them to the model that has been written to `file`."""
     if not attachments:
-        return data
+        return
     # Offsets count from the model's start, and nothing is compressed: devices map the files.
-    whole = io.BytesIO(data)
-    whole.seek(0, io.SEEK_END)
-    with zipfile.ZipFile(whole, "w") as archive:
+    with zipfile.ZipFile(file, "w") as archive:
         for name, content in attachments.items():
             archive.writestr(zipfile.ZipInfo(name), content)  # an info has a fixed date
-    return whole.getvalue()
 
 
 def attachments_of(data: bytes) -> dict[str, bytes]:

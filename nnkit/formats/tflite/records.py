@@ -38,7 +38,7 @@ class Tensor(NamedTuple):
     signature: Ints
     """The shape, with -1 for a dim that may change."""
     data: Array = NOTHING
-    """A view of the file's bytes; empty unless the tensor is a constant."""
+    """A view of the file's bytes, or the elements to write. Empty unless it is a constant."""
     scale: Array = NOTHING
     zero_point: Array = NOTHING
     quantized_dimension: int = 0

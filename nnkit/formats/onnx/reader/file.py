@@ -16,25 +16,26 @@ from nnkit.formats import provenance
 from nnkit.formats.onnx.reader.scope import File, Scope
 from nnkit.formats.onnx.reader.subgraph import SubgraphReader
 from nnkit.formats.onnx.records import initializers_of, opsets_of
-from nnkit.formats.onnx.tensors import element_type, shape_of, text
+from nnkit.formats.onnx.tensors import Storage, element_type, shape_of, text
 from nnkit.formats.options import ReadOptions, with_shapes
+from nnkit.formats.sources import Contents, remembered
 from nnkit.ir import Graph, Module, Shape, TensorType
 
 MAX_GUESSES = 16
 
 
-def read(data: bytes, path: Path, options: ReadOptions) -> Module:
-    model = _parse(data)
+def read(contents: Contents, path: Path, options: ReadOptions) -> Module:
+    model = _parse(contents.data)
     opsets = opsets_of(model.opset_import)
     if opsets.get("", 0) > (newest := defs.onnx_opset_version()):
         raise UnsupportedError(f"it uses opset {opsets['']}, and the newest known is {newest}")
-    file = File(model, path, options.seed)
+    file = File(model, Storage(path, contents.arrays), options.seed)
     graph = _main_graph(model, path.name, Scope(file, opsets), options.shapes)
     metadata = {text(entry.key): text(entry.value).encode() for entry in model.metadata_props}
     if provenance.KEY in metadata:
         provenance.restore(graph, metadata[provenance.KEY])
     module = Module(path.name, {"main": graph}, "main", path, text(model.doc_string), metadata)
-    return replace(module, files=file.storage.files)
+    return remembered(replace(module, files=file.storage.files), path, contents)
 
 
 def _main_graph(model: ModelProto, name: str, scope: Scope, shapes: Mapping[str, Shape]) -> Graph:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
 from onnx import AttributeProto, ModelProto, NodeProto
@@ -23,8 +22,8 @@ _ALLOWANCE = 500
 class File:
     """What all scopes of a model share."""
 
-    def __init__(self, model: ModelProto, path: Path, seed: int | None) -> None:
-        self.storage = Storage(path)
+    def __init__(self, model: ModelProto, storage: Storage, seed: int | None) -> None:
+        self.storage = storage
         self.seeds = None if seed is None else np.random.default_rng(seed)
         """Gives each random operator a seed of its own."""
         self.functions = functions_of(model)

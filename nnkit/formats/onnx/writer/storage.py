@@ -16,6 +16,8 @@ from nnkit.errors import UnsupportedError
 from nnkit.files import replacing
 from nnkit.formats.int4 import packed_int4
 from nnkit.formats.onnx.tensors import INT4
+from nnkit.formats.onnx.wire import field_head
+from nnkit.formats.streaming import pieces
 from nnkit.ir import Module, Value
 
 MAX_FILE_BYTES = (2 << 30) - 1
@@ -89,12 +91,7 @@ def _with_weights(model: ModelProto, weights: Mapping[str, Value]) -> list[Chunk
 
 def _field(number: int, chunks: list[Chunk]) -> list[Chunk]:
     """A field of protobuf's length-delimited type."""
-    return [_varint(number << 3 | 2) + _varint(_length(chunks)), *chunks]
-
-
-def _varint(number: int) -> bytes:
-    low = number & 0x7F
-    return bytes([low | 0x80]) + _varint(number >> 7) if number > low else bytes([low])
+    return [field_head(number, _length(chunks)), *chunks]
 
 
 def _length(chunks: Iterable[Chunk]) -> int:
@@ -137,7 +134,7 @@ def _buffers(chunks: Iterable[Chunk]) -> Iterator[bytes | memoryview]:
         elif chunk.dtype == INT4:
             yield packed_int4(np.asarray(chunk.data)).data
         else:
-            yield np.ascontiguousarray(chunk.data, chunk.dtype.newbyteorder("<")).data
+            yield from pieces(np.asarray(chunk.data))
 
 
 def _digest(chunks: Iterable[Chunk]) -> str:

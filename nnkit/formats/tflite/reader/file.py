@@ -8,6 +8,7 @@ from pathlib import Path
 import nnkit.formats.tflite.reader.operators  # noqa: F401
 from nnkit.formats import provenance
 from nnkit.formats.options import ReadOptions, with_shapes
+from nnkit.formats.sources import Contents, remembered
 from nnkit.formats.tflite import flatfile
 from nnkit.formats.tflite.metadata import attachments_of, labels_of, provenance_key
 from nnkit.formats.tflite.reader.scope import FileState, Scope
@@ -31,7 +32,8 @@ def read(data: bytes, path: Path, options: ReadOptions) -> Module:
     labels = labels_of(file.metadata, attachments)
     aliases = {key: _aliases(state, file.signatures.get(key)) for key in graphs}
     described = file.description, file.metadata, attachments, labels
-    return Module(path.name, graphs, entry, path, *described, aliases=aliases)
+    module = Module(path.name, graphs, entry, path, *described, aliases=aliases)
+    return remembered(module, path, Contents(data, {}))
 
 
 def _signatures(

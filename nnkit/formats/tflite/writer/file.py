@@ -9,15 +9,15 @@ from types import SimpleNamespace
 from typing import Any
 
 from nnkit.errors import UnsupportedError
-from nnkit.files import write_file
+from nnkit.files import replacing
 from nnkit.formats import provenance
 from nnkit.formats.options import WriteOptions
 from nnkit.formats.tflite.flatfile import OPERATORS
-from nnkit.formats.tflite.metadata import provenance_key, with_attachments
+from nnkit.formats.tflite.metadata import attach, provenance_key
 from nnkit.formats.tflite.records import File, Operator, Signature, Subgraph, Tensor
 from nnkit.formats.tflite.writer.drafts import draft
 from nnkit.formats.tflite.writer.numbering import Numbering
-from nnkit.formats.tflite.writer.packing import pack
+from nnkit.formats.tflite.writer.packing import packed_pieces
 from nnkit.formats.tflite.writer.state import initializer
 from nnkit.formats.tflite.writer.subgraph import SubgraphWriter
 from nnkit.formats.tflite.writer.target import TfliteTarget
@@ -38,10 +38,12 @@ def write(module: Module, path: Path, options: WriteOptions) -> None:
     writer = _FileWriter(module, options)
     refuse_nodes(module.graph, _ACTION, writer.problems)
     try:
-        data = pack(writer.file())
+        pieces = packed_pieces(writer.file())
     except UnsupportedError as error:
         raise UnsupportedError(f"cannot {_ACTION} {module.name}: {error}") from None
-    write_file(path, with_attachments(data, module.attachments))
+    with replacing(path) as file:
+        file.writelines(pieces)
+        attach(file, module.attachments)
 
 
 class _FileWriter:

@@ -124,7 +124,7 @@ def _declarations(drafts: Sequence[Draft]) -> dict[Value, Stored]:
 def _record(x: Value) -> Tensor:
     record = Tensor(x.name, "RESOURCE" if x.type is HANDLE else x.dtype.name.upper(), (), ())
     if x.data is not None:
-        record = record._replace(data=np.ascontiguousarray(x.data).reshape(-1).view(np.uint8))
+        record = record._replace(data=x.data)
     if x.quant:
         scale, zero_point = x.quant.scale.reshape(-1), x.quant.zero_point.reshape(-1)
         axis = x.quant.axis or 0

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Mapping
+import struct
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,8 +14,10 @@ import tflite
 from numpy.typing import ArrayLike, DTypeLike
 
 from nnkit.errors import UnsupportedError
+from nnkit.formats.streaming import pieces
 from nnkit.formats.tflite.flatfile import BLOCKWISE, OPERATORS, TENSOR_TYPES
 from nnkit.formats.tflite.records import File, Level, Operator, Signature, Subgraph, Tensor
+from nnkit.formats.tflite.slots import NOTHING
 from nnkit.formats.tflite.tables import accessors
 from nnkit.ir import Array
 
@@ -24,6 +27,8 @@ TRAILING_BYTES = 16
 # What a flatbuffer can hold, less room for the graph.
 MAX_BUFFER_BYTES = (2 << 30) - (16 << 20)
 
+_LENGTH = struct.Struct("<I")
+_START_BYTES = 256
 _OPERATOR_NUMBERS = {name: number for number, name in OPERATORS.items()}
 _TYPE_NUMBERS = {name: number for number, name in TENSOR_TYPES.items()}
 # Operator numbers once had 8 bits, and this one says that the wider field holds it.
@@ -33,53 +38,104 @@ _ELEMENT_SIZE = SimpleNamespace(StartVector=lambda size, count, alignment: size)
 
 
 def pack(file: File) -> bytes:
-    return _Packer(file).model()
+    return b"".join(packed_pieces(file))
+
+
+def packed_pieces(file: File) -> Iterator[bytes | memoryview]:
+    """The graph, and then the weights, of which only a piece at a time is copied."""
+    packer = _Packer(file)
+    return _with_buffers(*packer.model(), packer.buffers.arrays[1:])
+
+
+def _with_buffers(
+    graph: bytearray, fields: Sequence[int], buffers: Sequence[Array]
+) -> Iterator[bytes | memoryview]:
+    """`fields` are the places in `graph` that are to point at the `buffers`."""
+    end, heads = len(graph), []
+    for field, data in zip(fields, buffers, strict=True):
+        gap = -(end + _LENGTH.size) % ALIGNMENT
+        _LENGTH.pack_into(graph, field, end + gap - field)
+        heads.append(bytes(gap) + _LENGTH.pack(data.nbytes))
+        end += len(heads[-1]) + data.nbytes
+    yield memoryview(graph)
+    for head, data in zip(heads, buffers, strict=True):
+        yield head
+        yield from pieces(data)
+    yield bytes(-end % ALIGNMENT + TRAILING_BYTES)
+
+
+class _Buffers:
+    """Equal contents are stored once."""
+
+    def __init__(self) -> None:
+        self.arrays: list[Array] = [NOTHING]  # the first is empty by convention
+        self._alike: dict[tuple[int, bytes], int] = {}
+        self._by_digest: dict[bytes, int] = {}
+        self._digested: set[int] = set()
+
+    def index(self, data: Array) -> int:
+        if not data.size:
+            return 0
+        start = data.flat[: _START_BYTES // data.itemsize].tobytes()
+        index = self._alike.setdefault((data.nbytes, start), len(self.arrays))
+        if index < len(self.arrays):  # only then is it worth reading them whole
+            if index not in self._digested:
+                self._digested.add(index)
+                self._by_digest[_digest(self.arrays[index])] = index
+            index = self._by_digest.setdefault(_digest(data), len(self.arrays))
+        if index == len(self.arrays):
+            self.arrays.append(data)
+        return index
+
+
+def _digest(data: Array) -> bytes:
+    digest = hashlib.sha256()
+    for piece in pieces(data):
+        digest.update(piece)
+    return digest.digest()
 
 
 class _Packer:
     def __init__(self, file: File) -> None:
-        self._file = file
-        self._buffers: list[Array] = [np.zeros(0, np.uint8)]  # the first is empty by convention
-        self._by_content = {hashlib.sha256().digest(): 0}
+        self._file, self.buffers = file, _Buffers()
         self._versions: dict[tuple[str, bool], int] = {}
         for subgraph in file.subgraphs:
             for operator in subgraph.operators:
                 key = operator.name, operator.is_custom
                 self._versions[key] = max(self._versions.get(key, 1), operator.version)
         self._codes = {key: index for index, key in enumerate(self._versions)}
-        self._tensor_buffers = [[self._buffer(t.data) for t in s.tensors] for s in file.subgraphs]
+        buffer = self.buffers.index
+        self._tensor_buffers = [[buffer(t.data) for t in s.tensors] for s in file.subgraphs]
         self._metadata = {
-            name: self._buffer(np.frombuffer(content, np.uint8))
+            name: buffer(np.frombuffer(content, np.uint8))
             for name, content in file.metadata.items()
         }
-        size = sum(len(data) + 4 * ALIGNMENT for data in self._buffers)
-        if size > MAX_BUFFER_BYTES:
+        if sum(data.nbytes + 4 * ALIGNMENT for data in self.buffers.arrays) > MAX_BUFFER_BYTES:
             raise UnsupportedError("its weights exceed 2 GB")
-        self._builder = flatbuffers.Builder(size + (1 << 20))
+        self._builder = flatbuffers.Builder(1 << 20)
 
-    def _buffer(self, data: Array) -> int:
-        index = self._by_content.setdefault(hashlib.sha256(data.data).digest(), len(self._buffers))
-        if index == len(self._buffers):
-            self._buffers.append(data)
-        return index
-
-    def model(self) -> bytes:
-        # A flatbuffer grows from its end, so the graph comes to lie before the weights.
-        file, table, tables = self._file, self._table, self._tables
-        self._builder.Pad(TRAILING_BYTES)
-        contents = [self._aligned(data) for data in self._buffers]
+    def model(self) -> tuple[bytearray, list[int]]:
+        """The flatbuffer without the buffers' contents, and the places that must point at those."""
+        file, table, tables, builder = self._file, self._table, self._tables, self._builder
+        buffers, fields = [table("Buffer")], []
+        for _ in self.buffers.arrays[1:]:
+            tflite.BufferStart(builder)
+            tflite.BufferAddData(builder, buffers[0])  # any offset, to make room for the right one
+            fields.append(builder.Offset())
+            buffers.append(builder.EndObject())
         root = table(
             "Model",
             Version=3,
-            Buffers=tables(table("Buffer", Data=content) for content in contents),
+            Buffers=tables(buffers),
             OperatorCodes=tables(self._code(*key, v) for key, v in self._versions.items()),
             Subgraphs=tables(map(self._subgraph, file.subgraphs, self._tensor_buffers)),
             Description=file.description,
             Metadata=tables(table("Metadata", Name=k, Buffer=i) for k, i in self._metadata.items()),
             SignatureDefs=tables(self._signature(*item) for item in file.signatures.items()),
         )
-        self._builder.Finish(root, file_identifier=b"TFL3")
-        return bytes(memoryview(self._builder.Bytes)[self._builder.Head() :])
+        builder.Finish(root, file_identifier=b"TFL3")
+        graph = bytearray(builder.Output())
+        return graph, [len(graph) - field for field in fields]  # a builder counts from the end
 
     def _table(self, kind: str, **fields: Any) -> int:
         """A table of numbers, text and offsets, under the package's names. None is absent."""
