@@ -5,20 +5,19 @@ from __future__ import annotations
 import functools
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
-
-import numpy as np
 
 from nnkit.comparing import compare
 from nnkit.comparison.align.inputs import first_feeds
 from nnkit.comparison.align.interface import Interface
 from nnkit.comparison.graph_index import GraphIndex
+from nnkit.comparison.layer_changes import LayerChanges, count_of, is_same_node
 from nnkit.data.datasets import Dataset, labelled_feeds
 from nnkit.data.images import Preprocessing
 from nnkit.errors import InputError, NNKitError
-from nnkit.ir import Array, Graph, Node, Value, nested_nodes, subgraphs_of
+from nnkit.ir import Array, Graph, Node, layers_of, subgraphs_of
 from nnkit.model import Model
 from nnkit.passes.base import Transform, name_of
 from nnkit.report import Report
@@ -61,23 +60,30 @@ class Stage:
             changed=[name for name in both if not _is_same(graphs, old[name], new[name])],
         )
 
+    @functools.cached_property
+    def layer_changes(self) -> LayerChanges:
+        """What the workbench marks."""
+        return LayerChanges(self.before.graph, self.model.graph)
+
     @property
     def ops(self) -> dict[str, int]:
-        """By how many each op's count has changed, subgraphs included."""
-        counts = Counter(node.op for node in nested_nodes(self.model.graph))
-        counts.subtract(node.op for node in nested_nodes(self.before.graph))
+        """By how many each op's count has changed, subgraphs included.
+
+        Ops that only prepare their own layer's weights do not count.
+        """
+        counts = Counter(_counted_ops(self.model.graph))
+        counts.subtract(_counted_ops(self.before.graph))
         return {op: count for op, count in sorted(counts.items()) if count}
 
     @property
     def summary(self) -> str:
-        """What the pass changed, in one line."""
-        parts = [f"{count:+} {op}" for op, count in self.ops.items()]
-        added, removed, changed = self.changes
-        old, new = self.before.graph, self.model.graph
-        if count := (
-            _ops_making(old, removed + changed) & _ops_making(new, added + changed)
-        ).total():
-            parts.append(f"{count} changed")
+        """What the pass changed, in one line that counts layers as `model.summary()` lists them."""
+        parts = [f"{count:+} {op}" for op, count in self.layer_changes.counts.items()]
+        marked, old, new = count_of(self.layer_changes.after), self.before.graph, self.model.graph
+        if not parts and marked["added"]:
+            parts.append(f"{marked['added']} replaced")
+        if marked["changed"]:
+            parts.append(f"{marked['changed']} changed")
         elif not parts and (count := len(old.values) - len(new.values)) > 0:
             parts.append(f"-{count} constants")
         if _interface(self.before) != _interface(self.model):
@@ -95,8 +101,16 @@ class Stage:
         return f"<Stage {self.name}: {'. '.join(filter(None, (self.summary, self.verdict)))}>"
 
 
-def _ops_making(graph: Graph, names: Iterable[str]) -> Counter[str]:
-    return Counter(node.op for node in map(graph.producer, names) if node)
+def _counted_ops(graph: Graph) -> Iterator[str]:
+    computed = set(graph.inputs)
+    for node in graph.nodes:
+        if not computed.isdisjoint(node.inputs):
+            computed.update(node.outputs)
+        for inner in subgraphs_of(node):
+            yield from _counted_ops(inner)
+    for layer in layers_of(graph):
+        running = [node for node in layer.nodes if not computed.isdisjoint(node.outputs)]
+        yield from (node.op for node in running or layer.nodes)
 
 
 def _interface(model: Model) -> list[object]:
@@ -104,25 +118,8 @@ def _interface(model: Model) -> list[object]:
 
 
 def _is_same(graphs: tuple[Graph, Graph], old: Node, new: Node) -> bool:
-    """Whether the nodes are equal, apart from where their equal operands come from."""
-    plain = [{k: v for k, v in n.attrs.items() if not isinstance(v, Graph)} for n in (old, new)]
-    if (old.op, len(old.inputs), len(old.outputs)) != (new.op, len(new.inputs), len(new.outputs)):
-        return False
-    a, b = ([*g.inputs_of(n), *g.outputs_of(n)] for g, n in zip(graphs, (old, new), strict=True))
-    inner = zip(subgraphs_of(old), subgraphs_of(new), strict=True)
-    return (
-        all(value is plain[1][key] or value == plain[1][key] for key, value in plain[0].items())
-        and all(map(_is_same_operand, a, b))
-        and all(x.nodes == y.nodes for x, y in inner)
-    )
-
-
-def _is_same_operand(a: Value | None, b: Value | None) -> bool:
-    if a is None or b is None or a.type != b.type:
-        return a is b
-    if a.data is None or b.data is None:
-        return a.data is b.data
-    return a.data is b.data or np.array_equal(a.data, b.data)
+    inner = map(LayerChanges, subgraphs_of(old), subgraphs_of(new))
+    return is_same_node(graphs, old, new) and not any(x.before or x.after for x in inner)
 
 
 class History(Sequence[Stage]):

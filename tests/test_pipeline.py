@@ -48,6 +48,19 @@ def test_each_stage_is_kept_and_says_what_changed(model):
     assert ops(nnkit.run_pipeline(model, steps[::-1]).model).count("Mul") == 1
 
 
+@pytest.mark.parametrize("transform", [passes.to_nchw, passes.fold_constants, passes.dequantize])
+def test_the_summary_counts_the_layers_that_the_model_lists(transform, corpus):
+    model = nnkit.load(corpus / "tflite/face_detection_front.tflite")
+    [stage] = nnkit.run_pipeline(model, [transform])
+    gains = (
+        stage.model.summary().op.value_counts().sub(model.summary().op.value_counts(), fill_value=0)
+    )
+    counts = [part for part in stage.summary.split(", ") if part[0] in "+-"]
+    assert counts == [f"{gain:+.0f} {op}" for op, gain in gains.items() if gain]
+    if transform is passes.to_nchw:
+        assert (counts, stage.ops) == (["+5 Transpose"], {"Transpose": 5})
+
+
 def test_verify_names_the_first_pass_that_changes_the_numbers(model):
     steps = [passes.simplify, forget_relu, passes.to_nhwc, edits.insert("y", "Neg")]
     history = nnkit.run_pipeline(model, steps, verify=True)
