@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nnkit.errors import InputError
-from nnkit.ir import Edit, Graph, Node, Value, nested_nodes, subgraphs_of
+from nnkit.ir import Edit, Graph, Node, Step, Value, nested_nodes, subgraphs_of
+from nnkit.ops import op_of
 from nnkit.passes.base import EntryPass
 from nnkit.rewrite.naming import add_steps, find_tensor, rename_value, tensor_called
 from nnkit.rewrite.sketch import Sketch, with_names
@@ -20,7 +21,8 @@ def cut(graph: Graph, *, inputs: Sequence[str] = (), outputs: Sequence[str] = ()
     """Keep what computes the tensors `outputs` from the tensors `inputs`.
 
     Without `outputs`, the model's own stay. Those of its inputs that are still needed stay too,
-    after the new ones. An ONNX node's name or a module's path stands for its output.
+    after the new ones. An ONNX node's name or a module's path stands for its output. The new
+    inputs and outputs have the layout that they had in the source file.
     """
     graph = graph.copy()
     starts = [_as_input(graph, name) for name in _listed(graph, inputs)]
@@ -79,22 +81,50 @@ def _lost_refusal(graph: Graph, name: str) -> Node | None:
 
 def _as_input(graph: Graph, name: str) -> str:
     value, steps = find_tensor(graph, name)
-    if steps:
-        raise InputError(
-            f"a pass has changed the layout of {name!r}: cut at {value.name!r}, or cut first"
-        )
     if value.contents is not None or value.data is not None:
         raise InputError(f"{name!r} is a constant or a shape, so it cannot become an input")
     if value.name != name:
-        if value.name in graph.inputs + graph.outputs:
+        if value.name in graph.inputs or (value.name in graph.outputs and not steps):
             raise InputError(f"{name!r} now has the name {value.name!r}: cut there")
-        rename_value(graph, value.name, name)
+        if steps:
+            add_steps(graph, value, steps, name, "cut")
+        else:
+            rename_value(graph, value.name, name)
+    earlier, back = _first_layout(graph, name)
+    _detach(graph, name)
+    if back:
+        _detach(graph, earlier.name)
+        add_steps(graph, graph.value(name), back, earlier.name, "cut")
+        graph.put_value(earlier)
+    return name
+
+
+def _first_layout(graph: Graph, name: str) -> tuple[Value, tuple[Step, ...]]:
+    """The tensor before the steps that a pass has added to restore its layout, which other layers
+    may read, and the steps back to that."""
+    value, back = graph.value(name), []
+    while (node := graph.producer(value.name)) and node.op in ("Transpose", "Reshape"):
+        x = graph.value(node.present_inputs[0])
+        is_held = node.made_by == "cut" or any(origin.tensor == name for origin in x.origins)
+        if not (node.made_by and is_held) or x.name in graph.inputs:
+            break
+        sizes = tuple(dim if isinstance(dim, int) else -1 for dim in x.shape)
+        step = op_of(node).as_step(x, value)
+        if step is None or (step.kind == "reshape" and sizes.count(-1) > 1):
+            raise InputError(
+                f"a pass has changed the layout of {name!r}: cut at {x.name!r}, or cut first"
+            )
+        back.append(step.undone(sizes))
+        value = x
+    return value, tuple(back)
+
+
+def _detach(graph: Graph, name: str) -> None:
     if producer := graph.producer(name):  # which may be needed for its other outputs
         spare = Sketch(graph, (), 0).fresh_name(f"{name}/unused")
-        graph.put_value(Value(spare, value.type))
+        graph.put_value(Value(spare, graph.value(name).type))
         graph.put_node(with_names(producer, {name: spare}))
         graph.put_value(replace(graph.value(name), origins=()))
-    return name
 
 
 def _needed(graph: Graph, ends: Sequence[str]) -> set[str]:

@@ -165,6 +165,21 @@ def test_a_cut_has_the_sources_names_and_layout_also_after_passes(d):
         source.apply(passes.cut(outputs=["nope"]))
 
 
+@pytest.mark.parametrize("size", [1, 4, "side"])
+@pytest.mark.parametrize("start", ["a", "b"])
+def test_a_cut_can_start_where_a_pass_has_changed_the_layout(d, start, size):
+    a = d.Conv(d.input("n", 2, size, size), d.noise(3, 2, 1, 1), name="a")
+    b = d.Conv(a, d.noise(3, 3, 1, 1), name="b")
+    # One user of b takes the new layout, and the other needs the old one back.
+    ends = d.Conv(b, d.noise(3, 3, 1, 1)), d.Einsum(b, equation="nchw->nwhc")
+    source = d.load(d.Concat(*map(d.Flatten, ends), axis=1, name="y"))
+    plain = source.apply(passes.cut(inputs=[start]))
+    part = source.apply(passes.to_nhwc, passes.cut(inputs=[start]))
+    assert [(x.name, x.type) for x in part.inputs] == [(start, plain.inputs[0].type)]
+    feeds = {start: d.noise(2, 3, *[4 if size == "side" else size] * 2)}
+    assert_all_close(*(run_onnxruntime(exported(each), feeds) for each in (part, plain)))
+
+
 def test_a_cut_takes_an_unknown_op_away(d):
     d.Relu(d.input(3), name="y")
     d.nodes.append(node("Mystery", "y", "z", domain="local"))
