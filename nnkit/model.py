@@ -22,6 +22,7 @@ from nnkit.files import PathLike
 from nnkit.formats.options import ReadOptions, WriteOptions
 from nnkit.formats.pickling import Packed
 from nnkit.ir import UNKNOWN, Array, Graph, Module, Shape, Value, layers_of
+from nnkit.ir.fingerprint import fingerprint_of
 from nnkit.lowering.target import Target, refusal_table
 from nnkit.passes.base import Transform, applied
 
@@ -87,6 +88,11 @@ class Model:
     def labels(self) -> list[str]:
         """The class names that the model's metadata gives; empty if it gives none."""
         return list(self.module.labels)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of its graph and weights, which tells whether two variables hold one model."""
+        return fingerprint_of(self.graph)
 
     @cached_property
     def nx(self) -> nx.MultiDiGraph:

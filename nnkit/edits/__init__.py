@@ -22,6 +22,7 @@ from nnkit.edits.layers import (
 )
 from nnkit.edits.metadata import set_metadata
 from nnkit.edits.preprocessing import add_preprocessing
+from nnkit.edits.subgraphs import inside
 
 __all__ = [
     "add_input",
@@ -32,6 +33,7 @@ __all__ = [
     "chain",
     "freeze_input",
     "insert",
+    "inside",
     "rename",
     "replace",
     "replace_weight",

@@ -34,6 +34,9 @@ from nnkit.rewrite.naming import find_tensor, layer_called, rename_value, tensor
 from nnkit.rewrite.resize import resize_input
 from nnkit.rewrite.retype import RetypingPatch
 
+LayerName = str | int | tuple[str, str] | tuple[str, str, int]
+"""A name; a node's number; or a layer's name, an op in it, and which of several, from 0."""
+
 
 @edit
 def rename(graph: Graph, tensor: str, name: str) -> None:
@@ -62,9 +65,9 @@ def rename(graph: Graph, tensor: str, name: str) -> None:
 
 
 @edit
-def set_attributes(graph: Graph, layer: str | int, /, **attrs: Any) -> None:
+def set_attributes(graph: Graph, layer: LayerName, /, **attrs: Any) -> None:
     """Change attributes of the layer's node that has them."""
-    nodes = _layer(graph, layer).nodes
+    nodes = find_layer(graph, layer).nodes
     known = {node.id: [spec.name for spec in dataclasses.fields(OPS[node.op])] for node in nodes}
     node = next((node for node in nodes if attrs.keys() <= set(known[node.id])), None)
     if node is None or not attrs:
@@ -74,7 +77,7 @@ def set_attributes(graph: Graph, layer: str | int, /, **attrs: Any) -> None:
             f"whose attributes are: {listed or 'none'}"
         )
     patch = RetypingPatch(graph, node, "set_attributes")
-    _commit(patch, graph.outputs_of(node), patch.redo(node, graph.inputs_of(node), **attrs))
+    commit(patch, graph.outputs_of(node), patch.redo(node, graph.inputs_of(node), **attrs))
 
 
 @edit
@@ -99,7 +102,7 @@ def replace_weight(graph: Graph, tensor: str, data: ArrayLike) -> None:
     old = _tensor(graph, tensor_called(graph, tensor))
     if old.data is None or not (users := graph.consumers(old.name)):
         constants = (
-            ", ".join(repr(v.name) for v in _layer(graph, tensor).constants)
+            ", ".join(repr(v.name) for v in find_layer(graph, tensor).constants)
             if graph.producer(old.name)
             else ""
         )
@@ -109,7 +112,7 @@ def replace_weight(graph: Graph, tensor: str, data: ArrayLike) -> None:
         )
     patch = RetypingPatch(graph, users[0], "replace_weight")
     given = np.asarray(patch.constant(data).data)
-    _commit(patch, [old], [patch.constant(as_stored(given, old), quant=old.quant)])
+    commit(patch, [old], [patch.constant(as_stored(given, old), quant=old.quant)])
 
 
 @np.errstate(all="ignore")
@@ -148,7 +151,7 @@ def insert(graph: Graph, after: str, op: str, /, *operands: Operand | str, **att
         raise InputError(f"no layer makes or uses {after!r}")
     patch = RetypingPatch(graph, anchor, "insert")
     [result] = _added(patch, op, [x, *operands], attrs, [x])
-    _commit(patch, [x], [result])
+    commit(patch, [x], [result])
     if x.name in graph.inputs:
         name = after if after in graph.inputs else x.name
         graph.inserted = MappingProxyType({**graph.inserted, name: result.name})
@@ -158,9 +161,9 @@ def insert(graph: Graph, after: str, op: str, /, *operands: Operand | str, **att
 
 
 @edit
-def bypass(graph: Graph, layer: str | int) -> None:
+def bypass(graph: Graph, layer: LayerName) -> None:
     """Take a layer out. What used its output uses its first computed input."""
-    found = _layer(graph, layer)
+    found = find_layer(graph, layer)
     if len(found.outputs) != 1 or not (found.inputs or found.constants):
         raise InputError(
             f"only a layer with an input and one output can be bypassed, not {layer!r}"
@@ -171,22 +174,22 @@ def bypass(graph: Graph, layer: str | int) -> None:
         x = patch.op("Quantize" if y.quant else "Dequantize", x, quant=y.quant)
     elif x.type == y.type and len(last.outputs) == 1:
         x = bypassed(patch, last, x)
-    _commit(patch, [y], [x])
+    commit(patch, [y], [x])
 
 
 @edit
 def replace(
-    graph: Graph, layer: str | int, op: str, /, *operands: Operand | str, **attrs: Any
+    graph: Graph, layer: LayerName, op: str, /, *operands: Operand | str, **attrs: Any
 ) -> None:
     """Put one op in a layer's place.
 
     An operand is an array, a number, or the name of a tensor. Without any, the op gets those
     of the layer's first node.
     """
-    found = _layer(graph, layer, in_any_layout=_ignores_layout(op, operands, attrs))
+    found = find_layer(graph, layer, in_any_layout=_ignores_layout(op, operands, attrs))
     patch = RetypingPatch(graph, found.nodes[-1], "replace")
     given = operands or graph.inputs_of(found.nodes[0])
-    _commit(patch, found.outputs, _added(patch, op, given, attrs, found.outputs))
+    commit(patch, found.outputs, _added(patch, op, given, attrs, found.outputs))
 
 
 @edit
@@ -262,8 +265,15 @@ def _ignores_layout(op: str, operands: Sequence[Operand | str], attrs: dict[str,
     return op not in OPS or "channels_last" in attrs or (is_elementwise and are_single)
 
 
-def _layer(graph: Graph, name: str | int, in_any_layout: bool = True) -> Layer:
-    """The layer that gives a tensor, or the one node that `model.nx` has under a number."""
+def find_layer(graph: Graph, name: LayerName, in_any_layout: bool = True) -> Layer:
+    """The layer that gives a tensor, or the one node that a number or a tuple stands for."""
+    if isinstance(name, tuple):
+        layer, op, *which = name
+        nodes = [n for x in layers_of(graph) if x.name == layer for n in x.nodes if n.op == op]
+        found = next((n for place, n in enumerate(nodes) if (which or [0]) == [place]), None)
+        if found is None:
+            raise InputError(f"{graph.name} has no layer {layer!r} with such a node {op!r}")
+        return _alone(graph, found)
     if not isinstance(name, str) and name in graph:
         return _alone(graph, graph.node(name))
     name = layer_called(graph, str(name), is_whole=True)
@@ -300,7 +310,7 @@ def _added(
     return patch.ops(op, values, attrs, quants) if any(quants) else news
 
 
-def _commit(patch: Patch, olds: Sequence[Value], news: Sequence[Value]) -> None:
+def commit(patch: Patch, olds: Sequence[Value], news: Sequence[Value]) -> None:
     if len(olds) != len(news):
         raise InputError(f"the layer would have {len(news)} outputs in place of {len(olds)}")
     for old, new in zip(olds, news, strict=True):

@@ -9,7 +9,16 @@ from dataclasses import replace
 from numpy.typing import DTypeLike
 
 from nnkit.errors import InputError
-from nnkit.ir import Graph, SourceLayer, Step, Value, enclosing_modules, layers_of
+from nnkit.ir import (
+    Graph,
+    SourceLayer,
+    Step,
+    Value,
+    enclosing_modules,
+    layers_of,
+    subgraphs_of,
+    tensor_names,
+)
 from nnkit.rewrite.rebuild import RebuildSketch
 from nnkit.rewrite.sketch import Sketch, with_names
 
@@ -70,10 +79,22 @@ def find_tensor(graph: Graph, name: str) -> tuple[Value, tuple[Step, ...]]:
     with the steps from it to the source's layout."""
     if found := _holders(graph, name):
         return min(found, key=lambda pair: len(pair[1]))
+    for node in graph.nodes:
+        for role, inner in node.attrs.items():
+            if isinstance(inner, Graph) and _holds_anywhere(inner, name):
+                raise InputError(
+                    f"{graph.name} has no tensor {name!r}, but a subgraph has; edit it with "
+                    f"edits.inside({tensor_names(graph)[node.outputs[0]]!r}, {role!r}, ...)"
+                )
     known = [*(value.name for value in graph.values), *graph.source_names.outputs]
     close = difflib.get_close_matches(str(name), known, n=1)
     hint = f"did you mean {close[0]!r}?" if close else "model.summary() lists the layers"
     raise InputError(f"{graph.name} has no tensor {name!r}; {hint}")
+
+
+def _holds_anywhere(graph: Graph, name: str) -> bool:
+    inner = (each for node in graph.nodes for each in subgraphs_of(node))
+    return bool(_holders(graph, name)) or any(_holds_anywhere(each, name) for each in inner)
 
 
 def rename_value(graph: Graph, old: str, new: str) -> None:

@@ -28,6 +28,14 @@ def model():
     return draft().load("y")
 
 
+def test_a_tuple_names_one_node_of_a_layer():
+    model = one_op("Conv", np.ones((1, 2, 6, 6), "f4"), W).apply(passes.to_nhwc)
+    name = model.outputs[0].name
+    assert model.apply(edits.bypass((name, "Transpose"))).outputs[0].shape == (1, 4, 4, 3)
+    with pytest.raises(nnkit.InputError, match="with such a node 'Transpose'"):
+        model.apply(edits.bypass((name, "Transpose", 1)))
+
+
 @pytest.mark.parametrize(
     ("edit", "expected"),
     [
