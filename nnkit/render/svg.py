@@ -44,8 +44,11 @@ class Picture(NamedTuple):
         return bytes(resvg_py.svg_to_bytes(svg_string=self.svg, zoom=zoom))
 
 
-def picture_of(diagram: Diagram, legend: Overlay | None = None) -> Picture:
-    """Raises TooLargeError, at once, for a diagram that would take too long."""
+def picture_of(diagram: Diagram, legend: Overlay | None = None, is_themed: bool = False) -> Picture:
+    """A themed picture has no ground, and follows the light or dark page that it is on.
+
+    Raises TooLargeError, at once, for a diagram that would take too long.
+    """
     layout = lay_out(diagram)
     top = _LEGEND_ROW * (3 + len(legend.scales) + len(legend.categories)) if legend else 0
     note = visible(diagram.note)
@@ -71,6 +74,7 @@ def picture_of(diagram: Diagram, legend: Overlay | None = None) -> Picture:
         height=height,
         corner=_points(((width - layout.width) / 2, top + _BORDER)),
         note=note,
+        is_themed=is_themed,
         legend=legend,
         legend_row=_LEGEND_ROW,
         boxes=boxes,

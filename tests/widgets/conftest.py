@@ -37,6 +37,11 @@ def visit(chromium):
     context = chromium.new_context(viewport={"width": 1200, "height": 900})
     problems = []
 
+    def hear(entry):
+        # JupyterLab logs that of any widget in a saved notebook.
+        if entry.type == "error" and "widget model not found" not in entry.text:
+            problems.append(entry.text)
+
     def visit(url):
         home = urlsplit(url)
 
@@ -51,7 +56,7 @@ def visit(chromium):
         page = context.new_page()
         page.route("**", screen)
         page.on("pageerror", problems.append)
-        page.on("console", lambda entry: entry.type == "error" and problems.append(entry.text))
+        page.on("console", hear)
         page.goto(url)
         return page
 
@@ -82,8 +87,8 @@ def open_notebook(visit, jupyterlab):
     """Opens a new notebook with these cells, under the checks of `visit`."""
     opened = []
 
-    def open_notebook(sources):
-        opened.append(Notebook(visit(jupyterlab.new_notebook(sources))))
+    def open_notebook(sources, app="lab"):
+        opened.append(Notebook(visit(jupyterlab.new_notebook(sources, app)), jupyterlab))
         return opened[-1]
 
     yield open_notebook

@@ -9,6 +9,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 import nbformat
 import requests
@@ -18,7 +19,6 @@ PATIENCE_MS = 120_000
 
 SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
-    "notebook-extension/tracker": {"windowingMode": "none"},
 }
 
 
@@ -28,14 +28,15 @@ class Server(NamedTuple):
     address: str
     token: str
 
-    def new_notebook(self, sources):
+    def new_notebook(self, sources, app="lab"):
         """Its URL, in a workspace of its own, so that no earlier notebook opens with it."""
         name = secrets.token_hex(4)
         kernel = {"name": "python3", "display_name": "Python 3"}
         cells = [nbformat.v4.new_code_cell(source.strip()) for source in sources]
         notebook = nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel})
         nbformat.write(notebook, self.folder / f"{name}.ipynb")
-        return f"{self.address}/lab/workspaces/{name}/tree/{name}.ipynb?token={self.token}"
+        place = f"lab/workspaces/{name}/tree" if app == "lab" else "notebooks"
+        return f"{self.address}/{place}/{name}.ipynb?token={self.token}"
 
     def stop_kernels(self):
         sessions, token = f"{self.address}/api/sessions", {"token": self.token}
@@ -44,20 +45,58 @@ class Server(NamedTuple):
 
 
 class Notebook:
-    def __init__(self, page):
-        self.page, self._runs = page, 0
+    def __init__(self, page, server):
+        self.page, self._server, self._runs = page, server, 0
+        self.path = server.folder / Path(urlsplit(page.url).path).name
         page.set_default_timeout(PATIENCE_MS)
-        page.get_by_text("| Idle").wait_for()
+        self._wait_for_kernel()
+
+    def _wait_for_kernel(self):
+        if "/lab/" in self.page.url:
+            self.page.get_by_text("| Idle").wait_for()
+        else:  # Notebook 7 has no status bar
+            self.page.locator(".jp-NotebookKernelLogo img").wait_for()
+            self.page.get_by_text("Kernel status: Idle").wait_for(state="attached")
+
+    def cell(self, number):
+        return self.page.locator(".jp-Notebook .jp-CodeCell").nth(number)
+
+    def start(self, number):
+        self.cell(number).locator(".cm-content").click()
+        self.page.keyboard.press("Control+Enter")
+        self._runs += 1
 
     def run(self, number):
         """Run a cell to its end, and give its locator."""
-        cell = self.page.locator(".jp-Notebook .jp-CodeCell").nth(number)
-        cell.locator(".cm-content").click()
-        self.page.keyboard.press("Control+Enter")
-        self._runs += 1
-        prompt = cell.locator(".jp-InputPrompt")
+        self.start(number)
+        prompt = self.cell(number).locator(".jp-InputPrompt")
         expect(prompt).to_have_text(f"[{self._runs}]:", timeout=PATIENCE_MS)
-        return cell
+        return self.cell(number)
+
+    def menu(self, name, item):
+        self.page.get_by_role("menuitem", name=name, exact=True).click()
+        self.page.locator(".lm-Menu").get_by_text(item, exact=True).click()
+
+    def restart(self):
+        self.menu("Kernel", "Restart Kernel…")
+        with self.page.expect_response("**/restart*"):
+            self.page.locator(".jp-Dialog .jp-mod-accept").click()
+        self._wait_for_kernel()
+        self._runs = 0
+
+    def save(self):
+        """Press Ctrl+S wherever the focus is, and give the notebook in the file."""
+
+        def is_saved(response):
+            return response.request.method == "PUT" and "/api/contents/" in response.url
+
+        with self.page.expect_response(is_saved):
+            self.page.keyboard.press("Control+s")
+        return nbformat.read(self.path, 4)
+
+    def reload(self):
+        self.page.reload()
+        self._wait_for_kernel()
 
 
 @contextmanager

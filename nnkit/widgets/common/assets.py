@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
 from typing import Any, NamedTuple
 
 import anywidget
 import jinja2
+import traitlets
 
+from nnkit.errors import InputError
 from nnkit.render.text import visible
+from nnkit.widgets.common.requests import Reply, Request, answer_requests
 
 Bundle = tuple[dict[str, Any], dict[str, Any]]
 """Data and metadata by MIME type, as `_repr_mimebundle_` returns them."""
@@ -19,7 +23,7 @@ STATIC_ROWS = 300
 
 _GRAPH_SCRIPTS = (
     *("tree.js", "layout.js", "placement.js", "drawing.js", "viewport.js", "minimap.js"),
-    *("controls.js", "inspector.js", "mount.js"),
+    *("controls.js", "inspector.js", "pairing.js", "mount.js"),
 )
 
 _TEMPLATES = jinja2.Environment(
@@ -50,7 +54,7 @@ def frontend(package: str, own: Sequence[str], common: Sequence[str]) -> Fronten
     """
     graph = _joined("graph", _GRAPH_SCRIPTS)
     scripts = (
-        _joined("common", ["dom.js"]),
+        _joined("common", ["dom.js", "kept.js", "host.js"]),
         f"const mountGraph = (() => {{\n{graph}\nreturn mountGraph;\n}})();",
         _joined("common", common, ".js"),
         _joined(package, own, ".js"),
@@ -80,24 +84,70 @@ def page(title: str, frontend: Frontend, state: Mapping[str, Any]) -> str:
 
 
 class Widget(anywidget.AnyWidget):
-    """A widget with a static stand-in, for where widgets cannot run."""
+    """A widget with a stand-in and kept state, which this package's docstring describes."""
+
+    _subject = ""
+    """What it shows, such as a model's name. State is only offered to a view of the same."""
+    _most_kept = 5
+    """How many states a cell keeps until they are restored or discarded, the current included."""
+
+    _id = traitlets.Unicode().tag(sync=True)
+    _kept = traitlets.Dict().tag(sync=True)
+
+    def __init__(self, **traits: Any) -> None:
+        super().__init__(**traits)
+        self._id = self.model_id
+        self._displayed_state: str | None = None
+        answer_requests(self, self._answer_host, "host")
+
+    def _keep(self, state: Any, summary: str) -> None:
+        text = json.dumps(state, allow_nan=False)
+        self._kept = {
+            "key": visible(f"{type(self).__name__} {self._subject}".strip()),
+            "most": self._most_kept,
+            "state": text,
+            "summary": visible(summary),
+            # The cell's own code makes the first state again, so that one needs no keeping.
+            "is_changed": self._displayed_state not in (None, text),
+        }
+
+    def _restore(self, state: Any) -> None:
+        raise NotImplementedError
+
+    def _answer_host(self, request: Request) -> Reply | None:
+        if request["want"] == "restore":
+            try:
+                self._restore(json.loads(request["state"]))
+            except (LookupError, TypeError, json.JSONDecodeError) as error:
+                raise InputError("the notebook's record of it is damaged") from error
+        elif self._displayed_state is not None:
+            stand_in = self._stand_in(self._repr_mimebundle_() or ({}, {}))
+            _publish(stand_in, transient={"display_id": self._id}, update=True)
+            return {"output": stand_in}
+        return None
 
     def _bundle(self, static_html: str, text: str) -> Bundle:
         """For `_repr_mimebundle_`: the view and its stand-in."""
         data, metadata = super()._repr_mimebundle_() or ({}, {})
         return {**data, "text/html": static_html, "text/plain": text}, metadata
 
+    def _stand_in(self, bundle: Bundle) -> dict[str, str]:
+        content = bundle[0]["text/html"]
+        return {"text/html": html("common/templates/stand_in.html", id=self._id, content=content)}
+
     def _ipython_display_(self) -> None:
         """The view and its stand-in as two outputs, of which one shows.
 
         Given both in one, JupyterLab picks the view even in a saved notebook whose kernel is gone.
         """
-        from IPython.display import publish_display_data as publish
+        data, metadata = bundle = self._repr_mimebundle_() or ({}, {})
+        if self._displayed_state is None:
+            self._displayed_state = self._kept.get("state", "")
+        _publish({kind: data[kind] for kind in data if kind != "text/html"}, metadata=metadata)
+        _publish(self._stand_in(bundle), transient={"display_id": self._id})
 
-        data, metadata = self._repr_mimebundle_() or ({}, {})
-        self.add_class(f"nnkit-live-{self.model_id}")
-        stand_in = html(
-            "common/templates/stand_in.html", id=self.model_id, content=data.pop("text/html")
-        )
-        for output in (data, {"text/html": stand_in}):
-            publish(output, metadata)  # type: ignore[no-untyped-call]
+
+def _publish(data: Mapping[str, Any], **options: Any) -> None:
+    from IPython.display import publish_display_data
+
+    publish_display_data(data, **options)  # type: ignore[no-untyped-call]

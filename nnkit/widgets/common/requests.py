@@ -17,12 +17,17 @@ Reply = dict[str, Any]
 """JSON data, except for a list of bytes under "buffers"."""
 
 
-def answer_requests(widget: anywidget.AnyWidget, answer: Callable[[Request], Reply | None]) -> None:
-    """Every request gets a reply, so that no view waits for ever. A refusal is one."""
+def answer_requests(
+    widget: anywidget.AnyWidget, answer: Callable[[Request], Reply | None], kind: str | None = None
+) -> None:
+    """Every request of that `kind` gets a reply, so that no view waits for ever, or a refusal."""
 
     def hear(_: object, request: Request, __: Sequence[bytes]) -> None:
-        if "ticket" not in request:  # anywidget's own commands share the channel
+        # anywidget's own commands share the channel, and have no ticket.
+        if "ticket" not in request or request.get("for") != kind:
             return
+        if request.get("tell_start"):
+            widget.send({"started": request["ticket"]})
         reply: Reply = {"refusal": "It was interrupted."}
         try:
             reply = answer(request) or {}

@@ -35,7 +35,7 @@ _ADDITIVE = {
     **dict.fromkeys(("memory", "weight_bytes", "output_bytes", "bytes"), "B"),
     **dict.fromkeys(("time", "ms"), "ms"),
 }
-_LABELS = {
+LABELS = {
     "macs": "MACs",
     "weight_bytes": "weight bytes",
     "output_bytes": "output bytes",
@@ -60,7 +60,7 @@ def column_overlay(atlas: Atlas, column: str, values: Iterable[tuple[int, float]
     return numeric_overlay(
         atlas.children,
         values,
-        _LABELS.get(column, column),
+        LABELS.get(column, column),
         is_additive=column in _ADDITIVE,
         unit=_ADDITIVE.get(column, ""),
     )

@@ -32,6 +32,7 @@ from nnkit.rewrite.naming import layer_called
 from nnkit.widgets.common import assets
 from nnkit.widgets.common.requests import Reply, Request, answer_requests
 from nnkit.widgets.graph.colours import (
+    LABELS,
     Colouring,
     column_overlay,
     cost_overlays,
@@ -49,12 +50,15 @@ SUFFIXES = (".html", ".svg", ".png", ".dot")
 # With more nodes, the inspector asks for each layer. With fewer, it works while the kernel is busy.
 _MOST_DETAILED = 1500
 _TARGETS = ("litert:xnnpack", "litert:gpu", "litert:micro")
+# The columns that are computed when they are first chosen, by their labels.
+_ON_DEMAND = {LABELS["time"]: "time", **{target: target for target in _TARGETS}}
 
 
 class GraphWidget(assets.Widget):
     """The graph of a model, with an inspector. `Model.view` makes it."""
 
     _esm, _css = assets.GRAPH
+    _most_kept = 1  # opening a block answers an offer, as little is lost
 
     selected = traitlets.Unicode(None, allow_none=True)
     """The name of the selected layer, block, input or output, or None."""
@@ -67,7 +71,7 @@ class GraphWidget(assets.Widget):
     _box = traitlets.Int(None, allow_none=True).tag(sync=True)
     _open = traitlets.List[Any]().tag(sync=True)
     _overlay = traitlets.Int(None, allow_none=True).tag(sync=True)
-    _targets = traitlets.List[Any](list(_TARGETS)).tag(sync=True)
+    _on_demand = traitlets.List[Any](list(_ON_DEMAND)).tag(sync=True)
     _marks = traitlets.Dict().tag(sync=True)
     _runs = traitlets.Int(0).tag(sync=True)
     # These are JSON text, since ipywidgets would search every element of a dict for buffers.
@@ -91,7 +95,7 @@ class GraphWidget(assets.Widget):
             feeds = checked_feeds(model.graph, inputs)
             sizes = sizes_of(model.graph, {name: array.shape for name, array in feeds.items()})
         self._model, self._graph = model, GraphContent(model, sizes)
-        self._atlas = self._graph.atlas
+        self._atlas, self._subject = self._graph.atlas, model.name
         self._inspector = GraphDetails(self._atlas)
         self._columns = cost_overlays(self._atlas)
         self._tensors: dict[str, Array] = {}
@@ -107,6 +111,8 @@ class GraphWidget(assets.Widget):
         self.color = color
         if expanded is not None:
             self.expanded = expanded
+        self.observe(self._keep_view, ["expanded", "color"])
+        self._keep_view(None)
 
     @property
     def blocks(self) -> pd.DataFrame:
@@ -227,9 +233,7 @@ class GraphWidget(assets.Widget):
         if (colouring := proposal["value"]) is None:
             return "family"
         if isinstance(colouring, str):
-            name = known_column(
-                colouring, dict.fromkeys(("family", *self._columns, "time", *_TARGETS))
-            )
+            name = known_column(colouring, self._column_names)
             if name in _TARGETS and name not in self._columns:
                 refusals = self._model.check(name)
                 self._add_columns({name: target_overlay(self._atlas, name, refusals)})
@@ -247,9 +251,21 @@ class GraphWidget(assets.Widget):
         columns = list(self._columns)
         self._overlay = columns.index(self.color) if self.color in columns else None
 
-    @traitlets.observe("_overlay")
-    def _follow_colouring(self, _: object) -> None:
-        self.color = None if self._overlay is None else list(self._columns)[self._overlay]
+    @property
+    def _column_names(self) -> list[str]:
+        return list(dict.fromkeys(("family", *self._columns, *_ON_DEMAND.values())))
+
+    def _keep_view(self, _: object) -> None:
+        count, overlay = len(self.expanded), self._columns.get(self.color)
+        colours = overlay.label if overlay else "op family"
+        summary = f"{count} open block{'' if count == 1 else 's'}, coloured by {colours}"
+        self._keep({"expanded": self.expanded, "color": self.color}, summary)
+
+    def _restore(self, state: Any) -> None:
+        self.expanded, color = state["expanded"], state["color"]
+        if color not in self._column_names:
+            raise InputError(f"its blocks are restored, but no cell has yet coloured by {color!r}")
+        self.color = color
 
     def _add_columns(self, columns: dict[str, Overlay]) -> None:
         self._columns |= columns
@@ -271,8 +287,9 @@ class GraphWidget(assets.Widget):
         if request["want"] == "run":
             self.run()
             return None
-        if request["want"] == "check":
-            self.color = _TARGETS[request["target"]]
+        if request["want"] == "color":
+            label = request.get("label")
+            self.color = _ON_DEMAND[label] if label else self._column_names[request["place"] + 1]
             return None
         if request["want"] == "details":
             return self._inspector.of(request["node"])
@@ -307,7 +324,8 @@ def _static_html(
     picture = ""
     for blocks in (open_blocks, ()):
         with suppress(TooLargeError):
-            picture = picture or picture_of(atlas.diagram(blocks, overlay), overlay).svg
+            picture = picture_of(atlas.diagram(blocks, overlay), overlay, is_themed=True).svg
+            break
     boxes = [box for n in atlas.scenes[0].numbers if (box := atlas.boxes[n]).layer]
     has_modules = any(box.module for box in boxes)
     rows = [

@@ -21,7 +21,7 @@ function pageModel(state) {
   };
 }
 
-render({
+hosted(render).render({
   model: pageModel(JSON.parse(document.getElementById("state").textContent)),
   el: document.querySelector("main"),
 });

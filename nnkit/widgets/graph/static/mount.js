@@ -62,7 +62,16 @@ class GraphView {
     if (marked.length && this.selected === null) this.goTo(marked[0]);
   }
 
+  /**
+   * From now on, pan, zoom and open blocks together with the view `other`. `pairs` has
+   * [own node, its node] for the layers that correspond; by default those of the same name.
+   */
+  moveWith(other, pairs) {
+    this.pairing = other.pairing = new Pairing(this, other, pairs);
+  }
+
   destroy() {
+    this.pairing?.end();
     this.stopResizing();
     this.root.remove();
   }
@@ -72,17 +81,17 @@ class GraphView {
     this.stage = svgElement("g.scene");
     const svg = svgElement("svg.nn-drawing", { "aria-label": `The graph of ${name}` }, this.stage);
     const surface = h("div.nn-surface", { tabIndex: 0 }, svg);
-    // JupyterLab's own shortcuts would move between cells.
-    surface.dataset.lmSuppressShortcuts = "true";
     this.pane = h("div.nn-pane", {}, surface);
-    const viewport = new Viewport(this.pane, svg, this.stage, () => this.minimap.follow());
+    const viewport = new Viewport(this.pane, svg, this.stage, () => {
+      this.minimap.follow();
+      this.pairing?.lead(this);
+    });
     [this.viewport, this.minimap, this.surface] = [viewport, new Minimap(viewport), surface];
     [this.legend, this.trail] = [h("div.nn-graph-legend"), h("div.nn-trail")];
     this.sizes = h("div.nn-sizes.nn-faint");
     this.panel = h("aside.nn-panel");
     const onMatches = (matches) => this.drawing.spotlight((this.matches = matches));
     this.search = searchBox(this.tree, onMatches, (number) => this.choose(number));
-    this.search.input.dataset.lmSuppressShortcuts = "true";
 
     const blocks = [...this.tree.nodes.keys()].filter((number) => this.tree.isBlock(number));
     const setAll = (numbers) => () => {
@@ -219,6 +228,7 @@ class GraphView {
   }
 
   tellOpen() {
+    this.pairing?.openAlike(this);
     this.options.onOpen([...this.open].sort((a, b) => a - b));
   }
 
@@ -308,6 +318,7 @@ class GraphView {
     // With as much of its block's width as leaves the box itself in the pane.
     if (parent) this.viewport.admit({ ...box, x: parent.x, width: parent.width });
     this.viewport.admit(box);
+    this.pairing?.keepSelectionInView(this);
   }
 
   admit(block) {

@@ -1,16 +1,21 @@
 // The graph as a widget or a page of its own; widget.py has the traits.
 
-function render({ model, el }) {
-  const kernel = new Kernel(model);
+function render({ model, el, kernel }) {
   const menu = h("select", { ariaLabel: "Colour by" });
-  // The kernel checks a target only once it is chosen, so a saved page offers none.
-  const targets = model.get("_targets") ?? [];
+  // The kernel times the model or checks a target only once that is chosen, so a page offers none.
+  const onDemand = model.get("_on_demand") ?? [];
   const status = h("span.nn-faint");
+  // Choices are requests, which the kernel answers in order. The newest shows until it has.
+  let chosen = null;
   menu.onchange = async () => {
-    const place = menu.selectedIndex - 1;
-    fill(status, place < overlays.length ? null : " checking…");
-    if (place < overlays.length) return store(model, "_overlay", place < 0 ? null : place);
-    const { refusal } = await kernel.ask({ want: "check", target: targets.indexOf(menu.value) });
+    const isReady = menu.selectedIndex <= overlays.length;
+    const choice = (chosen = isReady ? { place: menu.selectedIndex - 1 } : { label: menu.value });
+    fill(status, !isReady && " working…");
+    showOverlay();
+    if (isReady && (model.get("_is_page") || kernel.isGone)) return;
+    const { refusal } = await kernel.ask({ want: "color", ...choice });
+    if (chosen !== choice) return;
+    chosen = null;
     fill(status, refusal && ` ${refusal}`);
     showOverlay();
   };
@@ -31,13 +36,15 @@ function render({ model, el }) {
     const labels = ["op family", ...overlays.map(({ label }) => label)];
     fill(
       menu,
-      [...labels, ...targets.filter((name) => !labels.includes(name))].map((label) => h("option", {}, label)),
+      [...labels, ...onDemand.filter((name) => !labels.includes(name))].map((label) => h("option", {}, label)),
     );
     showOverlay();
   }
   function showOverlay() {
-    const place = model.get("_overlay");
-    menu.selectedIndex = (place ?? -1) + 1;
+    const isWaiting = chosen && !("place" in chosen);
+    const place = chosen && !isWaiting ? chosen.place : model.get("_overlay");
+    if (isWaiting) menu.value = chosen.label;
+    else menu.selectedIndex = (place ?? -1) + 1;
     graph.setOverlay(overlays[place] ?? null);
   }
   const showSelection = () => graph.select(model.get("_box"));
@@ -53,7 +60,6 @@ function render({ model, el }) {
     "change:_overlays": showMenu,
     "change:_marks": showMarks,
     "change:_runs": () => graph.showPanel(),
-    "msg:custom": kernel.hear,
   });
   return () => {
     stopListening();
@@ -61,4 +67,4 @@ function render({ model, el }) {
   };
 }
 
-export default { render };
+export default hosted(render);

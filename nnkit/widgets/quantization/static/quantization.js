@@ -71,8 +71,7 @@ function layerPanel(layer, precisions, role, { keep, keepReaders, showRole }) {
   ];
 }
 
-function render({ model, el }) {
-  const kernel = new Kernel(model);
+function render({ model, el, kernel }) {
   const notice = h("div.nn-notice.nn-bad", { role: "alert" });
   const select = (node) => kernel.ask({ action: "select", node });
 
@@ -165,7 +164,6 @@ function render({ model, el }) {
   const stopListening = listen(model, {
     "change:_state": draw,
     "change:_layer": drawLayer,
-    "msg:custom": kernel.hear,
   });
   return () => {
     stopListening();
@@ -173,4 +171,4 @@ function render({ model, el }) {
   };
 }
 
-export default { render };
+export default hosted(render);

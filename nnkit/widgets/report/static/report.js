@@ -64,8 +64,7 @@ function chartKey() {
   );
 }
 
-function render({ model, el }) {
-  const kernel = new Kernel(model);
+function render({ model, el, kernel }) {
   const pageLimit = model.get("_page_limit");
   const content = () => model.get("_content");
   const kind = () => (model.get("isolated") ? "isolated" : "accumulated");
@@ -154,7 +153,6 @@ function render({ model, el }) {
     "change:_content": showContent,
     "change:_row": showSelection,
     "change:isolated": showKind,
-    "msg:custom": kernel.hear,
   });
   const stopResizing = onResize(depth, () => {
     drawChart();
@@ -168,4 +166,4 @@ function render({ model, el }) {
   };
 }
 
-export default { render };
+export default hosted(render);

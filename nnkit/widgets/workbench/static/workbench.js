@@ -227,8 +227,7 @@ function graphPanes(onSelect) {
   return { element, show, select };
 }
 
-function render({ model, el }) {
-  const kernel = new Kernel(model);
+function render({ model, el, kernel }) {
   const state = () => model.get("_state");
   const ask = (request) => kernel.ask({ ...request, revision: state().revision });
   const notice = h("div.nn-notice.nn-bad", { role: "alert" });
@@ -390,7 +389,6 @@ function render({ model, el }) {
   const traits = ["_state", "_checks", "_selection", "verify"];
   const stopListening = listen(model, {
     ...Object.fromEntries(traits.map((trait) => [`change:${trait}`, draw])),
-    "msg:custom": kernel.hear,
   });
   return () => {
     stopListening();
@@ -398,4 +396,4 @@ function render({ model, el }) {
   };
 }
 
-export default { render };
+export default hosted(render);

@@ -1,0 +1,72 @@
+// Two views that pan, zoom and open blocks together, as those before and after a change do.
+
+class Pairing {
+  constructor(first, second, pairs) {
+    this.views = [first, second];
+    const numbers = new Map(second.tree.nodes.map(({ kind, name }, n) => [`${kind} ${name}`, n]));
+    const named = first.tree.nodes
+      .map(({ kind, name }, n) => [n, numbers.get(`${kind} ${name}`)])
+      .filter(([, n]) => n !== undefined);
+    this.blocks = named.filter(([n]) => first.tree.isBlock(n));
+    this.pairs = pairs ?? named.filter(([n]) => !first.tree.isBlock(n));
+    this.lead(first);
+  }
+
+  end() {
+    for (const view of this.views) view.pairing = null;
+  }
+
+  /** Call `move` with the view that follows `leader`, whose moves then lead nothing. */
+  follow(leader, move) {
+    if (this.isFollowing) return;
+    const side = this.views.indexOf(leader);
+    this.isFollowing = true;
+    move(this.views[1 - side], side);
+    this.isFollowing = false;
+  }
+
+  /** For each view, the sorted heights of the boxes that have a counterpart in the other. */
+  heights() {
+    if (this.views.every((view, side) => view.drawing === this.drawings?.[side])) return this.rows;
+    this.drawings = this.views.map((view) => view.drawing);
+    const boxes = this.pairs
+      .map((pair) => pair.map((number, side) => this.drawings[side].boxFor(number)))
+      .filter((pair) => pair.every(Boolean));
+    const middles = (side) => boxes.map((pair) => pair[side].y + pair[side].height / 2);
+    return (this.rows = [0, 1].map((side) => middles(side).sort((a, b) => a - b)));
+  }
+
+  /** One drawing may be much longer, so heights between two pairs of boxes are interpolated. */
+  lead(leader) {
+    this.follow(leader, ({ viewport: to }, side) => {
+      const from = leader.viewport;
+      const [own, other] = [this.heights()[side], this.heights()[1 - side]];
+      if (!from.room.width || !to.room.width || !own.length) return;
+      const x = (from.middle - from.x) / from.scale + (to.width - from.width) / 2;
+      const y = (from.room.height / 2 - from.y) / from.scale;
+      const next = own.findIndex((height) => height > y);
+      const [a, b] = next < 0 ? [own.length - 1, own.length - 1] : [Math.max(0, next - 1), next];
+      const slope = a === b ? 1 : (other[b] - other[a]) / (own[b] - own[a]);
+      to.scale = from.scale;
+      to.centre(x, other[a] + slope * (y - own[a]));
+    });
+  }
+
+  keepSelectionInView(leader) {
+    this.follow(leader, ({ viewport, drawing, selected }) => {
+      const box = selected !== null && viewport.room.width && drawing.boxFor(selected);
+      if (!box) return;
+      const { dx, dy } = viewport.overhang(box);
+      viewport.pan(dx, dy);
+    });
+  }
+
+  openAlike(leader) {
+    this.follow(leader, (view, side) => {
+      const open = new Set(view.open);
+      for (const pair of this.blocks) open[leader.open.has(pair[side]) ? "add" : "delete"](pair[1 - side]);
+      view.setOpen([...open]);
+    });
+    this.lead(leader);
+  }
+}
