@@ -101,6 +101,7 @@ class _Tensors:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
+        self._outputs = {y.name: (y.name, Origin(y.name)) for y in graph.own_outputs}
         self._layer_outputs: dict[str, tuple[str, Origin]] = {}
         for value in graph.values:
             for origin in value.origins:
@@ -108,13 +109,12 @@ class _Tensors:
                     self._layer_outputs.setdefault(origin.tensor, (value.name, origin))
 
     def wanted(self, keep: Keep) -> dict[str, tuple[str, Origin]]:
-        outputs = {
-            value.name: (value.name, Origin(value.name)) for value in self._graph.own_outputs
-        }
+        if keep is None:
+            return self._outputs
         if isinstance(keep, str) and keep == "all":
-            return self._layer_outputs | outputs
-        names = [keep] if isinstance(keep, str) else () if keep is None else keep
-        return outputs | {name: self._find(name) for name in names}
+            return self._layer_outputs | self._outputs
+        names = [keep] if isinstance(keep, str) else keep
+        return self._outputs | {name: self._find(name) for name in names}
 
     def _find(self, name: str) -> tuple[str, Origin]:
         if isinstance(name, str) and name in self._graph:

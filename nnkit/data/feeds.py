@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,6 +22,8 @@ Inputs = Mapping[str, ArrayLike] | ArrayLike
 def checked_feeds(graph: Graph, inputs: Inputs) -> dict[str, Array]:
     """The user's inputs as the graph takes them. State is not among them."""
     expected = graph.own_inputs
+    if feeds := _fitting_feeds(expected, inputs):
+        return feeds
     names = [value.name for value in expected]
     listing = ", ".join(f"{value.name!r} ({value.type})" for value in expected) or "none"
     if not isinstance(inputs, Mapping):
@@ -33,7 +35,6 @@ def checked_feeds(graph: Graph, inputs: Inputs) -> dict[str, Array]:
     if missing := [name for name in names if name not in inputs]:
         raise InputError(f"{graph.name} is missing its input {missing[0]!r}; it has {listing}")
 
-    feeds: dict[str, Array] = {}
     sizes: dict[Dim, int] = {}
     for value in expected:
         complaint = f"the input {value.name!r} of {graph.name} must be"
@@ -55,6 +56,20 @@ def checked_feeds(graph: Graph, inputs: Inputs) -> dict[str, Array]:
         if isinstance(dim, str) and (spelled := spelled_size(dim, sizes)) not in (None, size):
             raise InputError(f"the inputs of {graph.name} need {spelled} along {dim!r}, not {size}")
     return feeds
+
+
+def _fitting_feeds(expected: list[Value], inputs: Inputs) -> dict[str, Array]:
+    """The inputs if they need no work. The full checks take as long as a small model's run."""
+    given: Any = inputs
+    if type(inputs) is not dict:
+        given = {value.name: inputs for value in expected[:1]}
+    feeds = {
+        value.name: x
+        for value in expected
+        if type(x := given.get(value.name)) is np.ndarray
+        and (x.shape, x.dtype) == (value.type.shape, value.type.dtype)
+    }
+    return feeds if len(feeds) == len(expected) == len(given) else {}
 
 
 def _as_array(given: ArrayLike, value: Value, complaint: str) -> Array:

@@ -34,19 +34,20 @@ class IntegerFile(TFLiteFile):
         self.results.append(self.op(op, inputs, y, options, **fields))
         return self.results[-1]
 
-    def weights(self, x, shape, axis=0, data=None):
+    def weights(self, x, shape, axis=0, data=None, scales=None):
         """Weights, a bias, and parameters that leave the output some range."""
         seed, count = self.rng.integers(1 << 30), shape[axis]
         data = integers(shape, self.dtype, -127, seed=seed) if data is None else data
         by_channel = self.dtype == "int8"
-        scales = self.rng.uniform(0.005, 0.01, count if by_channel else 1).astype(np.float32)
+        drawn = self.rng.uniform(0.005, 0.01, count if by_channel else 1)
+        scales = (drawn if scales is None else scales[-len(drawn) :] * drawn * 100).astype("f4")
         weights = self.constant(data, quant=(scales, 0 if by_channel else 120, axis))
         steps = integers(count, "int32", -5000, 5000, seed)
         bias = self.constant(steps, quant=(scales * np.float32(self.scale_of(x)), 0))
         return weights, bias, self.quant(0.04 * (data.size / count) ** 0.5)
 
-    def conv(self, x, shape, quant=None, data=None, **fields):
-        weights, bias, fitting = self.weights(x, shape, data=data)
+    def conv(self, x, shape, quant=None, data=None, scales=None, **fields):
+        weights, bias, fitting = self.weights(x, shape, data=data, scales=scales)
         fields = SAME | UNDILATED | fields
         return self.add("CONV_2D", [x, weights, bias], "Conv2DOptions", quant or fitting, **fields)
 
@@ -108,6 +109,10 @@ def integer_products(seed, dtype):
     x = f.fresh(1, 9, 11, 20 + f.size())
     depth = f.table.tensors[x].shape[-1]
     f.conv(x, (70, 3, 3, depth), fused_activation_function=1)
+    f.conv(x, (20, 1, 1, depth), (0.1, f.least), fused_activation_function=3)
+    tiny = np.where(np.arange(20) % 4, 0.01, 0.01 * 0.3 ** np.arange(20))  # as of unused filters
+    f.conv(x, (20, 1, 1, depth), (0.1, f.least), scales=tiny)
+    f.conv(x, (20, 1, 1, depth), scales=tiny)
     f.conv(x, (17, 2, 3, depth), stride_h=1, dilation_w_factor=2)
     f.conv(f.fresh(1, 30, 30, 3), (16, 3, 3, 3), stride_w=2)
     f.conv(f.fresh(1, 3, 3, 700), (250, 1, 1, 700))

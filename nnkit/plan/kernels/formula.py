@@ -31,7 +31,7 @@ C_TYPES = {
     "uint64": "ulong",
 }
 DTYPES = {name: dtype for dtype, name in C_TYPES.items()}
-_FUNCTIONS = re.compile(r"\b(?:EXP|ERFC?|TANH|HIGH_PRODUCT|LOOK_UP\w*|[a-z_0-9]+)\(")
+_FUNCTIONS = re.compile(r"\b(?:EXP|ERFC?|TANH|HIGH_PRODUCT|UPPER_HALF|LOOK_UP\w*|[a-z_0-9]+)\(")
 
 
 def kind_of(dtype: np.dtype[Any]) -> str:
@@ -148,7 +148,13 @@ class Formula:
         """An integer between two limits. Two such in a row become one."""
         term, *earlier = self._limits.get(term, (term, least, greatest))
         least, greatest = np.clip(earlier, least, greatest).tolist()
-        bounds = (self.read(np.array(bound, np.int32), term.kind) for bound in (least, greatest))
+        # Where a compiler sees a byte's own limits, it can narrow with saturation.
+        bounds = (
+            Term(f"SPLAT({term.kind}, {bound})", term.kind)
+            if (least, greatest) in ((-128, 127), (0, 255))
+            else self.read(np.array(bound, np.int32), term.kind)
+            for bound in (least, greatest)
+        )
         result = self.clamped(term, *bounds)
         self._limits[result] = term, least, greatest
         return result

@@ -31,17 +31,20 @@ def convolution(job: Job, *operands: Value | None) -> None:
     if data is None or depth > 1 or count > groups or groups == 1 or not is_exact:
         _finished(job, how, product, count)
         return
-    formula, dtype = Formula(), np.float32 if product.reach else job.weight_dtype
-    result = how.finish(formula, formula.converted(product.kind, Term("v", "float")))
-    with np.errstate(over="ignore"):
-        pointers: dict[str, Operand] = {
-            "x": product.x,
-            "taps": data.reshape(count, -1).T.astype(dtype),
-        }
+    taps, sums = data.reshape(count, -1).T, Accumulation("float", "ALL(0)", "{0} + {1}")
+    if product.reach and product.x.dtype.itemsize == 1 and job.tiling.dots in ("pairs", "quads"):
+        # As pairs of shorts whose second weight is zero.
+        sums = Accumulation("int", "SPLAT(int, 0)", "{0} + {1}", weighted="DOT_PAIRS({}, {}, {})")
+        taps = taps.astype(np.int32) & 0xFFFF
+    else:
+        with np.errstate(over="ignore"):
+            taps = taps.astype(np.float32 if product.reach else job.weight_dtype)
+    formula, pointers = Formula(), dict[str, Operand](x=product.x, taps=taps)
+    result = how.finish(formula, formula.converted(product.kind, Term("v", sums.kind)))
     if product.zero is not None:
         pointers["zero"] = product.zero
-    with storing(job, "float", formula, result, count) as store:
-        slide(job, windows, pointers, Accumulation("float", "ALL(0)", "{0} + {1}"), store)
+    with storing(job, sums.kind, formula, result, count) as store:
+        slide(job, windows, pointers, sums, store)
 
 
 @generates("ConvTranspose", tail=True, integers=True)

@@ -55,10 +55,20 @@ def rounded_twice(formula: Formula, total: Term, factor: Multiplier, output: Qua
     vanishes = factor.fraction == 0
     fraction = np.where(vanishes, 1 << 30, factor.fraction)
     shift = np.where(vanishes, -32, factor.shift)
+    zero_point, least = int(output.zero_point), output.limits[0]
+    # After a ReLU no result is below zero, and above it the two roundings are one addition.
+    if zero_point == least and np.all(shift < -1):
+        places = np.minimum(-shift - 1, 30)
+        early = zero_point * bool(np.all(places + 8 * output.dtype.itemsize <= 30))
+        tie = formula.number((1 << places - 1) + (early << places))
+        half = f"UPPER_HALF({total}, {formula.number(factor.fraction)}, {tie})"
+        late = "" if early == zero_point else f" + {zero_point}"
+        steps = formula.let("int", f"({half} >> {formula.number(places)}){late}")
+        return formula.limited(steps, *output.limits)
     has_room = (shift < -1) | (fraction < (1 << 31) - (1 << 18))  # for the zero point
     if np.all((shift < 0) & (fraction >= 1 << 30) & has_room):  # only the product takes 64 bits
         high = formula.let("int", f"HIGH_PRODUCT({total}, {formula.number(fraction)})")
-        places, tie = formula.number(-shift - 1), formula.number(2 * int(output.zero_point) + 1)
+        places, tie = formula.number(-shift - 1), formula.number(2 * zero_point + 1)
         steps = formula.let("int", f"((({high} + ({high} >> 31)) >> {places}) + {tie}) >> 1")
         return formula.limited(steps, *output.limits)
     fraction, shift = factor

@@ -75,6 +75,8 @@ class Accumulation(NamedTuple):
     start: str
     combine: str
     term: str = "{0}"
+    weighted: str = "{0} + {1} * {2}"
+    """Takes the place of `combine` where a tap has a weight."""
 
 
 def slide(
