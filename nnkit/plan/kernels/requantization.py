@@ -61,9 +61,9 @@ def rounded_twice(formula: Formula, total: Term, factor: Multiplier, output: Qua
         places = np.minimum(-shift - 1, 30)
         early = zero_point * bool(np.all(places + 8 * output.dtype.itemsize <= 30))
         tie = formula.number((1 << places - 1) + (early << places))
-        half = f"UPPER_HALF({total}, {formula.number(factor.fraction)}, {tie})"
+        upper = f"UPPER_HALF({total}, {formula.number(factor.fraction)}, {tie})"
         late = "" if early == zero_point else f" + {zero_point}"
-        steps = formula.let("int", f"({half} >> {formula.number(places)}){late}")
+        steps = formula.let("int", f"({upper} >> {formula.number(places)}){late}")
         return formula.limited(steps, *output.limits)
     has_room = (shift < -1) | (fraction < (1 << 31) - (1 << 18))  # for the zero point
     if np.all((shift < 0) & (fraction >= 1 << 30) & has_room):  # only the product takes 64 bits
