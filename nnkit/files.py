@@ -11,16 +11,24 @@ from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO
 
+import platformdirs
+
 from nnkit.errors import FileError
 
 PathLike = str | os.PathLike[str]
 
+CACHE_VARIABLE = "NNKIT_CACHE"
 _TERMINATIONS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
 _drafts: set[Path] = set()
 
 
 @contextmanager
 def reading(path: PathLike) -> Iterator[BufferedReader]:
+def cache_folder() -> Path:
+    return Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("nnkit"))
+
+
+def read_file(path: PathLike) -> bytes:
     try:
         with Path(path).open("rb") as file:
             yield file

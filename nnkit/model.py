@@ -215,7 +215,7 @@ class Model:
     ) -> Footprint | None:
         """Write a standalone C++ program into `folder`, for the `target` "cpp" or "opencl".
 
-        `tiling` is "gpu", "cpu" for this machine's CPU, or another CPU's: "avx2",
+        `tiling` is "gpu", "small-gpu", "cpu" for this machine's CPU, or another CPU's: "avx2",
         "avx512", "arm64" or "simd128". For "opencl" it follows this machine's device by default.
 
         The target "micro" writes sources for TFLite Micro, and returns their `flash` and `ram`.
@@ -228,7 +228,7 @@ class Model:
                 raise InputError("the target 'micro' runs Micro's own kernels, so it has no tiling")
             return micro.write_project(self.module, Path(folder))
         tiling = codegen.default_tiling(target) if tiling is None else tiling
-        codegen.write_project(self.graph, Path(folder), target, codegen.tiling_named(tiling))
+        codegen.write_project(self.graph, Path(folder), target, tiling)
         return None
 
     def __getstate__(self) -> Packed:

@@ -20,6 +20,12 @@ settings.register_profile(
 settings.load_profile("nnkit")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Schedules that the user has tuned must not change the tests' plans."""
+    os.environ["NNKIT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 def folder_named_by(variable, what):
     if not os.environ.get(variable):
         pytest.skip(f"{variable} does not name the folder of {what}")

@@ -16,6 +16,7 @@ from nnkit.codegen.dialect import as_cpp
 from nnkit.codegen.dumping import dumped_tensors
 from nnkit.codegen.interface import Interface, bytes_of
 from nnkit.codegen.text import quoted, word
+from nnkit.codegen.tilings import tiling_named, tuned_tilings
 from nnkit.errors import FileError, InputError, UnsupportedError
 from nnkit.files import replacing
 from nnkit.ir import Graph, format_shape
@@ -40,15 +41,20 @@ TEMPLATES = jinja2.Environment(
 TEMPLATES.filters.update(quoted=quoted, as_cpp=as_cpp, bytes=bytes_of)
 
 
-def write_project(graph: Graph, folder: Path, target: str, tiling: Tiling) -> None:
+def write_project(graph: Graph, folder: Path, target: str, tiling_name: str) -> None:
+    """A device that has been tuned for the graph gives the tiling its limits and schedules."""
+    tiling = tiling_named(tiling_name)
     if target not in TARGETS:
         raise InputError(f"target must be 'cpp', 'opencl' or 'micro', not {target!r}")
     if target == "cpp" and not tiling.for_cpu:
-        raise InputError("the tiling 'gpu' needs the target 'opencl'")
+        raise InputError(f"the tiling {tiling_name!r} needs the target 'opencl'")
     graph = _with_default_sizes(graph)
     if target == "opencl" and tiling.dots:  # a driver may not know the newer instructions
         tiling = replace(tiling, dots="pairs" if tiling.lanes > 4 else None)
     plan = _standalone_plan(graph, tiling)
+    problems = {choice.problem for stage in plan.stages for choice in stage.choices}
+    if tuned := [x for x in tuned_tilings(tiling_name) if not problems.isdisjoint(x.schedules)]:
+        plan = _standalone_plan(graph, tuned[0])
     interface = Interface(graph, plan)
     write = partial(parameters.write_parameters, plan=plan, interface=interface)
     write_files(folder, {**_texts(graph, plan, interface, target), _PARAMETERS: write})

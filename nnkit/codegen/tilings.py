@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from nnkit.errors import InputError
+from nnkit.files import cache_folder
 from nnkit.plan import GPU_TILING, Tiling
 from nnkit.plan.cpus import CPUS, this_cpu
 
-TILINGS = ("cpu", "gpu", *CPUS)
+_GPUS = {"gpu": GPU_TILING, "small-gpu": replace(GPU_TILING, group=32, local_bytes=8 << 10)}
+TILINGS = ("cpu", *_GPUS, *CPUS)
 
 
 def default_tiling(target: str) -> str:
@@ -22,6 +26,20 @@ def default_tiling(target: str) -> str:
 def tiling_named(name: str) -> Tiling:
     if name not in TILINGS:
         raise InputError(f"tiling must be one of {', '.join(TILINGS)}, not {name!r}")
-    if name == "gpu":
-        return GPU_TILING
+    if name in _GPUS:
+        return _GPUS[name]
     return CPUS[this_cpu() if name == "cpu" else name]
+
+
+def tuned_tilings(name: str) -> list[Tiling]:
+    """For "cpu" or "gpu", the tiling of each device here that has been tuned, the best first."""
+    if name not in ("cpu", "gpu") or not any((cache_folder() / "schedules").glob("*.json")):
+        return []
+    from nnkit.backends.opencl.device import all_devices, tiling_for
+    from nnkit.backends.opencl.schedules import read_schedules
+
+    return [
+        replace(tiling_named(name) if name == "cpu" else tiling_for(device, name), schedules=own)
+        for device in all_devices()
+        if (own := read_schedules(device, name == "cpu"))
+    ]

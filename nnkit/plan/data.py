@@ -7,7 +7,7 @@ the weights, write the inputs to their places, and make the launches in order.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -16,6 +16,8 @@ from nnkit.ir import Array, Graph, Ints, Node
 
 # A cache line, and the widest vector.
 ALIGNMENT = 64
+# Enough for a GPU's compute unit to hide the latency of memory.
+ITEMS_PER_UNIT = 512
 
 
 def aligned(size: int) -> int:
@@ -33,7 +35,9 @@ class Tiling:
     registers: int = 16
     """A CPU's vector registers."""
     group: int = 1
-    """The most items in a GPU's work-group; a power of two."""
+    """The items in a GPU's usual work-group; a power of two."""
+    group_limit: int = 0
+    """How many it may have where items share their work, if that is more; a power of two."""
     local_bytes: int = 0
     """The local memory that a work-group may use."""
     busy_items: int = 1
@@ -45,6 +49,17 @@ class Tiling:
     with VNNI, or of four signed bytes as on ARM. Without them, floats hold the sums."""
     extension: str = ""
     """The macro for instructions that the CPU has, although its OpenCL driver does not know."""
+    schedules: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """For a problem, the candidate to take in place of the rule's. Any other text is ignored."""
+
+    @property
+    def largest_group(self) -> int:
+        return max(self.group, self.group_limit)
+
+    @property
+    def units(self) -> int:
+        """A GPU's compute units."""
+        return max(self.busy_items // ITEMS_PER_UNIT, 1)
 
 
 CPU_TILING = Tiling(for_cpu=True, lanes=8)
@@ -71,6 +86,15 @@ class Launch:
     """On a CPU, one call of `run` may make the launch before and this one."""
 
 
+class Choice(NamedTuple):
+    """The schedules that a generator has for a problem, with the rule's first."""
+
+    problem: str
+    candidates: tuple[str, ...]
+    is_exact: bool
+    """They all give the same bits."""
+
+
 @dataclass(frozen=True)
 class PlanStage:
     """Nodes that are computed together; only the last one's outputs are stored."""
@@ -82,6 +106,7 @@ class PlanStage:
     macs: int = 0
     traffic: int = 0
     """The bytes of its operands and results."""
+    choices: tuple[Choice, ...] = ()
 
 
 class Place(NamedTuple):

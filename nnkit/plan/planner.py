@@ -9,7 +9,7 @@ from typing import NamedTuple
 from nnkit.errors import UnsupportedError
 from nnkit.ir import Array, Graph, Shape, Value
 from nnkit.ops import op_of, refuse_opaque
-from nnkit.plan.data import ALIGNMENT, Check, Launch, Plan, PlanStage, Tiling, aligned
+from nnkit.plan.data import ALIGNMENT, Check, Choice, Launch, Plan, PlanStage, Tiling, aligned
 from nnkit.plan.fusion import Group, fused
 from nnkit.plan.kernels import GENERATORS, Dispatch, Job, Operand, Refusal, generate
 from nnkit.plan.memory import Memory
@@ -29,6 +29,7 @@ class _Work(NamedTuple):
 
     nodes: Group
     dispatches: Sequence[Dispatch] | None
+    choices: tuple[Choice, ...] = ()
 
 
 def make_plan(
@@ -76,7 +77,7 @@ def _planned(
     ]
 
     operands = [
-        x for _, made in work for dispatch in made or () for x in dispatch.operands.values()
+        x for _, made, _ in work for dispatch in made or () for x in dispatch.operands.values()
     ]
     refusals = dict.fromkeys(x for x in operands if isinstance(x, Refusal))
     counters = PROGRESS_BYTES if tiling.for_cpu else 0
@@ -101,12 +102,13 @@ def _planned(
         return Launch(program.add(dispatch), arguments, dispatch.items, batch, chain.add(dispatch))
 
     stages = []
-    for nodes, dispatches in work:
+    for nodes, dispatches, choices in work:
         if dispatches is None:
             chain.end()
         launches = tuple(map(launch, dispatches or ()))
         traffic = _traffic(dispatches or (), memory)
-        stages.append(PlanStage(nodes, launches, dispatches is None, _macs(graph, nodes), traffic))
+        macs = _macs(graph, nodes)
+        stages.append(PlanStage(nodes, launches, dispatches is None, macs, traffic, choices))
     # A vector that starts inside the last tensor may end beyond it.
     arena_size, weights_size = header + size + ALIGNMENT, weights.size + ALIGNMENT
     if max(arena_size, weights_size) > MAX_BYTES:
@@ -134,9 +136,9 @@ def _choose_kernels(
     if memory.is_alias(group[0]):
         yield _Work(group, ())
         return
-    made = generate(Job(graph, group, tiling, memory, float16))
+    made = generate(job := Job(graph, group, tiling, memory, float16))
     if made is not None or len(group) == 1:
-        yield _Work(group, made)
+        yield _Work(group, made, tuple(job.choices) if made else ())
     else:
         for node in group:
             yield from _choose_kernels(graph, (node,), memory, tiling, float16)
@@ -146,7 +148,7 @@ def _touched(graph: Graph, work: Sequence[_Work]) -> list[list[Value]]:
     """The arena's tensors that the caller, each stage, and the caller again need."""
     needed = [[graph.value(name) for name in graph.inputs]]
     on_device: set[str] = set()
-    for nodes, dispatches in work:
+    for nodes, dispatches, _ in work:
         inner = {name for node in nodes[:-1] for name in node.outputs}
         names = [name for node in nodes for name in node.present_inputs + node.outputs]
         values = [graph.value(name) for name in names if name not in inner]

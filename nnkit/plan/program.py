@@ -60,6 +60,10 @@ class Program:
             numbers=dispatch.numbers,
             items=dispatch.items,
             group=dispatch.group,
+            local_bytes=dispatch.local_bytes,
+            fetch=functools.partial(_fetch, types),
+            fetched=functools.partial(_fetched, types),
+            widened=functools.partial(_widened, types),
             load=functools.partial(_load, types),
             store=functools.partial(_store, types),
             **dispatch.parameters,
@@ -105,6 +109,26 @@ def _load(types: Mapping[str, str], name: str, index: str, kind: str, one: bool 
         return f"LOAD_HALF({name} + {index})"
     vector = f"LOAD({stored}, {name} + {index})"
     return vector if stored == kind else f"CONVERT({kind}, {vector})"
+
+
+def _fetch(types: Mapping[str, str], name: str, index: str, lanes: int) -> str:
+    """Elements as they are stored. A GPU waits for them only once they are `_widened`."""
+    if types[name] == "half":
+        return f"LOAD_{lanes}(ushort, (global const ushort*){name} + ({index}))"
+    return f"LOAD_{lanes}({types[name]}, {name} + ({index}))"
+
+
+def _fetched(types: Mapping[str, str], name: str, lanes: int) -> str:
+    """The type of what `_fetch` gives."""
+    return f"{'ushort' if types[name] == 'half' else types[name]}{lanes if lanes > 1 else ''}"
+
+
+def _widened(types: Mapping[str, str], name: str, variable: str, kind: str, lanes: int) -> str:
+    stored = types[name]
+    if stored == "half":
+        stored = "float"
+        variable = f"vload_half{lanes if lanes > 1 else ''}(0, (const half*)&{variable})"
+    return variable if stored == kind else f"CONVERT_{lanes}({kind}, {variable})"
 
 
 def _store(types: Mapping[str, str], index: str, term: str, kind: str) -> str:

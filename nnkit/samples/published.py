@@ -1,13 +1,12 @@
 """Trained MobileNets, fetched from the repositories of those who publish them."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from nnkit.errors import FileError, InputError
+from nnkit.files import CACHE_VARIABLE, cache_folder
 
 HOST = "https://raw.githubusercontent.com"
-CACHE_VARIABLE = "NNKIT_CACHE"
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ def download(name: str) -> Path:
     if not isinstance(name, str) or name not in SOURCES:
         raise InputError(f"there is no published model {name!r}; choose from {', '.join(SOURCES)}")
     source = SOURCES[name]
-    cache = os.environ.get(CACHE_VARIABLE) or pooch.os_cache("nnkit")
+    cache = cache_folder()
     failure = f"cannot download {name} from {source.url}"
     # The errors of requests come first because they are OSErrors, and some are ValueErrors too.
     try:

@@ -85,10 +85,10 @@ def test_gpu_kernels_keep_within_the_devices_limits(group, local_bytes):
     assert max(launch.group for launch in plan.launches) <= group
     sizes = [0]
     for kernel in plan.kernels.split("#define LANES ")[1:]:
-        arrays = re.findall(r"local (VECTOR)?\S+ \w+((?:\[\d+\])+)", kernel)
+        arrays = re.findall(r"local (\w+)\S* \w+((?:\[\d+\])+)", kernel)
+        itemsizes = {"VECTOR": 4 * int(kernel[0]), "uchar": 1, "float": 4}
         counts = [
-            math.prod(map(int, re.findall(r"\d+", dims))) * (int(kernel[0]) if vector else 1)
-            for vector, dims in arrays
+            math.prod(map(int, re.findall(r"\d+", dims))) * itemsizes[kind] for kind, dims in arrays
         ]
-        sizes.append(4 * sum(counts))
+        sizes.append(sum(counts))
     assert 0 < max(sizes) <= local_bytes

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nnkit.backends.base import GraphBackend
-from nnkit.backends.opencl.device import context_for, refuse_after_fork, tiling_for
+from nnkit.backends.opencl.device import KernelsTooLarge, context_for, refuse_after_fork, tiling_for
+from nnkit.backends.opencl.schedules import add_schedules, read_schedules
 from nnkit.backends.opencl.session import DeviceSession
 from nnkit.backends.opencl.session_cache import SessionCache
+from nnkit.backends.opencl.tuning import best_schedules
 from nnkit.errors import InputError
 from nnkit.ir import Array, Graph, Shape
 from nnkit.ops import Visitor, refuse_opaque
@@ -20,10 +23,14 @@ from nnkit.plan import Plan, make_plan
 if TYPE_CHECKING:
     import pandas as pd
 
+# An option may come as text, as in "opencl:tune=true".
+_TRUTHS = {"true": True, "1": True, "false": False, "0": False}
+
 
 class OpenCLBackend(GraphBackend):
     """`device` is a number from `nnkit devices` or part of a name. `tiling`, "cpu" or "gpu",
-    follows the device by default. A `storage` of "float16" is for weights and inner tensors."""
+    follows the device by default. A `storage` of "float16" is for weights and inner tensors.
+    `tune` times the schedules of layers for which the device has none cached."""
 
     can_inject = True
 
@@ -34,18 +41,23 @@ class OpenCLBackend(GraphBackend):
         device: int | str | None = None,
         tiling: str | None = None,
         storage: str = "float32",
+        tune: bool | str = False,
     ) -> None:
         refuse_opaque(graph, "run")
         if tiling not in (None, "cpu", "gpu"):
             raise InputError(f"tiling must be 'cpu' or 'gpu', not {tiling!r}")
         if storage not in ("float32", "float16"):
             raise InputError(f"storage must be 'float32' or 'float16', not {storage!r}")
+        if (tunes := _TRUTHS.get(str(tune).lower())) is None:
+            raise InputError(f"tune must be True or False, not {tune!r}")
+        self._tunes = tunes
         self._graph, self.stores_float16 = graph, storage == "float16"
         self._context = context_for(device)
         [chosen] = self._context.devices
         how = ", float16 storage" if self.stores_float16 else ""
         self.description = f"opencl ({chosen.name.strip()}{how})"
-        self._tiling = tiling_for(chosen, tiling)
+        limits = tiling_for(chosen, tiling)
+        self._tiling = replace(limits, schedules=read_schedules(chosen, limits.for_cpu))
         self._sessions = SessionCache(self._context, graph)
         self._lock = threading.Lock()  # a session has one arena
         self.plan: Plan | None = None
@@ -123,13 +135,25 @@ class OpenCLBackend(GraphBackend):
         return {name: feeds[name].shape for name in self._graph.inputs}
 
     def _session(self, shapes: Mapping[str, Shape], keep: Collection[str] = ()) -> DeviceSession:
-        session = self._sessions.get(
-            (*shapes.values(), frozenset(keep)),
-            lambda: make_plan(self._graph, shapes, self._tiling, keep, self.stores_float16),
-        )
+        key = (*shapes.values(), frozenset(keep))
+        try:
+            session = self._sessions.get(key, lambda: self._plan(shapes, keep))
+        except KernelsTooLarge as refusal:
+            if refusal.smaller == self._tiling:
+                raise
+            self._tiling = refusal.smaller
+            return self._session(shapes, keep)
         if not keep:
             self.plan = session.plan
         return session
+
+    def _plan(self, shapes: Mapping[str, Shape], keep: Collection[str]) -> Plan:
+        plan = make_plan(self._graph, shapes, self._tiling, keep, self.stores_float16)
+        if self._tunes and (best := best_schedules(self._context, plan, self.stores_float16)):
+            add_schedules(self._context.devices[0], self._tiling.for_cpu, best)
+            self._tiling = replace(self._tiling, schedules={**self._tiling.schedules, **best})
+            return make_plan(self._graph, shapes, self._tiling, keep, self.stores_float16)
+        return plan
 
 
 def _stored(plan: Plan) -> set[str]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -12,8 +14,11 @@ from nnkit.backends.opencl.device import is_gpu
 from nnkit.errors import DeviceError
 from nnkit.ir import Array
 from nnkit.plan import Place
+from nnkit.plan.data import aligned
 
 _PAGE, _HUGE_PAGE = 4 << 10, 2 << 20
+# The device takes so many bytes of a large input while the host copies the next.
+_PIECE = 2 << 20
 _OWN_MEMORY = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
 
 
@@ -65,6 +70,43 @@ class SharedBuffer(Buffer):
 
     def fill(self, byte: int, start: int, stop: int) -> None:
         self._bytes[start:stop] = byte
+
+
+class Staging:
+    """Pinned host memory for inputs and outputs, which a GPU copies without the host's help.
+
+    No call waits for the device. Its events must have ended before the next run.
+    """
+
+    def __init__(self, queue: cl.CommandQueue, arena: Buffer, places: Mapping[str, Place]) -> None:
+        self._arena, self._places, self._slots = arena.memory, places, dict[str, Array]()
+        sizes = {name: math.prod(x.shape) * x.dtype.itemsize for name, x in places.items()}
+        size, start = sum(map(aligned, sizes.values())), 0
+        pinned = cl.Buffer(queue.context, cl.mem_flags.ALLOC_HOST_PTR, size)
+        access: Any = cl.map_flags.READ | cl.map_flags.WRITE
+        mapped = cl.enqueue_map_buffer(queue, pinned, access, 0, (size,), np.dtype(np.uint8))[0]
+        for name, count in sizes.items():
+            self._slots[name] = mapped[start : start + count].view(places[name].dtype)
+            start += aligned(count)
+
+    def send(self, queue: cl.CommandQueue, name: str, array: Array) -> list[cl.Event]:
+        slot, elements, events = self._slots[name], array.reshape(-1), []
+        for start in range(0, slot.size, count := _PIECE // slot.itemsize):
+            piece = slot[start : start + count]
+            piece[...] = elements[start : start + count]
+            at = self._places[name].offset + start * slot.itemsize
+            events.append(
+                cl.enqueue_copy(queue, self._arena, piece, dst_offset=at, is_blocking=False)
+            )
+            queue.flush()
+        return events
+
+    def request(self, queue: cl.CommandQueue, name: str) -> cl.Event:
+        slot, at = self._slots[name], self._places[name].offset
+        return cl.enqueue_copy(queue, slot, self._arena, src_offset=at, is_blocking=False)
+
+    def received(self, name: str) -> Array:
+        return self._slots[name].reshape(self._places[name].shape).copy()
 
 
 def allocate(queue: cl.CommandQueue, size: int, user: str, may_share: bool) -> Buffer:

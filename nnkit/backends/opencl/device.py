@@ -18,9 +18,10 @@ from nnkit.backends.opencl.cache import POCL, guarded
 from nnkit.errors import DeviceError
 from nnkit.plan import GPU_TILING, Tiling
 from nnkit.plan.cpus import with_x86_dots
+from nnkit.plan.data import ITEMS_PER_UNIT
 
-# Enough for a GPU's compute unit to hide the latency of memory.
-_ITEMS_PER_UNIT = 512
+# No schedule needs more.
+_MAX_GROUP, _MAX_LOCAL_BYTES = 512, 32 << 10
 
 _NO_DEVICE = (
     "there is no OpenCL device. Install your GPU's OpenCL driver, or PoCL to run on the "
@@ -36,6 +37,14 @@ _FORKED = (
     "threads are not copied. Start workers with multiprocessing.get_context('spawn'), or use "
     "threads"
 )
+
+
+class KernelsTooLarge(DeviceError):
+    """Built kernels take more registers or local memory than their work-groups can have."""
+
+    def __init__(self, kernels: set[str], smaller: Tiling) -> None:
+        super().__init__(f"the device has no room for the kernel {min(kernels)}")
+        self.kernels, self.smaller = kernels, smaller
 
 
 @functools.cache
@@ -89,13 +98,29 @@ def tiling_for(device: cl.Device, kind: str | None) -> Tiling:
         tiling = Tiling(True, lanes, registers=32 if has_32 else 16, cores=cores(device))
         takes_assembly = device.platform.name == POCL and not is_gpu(device)
         return with_x86_dots(tiling) if takes_assembly else tiling
-    group = min(GPU_TILING.group, device.max_work_group_size, device.max_work_item_sizes[0])
-    return replace(
+    tiling = replace(
         GPU_TILING,
-        group=1 << group.bit_length() - 1,
-        local_bytes=min(GPU_TILING.local_bytes, device.local_mem_size),
-        busy_items=device.max_compute_units * _ITEMS_PER_UNIT,
+        local_bytes=min(_MAX_LOCAL_BYTES, device.local_mem_size),
+        busy_items=device.max_compute_units * ITEMS_PER_UNIT,
     )
+    return in_groups_of(
+        tiling, min(_MAX_GROUP, device.max_work_group_size, device.max_work_item_sizes[0])
+    )
+
+
+def in_groups_of(tiling: Tiling, limit: int) -> Tiling:
+    """With work-groups of no more than `limit` items."""
+    limit = 1 << limit.bit_length() - 1
+    return replace(tiling, group=min(tiling.group, limit), group_limit=limit)
+
+
+def limits_of(kernel: cl.Kernel, device: cl.Device) -> tuple[int, int]:
+    """The most items in a work-group of this kernel, and the local memory that it takes."""
+    info = cl.kernel_work_group_info
+    most, taken = (
+        kernel.get_work_group_info(x, device) for x in (info.WORK_GROUP_SIZE, info.LOCAL_MEM_SIZE)
+    )
+    return most, taken
 
 
 def context_for(choice: int | str | None) -> cl.Context:
@@ -144,13 +169,31 @@ def _opened(device: cl.Device) -> cl.Context:
 
 
 def ranked(devices: list[cl.Device]) -> list[cl.Device]:
-    """GPUs first, the larger before the smaller; of two drivers for one device, the newer."""
+    """GPUs first, and those with memory of their own before built-in ones.
+
+    Each vendor has its own idea of a compute unit, so memory decides between vendors. Within one,
+    more units come first, and of two drivers for a device the newer.
+    """
+
+    def kind(device: cl.Device) -> tuple[bool, bool, int]:
+        return (
+            (True, _is_discrete(device), device.vendor_id) if is_gpu(device) else (False, False, 0)
+        )
 
     def merit(device: cl.Device) -> tuple[object, ...]:
+        *place, vendor = own = kind(device)
+        memory = max(other.global_mem_size for other in devices if kind(other) == own)
         version = tuple(map(int, re.findall(r"\d+", device.driver_version)))
-        return is_gpu(device), device.max_compute_units, version
+        return *place, memory, vendor, device.max_compute_units, version
 
     return sorted(devices, key=merit, reverse=True)
+
+
+def _is_discrete(device: cl.Device) -> bool:
+    try:
+        return not device.host_unified_memory
+    except cl.Error:  # OpenCL 2.0 has deprecated the question
+        return True
 
 
 def all_devices() -> list[cl.Device]:

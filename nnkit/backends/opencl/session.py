@@ -7,14 +7,23 @@ import math
 import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pyopencl as cl
 
-from nnkit.backends.opencl.buffers import allocate
+from nnkit.backends.opencl.buffers import SharedBuffer, Staging, allocate
 from nnkit.backends.opencl.cache import guarded, kernel_of
-from nnkit.backends.opencl.device import build, cores, is_gpu, refusing_failures
+from nnkit.backends.opencl.device import (
+    KernelsTooLarge,
+    build,
+    cores,
+    in_groups_of,
+    is_gpu,
+    limits_of,
+    refusing_failures,
+)
 from nnkit.errors import DeviceError, InputError
 from nnkit.ir import Array
 from nnkit.ops import Kernel, Visitor
@@ -44,6 +53,7 @@ class DeviceSession:
         self._context = context
         [self._device] = context.devices
         self._launched: list[cl.Event] = []
+        self._spent: list[cl.Event] = []
         self._is_midway = False
         graph = plan.graph
         self._constants = {v.name: v.data for v in graph.values if v.data is not None}
@@ -61,6 +71,10 @@ class DeviceSession:
                 allocate(self._queue, size, graph.name, may_share=plan.tiling.for_cpu)
                 for size in (plan.arena_size, plan.weights_size)
             )
+            ports = {x: plan.places[x] for x in (*graph.inputs, *graph.outputs) if x in plan.places}
+            self._staged = {} if isinstance(self._arena, SharedBuffer) else ports
+            if self._staged:
+                self._staging = Staging(self._queue, self._arena, ports)
             self._clear()
             for offset, array in plan.weights:
                 if array.size:
@@ -80,6 +94,23 @@ class DeviceSession:
             if self.plan.tiling.for_cpu:  # PoCL compiles the rest at a first launch
                 self._enqueue([self._serial_call(0, 0)])
                 self._settle()
+        if not self.plan.tiling.for_cpu:
+            self._check_limits(self.program)
+
+    def _check_limits(self, program: cl.Program) -> None:
+        """A kernel that needs many registers may get smaller work-groups than the device's."""
+        smaller = tiling = self.plan.tiling
+        refused = set()
+        for name, group in {x.kernel: x.group for x in self.plan.launches}.items():
+            most, local_bytes = limits_of(kernel_of(program, name), self._device)
+            if most < group:
+                smaller = in_groups_of(smaller, min(most, smaller.largest_group))
+                refused.add(name)
+            if local_bytes > self._device.local_mem_size:
+                smaller = replace(smaller, local_bytes=tiling.local_bytes // 2)
+                refused.add(name)
+        if refused:
+            raise KernelsTooLarge(refused, smaller)
 
     def run(self, feeds: Mapping[str, Array], visit: Visitor | None = None) -> dict[str, Array]:
         """The outputs. `visit` sees every stored value of the plan's graph that has an origin."""
@@ -93,8 +124,13 @@ class DeviceSession:
                 self._on_host(on_host, stage)
                 if visit:
                     self._show(on_host, stage.nodes[-1].outputs, visit)
-            outputs = {name: self._get(on_host, name) for name in graph.outputs}
+            staged = [name for name in graph.outputs if name in self._staged]
+            self._launched += [self._staging.request(self._queue, name) for name in staged]
             self._settle()
+            outputs = {
+                name: self._staging.received(name) if name in staged else self._get(on_host, name)
+                for name in graph.outputs
+            }
             self._is_midway = False
             return outputs
 
@@ -129,7 +165,10 @@ class DeviceSession:
         self._is_midway = True
         on_host = {**self._constants}
         for name, array in feeds.items():
-            self._put(on_host, name, array)
+            if name in self._staged:
+                self._launched += self._staging.send(self._queue, name, array)
+            else:
+                self._put(on_host, name, array)
         return on_host
 
     def _on_host(self, on_host: dict[str, Array], stage: PlanStage) -> None:
@@ -164,8 +203,11 @@ class DeviceSession:
         """Wait for all that has been enqueued, and raise what went wrong in it."""
         if not self._launched:
             return
+        self._queue.flush()
+        self._spent = []  # while the device works, there is time to release them
         self._queue.finish()
-        events, self._launched = self._launched, []
+        self._spent = events = self._launched
+        self._launched = []
         # A driver may finish as usual although a kernel failed; the events tell.
         if (status := min(event.command_execution_status for event in events)) < 0:
             name = self.plan.graph.name

@@ -25,6 +25,7 @@ from nnkit.data.feeds import seeded_feeds
 @click.option("--device", help="A number from nnkit devices, or part of a name.")
 @click.option("--tiling", type=click.Choice(["cpu", "gpu"]), help="[default: the device's]")
 @click.option("--storage", type=click.Choice(["float32", "float16"]), default="float32")
+@click.option("--tune", is_flag=True, help="First time each layer's schedules, and keep the best.")
 @options.json_option
 @options.loading
 def bench(
@@ -35,7 +36,7 @@ def bench(
     sizes: dict[str, int],
     runs: int,
     as_json: bool,
-    **backend_options: str | None,
+    **backend_options: str | bool | None,
 ) -> None:
     """Time a model on OpenCL, layer by layer."""
     model = load(model_file)

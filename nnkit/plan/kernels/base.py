@@ -6,18 +6,20 @@ import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from nnkit.ir import Array, Graph, Ints, Node, TensorType, Value
 from nnkit.ops import op_of
-from nnkit.plan.data import Tiling
+from nnkit.plan.data import Choice, Tiling
 from nnkit.plan.kernels.formula import Operand, Refusal
 
 # Kernels index with ints, and need room to step past the end.
 MAX_ELEMENTS = 1 << 30
+
+Schedule = TypeVar("Schedule", bound=NamedTuple)
 
 
 class NoKernel(Exception):
@@ -48,6 +50,8 @@ class Dispatch:
     parameters: Mapping[str, Any]
     numbers: Mapping[str, int] = field(default_factory=dict)
     """Ints that are arguments on a CPU, so that layers of other sizes share the kernel."""
+    local_bytes: int | None = None
+    """What a GPU's template uses of `memory`. With None, it may declare local arrays itself."""
 
 
 class Storage(Protocol):
@@ -72,6 +76,7 @@ class Job:
         self.outputs = graph.outputs_of(nodes[-1])
         self.weight_dtype = np.dtype(np.float16 if float16 else np.float32)
         self.dispatches: list[Dispatch] = []
+        self.choices: list[Choice] = []
         self._counter = itertools.count()
 
     @property
@@ -88,6 +93,18 @@ class Job:
         names = (f"scratch {self.node.id}.{count}" for count in self._counter)
         name = next(name for name in names if name not in self.graph)
         return Value(name, TensorType(np.dtype(dtype), tuple(shape)))
+
+    def choose(self, problem: str, candidates: Sequence[Schedule], is_exact: bool) -> Schedule:
+        """The schedule that the tiling names for `problem`, or else the first: the rule's.
+
+        Each candidate must be right, and fit the device. `problem` has all that they depend on.
+        """
+        named = {
+            " ".join(f"{key}={value}" for key, value in schedule._asdict().items()): schedule
+            for schedule in candidates
+        }
+        self.choices.append(Choice(problem, tuple(named), is_exact))
+        return named.get(self.tiling.schedules.get(problem, ""), candidates[0])
 
     def lanes_for(self, length: int, *offsets: int) -> int:
         """The widest vector for a line. A CPU's last one overlaps the one before it; a

@@ -50,6 +50,22 @@ class Product:
         fits = self.reach[1] < 1 << 31 and self.reach[0] * CHUNK <= EXACT_IN_FLOATS
         return "int" if fits else "long"
 
+    def problem(self, job: Job) -> str:
+        """The name under which its schedule is cached."""
+        source, (groups, filters, terms), _ = self.filters
+        weights = (
+            source.dtype if self.reach and isinstance(source, np.ndarray) else job.weight_dtype
+        )
+        fits = (
+            "" if self.reach is None else " short" if self.reach[1] <= EXACT_IN_FLOATS else " long"
+        )
+        sweeps = [] if self.windows.is_pointwise else self.windows.sweeps
+        origin = "computed" if isinstance(source, IndexMap) else weights
+        return (
+            f"product {self.x.dtype} {origin}{fits}"
+            f" groups={groups} pixels={self.windows.pixels} filters={filters} terms={terms}"
+        ) + "".join(f" window={s.kernel}/{s.stride}/{s.dilation}" for s in sweeps)
+
 
 def slots_of(filters: int, lanes: int, width: int) -> Array:
     """The filter in each lane of panels of `width`. A vector that would not fit moves back."""

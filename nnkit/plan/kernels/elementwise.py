@@ -58,6 +58,7 @@ def generate(job: Job) -> list[Dispatch] | None:
             generator.make(job, *operands)
         except InFloats:
             job.dispatches.clear()
+            job.choices.clear()
             _in_floats(job, operands)
     except NoKernel:
         return None

@@ -148,7 +148,7 @@ def test_a_buffer_that_cannot_be_had_is_refused_and_the_process_goes_on(monkeypa
     check(model)
 
 
-@pytest.mark.parametrize("option", ["tiling", "storage"])
+@pytest.mark.parametrize("option", ["tiling", "storage", "tune"])
 def test_a_wrong_option(option):
     with pytest.raises(nnkit.NNKitError, match=f"{option} must be"):
         load_bytes(small_network()).compile("opencl", **{option: "fast"})
@@ -180,13 +180,26 @@ def test_a_terminal_shows_a_bar_while_compiling(monkeypatch):
     assert "Compiling 'model.tflite'" in shown[0]
 
 
-def test_a_gpu_is_preferred_then_the_newer_driver():
-    def fake(kind, units, version):
-        return SimpleNamespace(type=kind, max_compute_units=units, driver_version=version)
+def test_devices_are_ranked_without_comparing_the_compute_units_of_vendors():
+    def fake(kind, vendor, units, gigabytes, is_built_in=False, version="1.0"):
+        return SimpleNamespace(
+            type=getattr(cl.device_type, kind),
+            vendor_id=vendor,
+            max_compute_units=units,
+            global_mem_size=gigabytes << 30,
+            host_unified_memory=is_built_in,
+            driver_version=version,
+        )
 
-    old, new = fake(cl.device_type.CPU, 64, "3.0-rc2"), fake(cl.device_type.CPU, 64, "10.1")
-    gpu = fake(cl.device_type.GPU, 8, "1.0")
-    assert device.ranked([old, gpu, new]) == [gpu, new, old]
+    best_first = [
+        fake("GPU", 1, 46, 8),
+        fake("GPU", 1, 28, 12),
+        fake("GPU", 2, 128, 6),
+        fake("GPU", 2, 96, 30, is_built_in=True),
+        fake("CPU", 3, 64, 20, version="10.1"),
+        fake("CPU", 4, 64, 64, version="3.0-rc2"),
+    ]
+    assert device.ranked(best_first[::-1]) == best_first
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,6 @@
 """Each kernel against onnxruntime or LiteRT. The arena starts out full of NaNs."""
 
 import os
-import re
-import shutil
 import subprocess
 import sys
 
@@ -15,6 +13,7 @@ from nnkit.data.feeds import seeded_feeds
 from nnkit.plan import Tiling
 from tests.backends.float_cases import FLOAT_CASES, blocks, wide_convolutions
 from tests.backends.integer_cases import INTEGER_CASES, integer_layers
+from tests.support.opencl import run_under_oclgrind
 from tests.support.oracles import LiteRT, assert_all_close, exported, run_onnxruntime
 from tests.support.tflite_files import load_bytes
 
@@ -121,22 +120,9 @@ def check_unaligned_halves():
         np.testing.assert_array_equal(results[name], expected.astype(np.float16), err_msg=name)
 
 
-def run_under_oclgrind(script):
-    """What Oclgrind reports. It simulates a GPU, and checks each access to memory."""
-    if not shutil.which("oclgrind"):
-        (pytest.fail if os.environ.get("NNKIT_REQUIRE_ALL") else pytest.skip)("no oclgrind")
-    checks = ["--data-races", "--uniform-writes", "--compute-units", "2"]
-    command = ["oclgrind", *checks, "--max-errors", "3", sys.executable, "-c", script]
-    env = {key: value for key, value in os.environ.items() if key != "PYOPENCL_CTX"}
-    result = subprocess.run(command, env=env, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    return re.sub(r"\d+ warnings? generated.\n", "", result.stderr)
-
-
 @seeds
 def test_no_gpu_kernel_races_or_leaves_its_buffers(seed):
-    script = f"from {__name__} import check_all_on_oclgrind; check_all_on_oclgrind({seed})"
-    assert run_under_oclgrind(script) == ""
+    assert run_under_oclgrind(check_all_on_oclgrind, seed) == ""
 
 
 def check_all_on_oclgrind(seed):
