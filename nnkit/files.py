@@ -22,13 +22,12 @@ _TERMINATIONS = [each for each in signal.Signals if each.name in ("SIGTERM", "SI
 _drafts: set[Path] = set()
 
 
-@contextmanager
-def reading(path: PathLike) -> Iterator[BufferedReader]:
 def cache_folder() -> Path:
     return Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("nnkit"))
 
 
-def read_file(path: PathLike) -> bytes:
+@contextmanager
+def reading(path: PathLike) -> Iterator[BufferedReader]:
     try:
         with Path(path).open("rb") as file:
             yield file
