@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, nullcontext
 from functools import partial
 from numbers import Integral
@@ -34,6 +34,9 @@ from nnkit.report import Report
 
 if TYPE_CHECKING:
     import pandas as pd
+
+CHECK_BYTES = 32 << 20
+"""Of a model's tensors. To compare all layers on two runtimes takes about eight times as much."""
 
 
 def compare(
@@ -76,10 +79,35 @@ def compare(
         raise InputError(f"seed must be a whole number from 0, not {seed!r}")
     tolerance, options = Tolerance(rtol, atol, steps), Preprocessing.of(preprocess or {})
     a, b = _side(first, backends[0]), _side(other, backends[1])
-    has_dump = any(isinstance(side.backend, DumpBackend) for side in (a, b))
+    has_dump = _has_dump((a, b))
     comparer = Comparer(a, b, tolerance, pairs, is_noise=inputs is None and not has_dump)
     if inputs is None and has_dump:
         inputs = comparer.dumped_inputs()
+    again = partial(compare, first, other, backends=backends, pairs=pairs, preprocess=preprocess)
+    return _report((first, other), comparer, tolerance, inputs, options, seed, again)
+
+
+def check_export(
+    source: Model, written: Model, backends: tuple[str, str], inputs: Dataset | None
+) -> Report:
+    """As `compare`, but if the tensors are large, the report may keep none of an equal pair's."""
+    sides, tolerance = map(_side, (source, written), backends), Tolerance()
+    comparer = Comparer(next(sides), next(sides), tolerance, None, is_noise=inputs is None)
+    comparer.max_bytes = CHECK_BYTES
+    again = partial(compare, source, written, backends=backends)
+    return _report((source, written), comparer, tolerance, inputs, Preprocessing(), 0, again)
+
+
+def _report(
+    models: tuple[Model, Model],
+    comparer: Comparer,
+    tolerance: Tolerance,
+    inputs: Dataset | None,
+    options: Preprocessing,
+    seed: int,
+    again: Callable[..., Report],
+) -> Report:
+    first, (a, b) = models[0], comparer.sides
     has_own_bar = inputs is not None and several_inputs(first.graph, inputs) is not None
     bar = nullcontext(lambda: None) if has_own_bar else progress("Comparing", STEPS)
     with closing(a.backend), closing(b.backend), bar as step_done:
@@ -87,14 +115,13 @@ def compare(
         if inputs is None:
             aggregate = _on_noise(comparer, seed)
         else:
-            aggregate = _on_inputs(comparer, labelled_feeds(first.graph, inputs, options), has_dump)
+            aggregate = _on_inputs(comparer, labelled_feeds(first.graph, inputs, options))
         if aggregate.result == "different" and not aggregate.culprits:
             aggregate.blame(Substitution(comparer.graphs, aggregate.worst).causes())
     aggregate.note(*(Finding("equal", text) for text in comparer.unexercised(aggregate.count)))
-    if signatures := [x.module.entry for x in (first, other) if len(x.signatures) > 1]:
+    if signatures := [x.module.entry for x in models if len(x.signatures) > 1]:
         aggregate.note(Finding("equal", f"only the signature {signatures[0]!r} was compared"))
     worst = {v.name: aggregate.worst.feeds[0][v.name] for v in first.inputs if inputs is not None}
-    again = partial(compare, first, other, backends=backends, pairs=pairs, preprocess=preprocess)
     replay = Replay(again, choices_of(first.graph, inputs, seed, aggregate, worst))
     return Report(comparer, aggregate, tolerance, replay)
 
@@ -122,12 +149,14 @@ def _on_noise(comparer: Comparer, seed: int) -> Aggregate:
     return aggregate
 
 
-def _on_inputs(
-    comparer: Comparer, inputs: Iterable[tuple[str, Mapping[str, Array]]], has_dump: bool
-) -> Aggregate:
+def _has_dump(sides: Iterable[Side]) -> bool:
+    return any(isinstance(side.backend, DumpBackend) for side in sides)
+
+
+def _on_inputs(comparer: Comparer, inputs: Iterable[tuple[str, Mapping[str, Array]]]) -> Aggregate:
     aggregate = Aggregate(comparer.layers.none(), is_noise=False)
     for label, feeds in inputs:
-        if aggregate.count and has_dump:
+        if aggregate.count and _has_dump(comparer.sides):
             raise InputError("a dump is of one run, so it takes one input")
         try:
             for suffix, part in in_fixed_batches(comparer.interface, feeds):

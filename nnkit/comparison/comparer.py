@@ -13,13 +13,13 @@ from nnkit.comparison.align.alignment import Alignment
 from nnkit.comparison.align.dumps import DumpBackend
 from nnkit.comparison.align.inputs import Pairings, first_feeds, input_pairings
 from nnkit.comparison.align.interface import Interface
-from nnkit.comparison.align.outputs import is_numeric, pair_by_numbers
+from nnkit.comparison.align.outputs import is_informative, is_numeric, pair_by_numbers
 from nnkit.comparison.align.pairs import Overrides, Pair, Reading, checked_overrides
 from nnkit.comparison.blame import measure
 from nnkit.comparison.free_runs import Outputs, Stream, interface_remarks, runtime_remarks
 from nnkit.comparison.graph_index import GraphIndex
 from nnkit.comparison.isolation import Run, Side, SideRun
-from nnkit.comparison.layerwise import Feeds, LayerComparer, Layers, is_informative
+from nnkit.comparison.layerwise import Feeds, LayerComparer, Layers
 from nnkit.comparison.metrics import Tolerance
 from nnkit.comparison.output_checks import OutputCheck, OutputChecker
 from nnkit.comparison.tolerances import FLOAT_RTOL
@@ -27,6 +27,7 @@ from nnkit.comparison.verdict import Finding, OutputEnd
 from nnkit.data.feeds import state_feeds
 from nnkit.errors import NNKitError
 from nnkit.ir import Array
+from nnkit.rewrite import with_input_shapes
 
 _SAME_NUMBERS = 0.01
 STEPS = 5
@@ -83,6 +84,8 @@ class Comparer:
         self.interface.ignored.update(x.written for x in self._streams[0].exposed if x.written)
         self._is_noise, self._rtol = is_noise, tolerance.rtol
         self._has_culprit = False
+        self.max_bytes = math.inf
+        """If the first model's tensors are larger, layers that agree are compared in a stream."""
         self.step_done: Callable[[], object] = lambda: None
         # Once an input has shown which ends stand for each other, that holds for all others.
         self._paired_inputs: list[object] | None = None
@@ -110,11 +113,56 @@ class Comparer:
 
     def compare(self, feeds: Feeds) -> Comparison:
         pairings = self._pairings(feeds)
+        if self._is_too_large(feeds) and (found := self._streamed(feeds, pairings)):
+            return found
         ours, theirs, alignment, obstacle = self._run_both(feeds, pairings)
         if ours.observed and theirs.observed:
             layers = self.layers.blame(ours.observed, theirs.observed, alignment)
         else:
             layers = self.layers.none(obstacle)
+        return self._with_outputs(layers, ours, theirs, alignment, pairings)
+
+    def _is_too_large(self, feeds: Feeds) -> bool:
+        if math.isinf(self.max_bytes):
+            return False
+        try:
+            graph = with_input_shapes(self.sides[0].graph, {k: x.shape for k, x in feeds.items()})
+        except NNKitError:
+            return False
+        return sum(graph.value(x).type.nbytes or 0 for x in self.graphs[0].live) > self.max_bytes
+
+    def _streamed(self, feeds: Feeds, pairings: Pairings) -> Comparison | None:
+        """None unless all is equal to float32's tolerance, which needs no runtime's layers."""
+        if any(
+            side.graph.variables or side.backend.stores_float16 or index.quant_params.any_quantized
+            for side, index in zip(self.sides, self.graphs, strict=True)
+        ):
+            return None
+        pairs = pairings.choices[0]
+        if (layers := self.layers.streamed(feeds, pairs)) is None:
+            return None
+        inputs = self.layers.second_feeds(pairs, feeds)
+        with _running(is_first=True):
+            ours = SideRun(feeds, feeds, None, self._streams[0].run(feeds, None))
+        with _running(is_first=False):
+            theirs = SideRun(inputs, inputs, None, self._streams[1].run(inputs, None))
+        paired = self._paired_inputs, self._paired_outputs
+        found = self._with_outputs(layers, ours, theirs, Alignment(pairs, {}, {}), pairings)
+        if not any(end.obstacle for end in found.ends.values()) and all(
+            x.measure == "float32" and x.closeness.result == "equal" for x in found.outputs
+        ):
+            return found
+        self._paired_inputs, self._paired_outputs = paired
+        return None
+
+    def _with_outputs(
+        self,
+        layers: Layers,
+        ours: SideRun,
+        theirs: SideRun,
+        alignment: Alignment,
+        pairings: Pairings,
+    ) -> Comparison:
         self.step_done()
         settled = {**self._paired_outputs, **alignment.outputs}
         most = _SAME_NUMBERS if alignment.pairs else math.inf

@@ -8,14 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from nnkit.backends import compile_graph
 from nnkit.comparison.align.alignment import Alignment, align
 from nnkit.comparison.align.inputs import second_feeds
 from nnkit.comparison.align.interface import Interface
 from nnkit.comparison.align.lockstep import TooLarge
-from nnkit.comparison.align.outputs import is_numeric
+from nnkit.comparison.align.outputs import is_informative
 from nnkit.comparison.align.pairs import Pair
 from nnkit.comparison.align.positional import align_by_position
 from nnkit.comparison.blame import Blame, LayerVerdict
@@ -23,6 +21,7 @@ from nnkit.comparison.diagnose.branches import Branches
 from nnkit.comparison.diagnose.diagnosis import Diagnosis
 from nnkit.comparison.isolation import Run, Side, isolate
 from nnkit.comparison.metrics import Tolerance
+from nnkit.comparison.streaming import StreamedBlame
 from nnkit.comparison.verdict import Finding
 from nnkit.data.feeds import checked_feeds
 from nnkit.errors import InputError, NNKitError
@@ -30,6 +29,7 @@ from nnkit.ir import Array, nested_nodes
 
 HOST_STEP = "a host step: NumPy ran it, not the device"
 NOTHING_LINES_UP = Finding("equal", "nothing lines up")
+STREAMED = Finding("equal", "the layers were compared on NumPy, to save memory")
 
 Feeds = Mapping[str, Array]
 
@@ -148,7 +148,30 @@ class LayerComparer:
             else v
             for v in blame.verdicts()
         ]
-        unmatched = Unmatched(
+        has_information = any(
+            is_informative(reading.first)
+            for reading in isolation.readings
+            if reading.pair.first.name in self._first.live or not ours.feeds
+        )
+        findings = [Finding("different", text) for text in blame.wrong_input_params()]
+        return Layers(verdicts, self._unmatched(verdicts, blame), has_information, findings)
+
+    def streamed(self, feeds: Feeds, inputs: Sequence[Pair]) -> Layers | None:
+        """The layers on NumPy, if provenance pairs them and all of them agree."""
+        if self._is_opaque:
+            return None
+        try:
+            both = feeds, self.second_feeds(inputs, feeds)
+        except NNKitError:
+            return None
+        arguments = self._sides, both, inputs, self.branches, self._is_noise
+        if not (blame := StreamedBlame(self._diagnosis, *arguments)).agree():
+            return None
+        verdicts = blame.verdicts()
+        return Layers(verdicts, self._unmatched(verdicts, blame), blame.is_informative, [STREAMED])
+
+    def _unmatched(self, verdicts: Sequence[LayerVerdict], blame: Blame) -> Unmatched:
+        return Unmatched(
             [v.name for v in verdicts if v.note == "no counterpart"],
             [
                 layer.name
@@ -157,13 +180,6 @@ class LayerComparer:
                 and blame.covered.isdisjoint(node.id for node in layer.nodes)
             ],
         )
-        has_information = any(
-            is_informative(reading.first)
-            for reading in isolation.readings
-            if reading.pair.first.name in self._first.live or not ours.feeds
-        )
-        findings = [Finding("different", text) for text in blame.wrong_input_params()]
-        return Layers(verdicts, unmatched, has_information, findings)
 
     def second_opinion(
         self,
@@ -218,11 +234,3 @@ def _is_one_layer(verdict: LayerVerdict) -> bool:
 
 def _only_outputs(reason: str) -> Finding:
     return Finding("equal", f"only the outputs were compared: {reason}")
-
-
-def is_informative(array: Array) -> bool:
-    """A lone number counts too, unless it is zero."""
-    if not is_numeric(array):
-        return True
-    finite = array[np.isfinite(array)]
-    return bool(finite.any() if array.size == 1 else (finite != finite[:1]).any())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -110,12 +110,24 @@ class Interpreter:
         wanted = dict.fromkeys((*self._graph.outputs, *keep))
         live = {**self._constants, **feeds}
         for kernel in self._kernels:
-            node = kernel.node
-            results = kernel([None if name is None else live[name] for name in node.inputs])
-            for name, result in zip(node.outputs, results, strict=True):
-                substitute = visit(name, result) if visit else None
-                live[name] = result if substitute is None else substitute
-            for name in node.present_inputs + node.outputs:
-                if self._last_use[name] == node.id and name not in wanted:
-                    live.pop(name, None)
+            self._step(kernel, live, wanted, visit)
         return {name: live[name] for name in wanted}
+
+    def steps(self, feeds: Mapping[str, Array], visit: Visitor) -> Generator[None, None, None]:
+        """A run that pauses after each node."""
+        live = {**self._constants, **feeds}
+        for kernel in self._kernels:
+            self._step(kernel, live, (), visit)
+            yield
+
+    def _step(
+        self, kernel: Kernel, live: dict[str, Array], wanted: Collection[str], visit: Visitor | None
+    ) -> None:
+        node = kernel.node
+        results = kernel([None if name is None else live[name] for name in node.inputs])
+        for name, result in zip(node.outputs, results, strict=True):
+            substitute = visit(name, result) if visit else None
+            live[name] = result if substitute is None else substitute
+        for name in node.present_inputs + node.outputs:
+            if self._last_use[name] == node.id and name not in wanted:
+                live.pop(name, None)

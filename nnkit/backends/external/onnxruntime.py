@@ -28,6 +28,7 @@ _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 _EXACT_PRODUCTS = "session.x64quantprecision"
 _NO_COPIES = "session.use_external_initializer_file_buffers_directly"
 _NO_PACKING = "session.disable_prepacking"
+_NO_IDLE_SPINNING = "session.force_spinning_stop"
 _FATAL_ONLY = 4
 
 
@@ -109,6 +110,7 @@ class OnnxRuntimeBackend(ExternalRuntime):
                 list(weights), list(weights.values()), sizes
             )
         options.log_severity_level = _FATAL_ONLY
+        options.add_session_config_entry(_NO_IDLE_SPINNING, "1")  # NumPy needs the cores next
         for key, value in {_WEIGHTS_FOLDER: str(self.source.path.parent), **settings}.items():
             options.add_session_config_entry(key, value)
         providers = ["CPUExecutionProvider"]

@@ -17,7 +17,7 @@ from nnkit.cli.edit_stages import staged
 from nnkit.cli.extensions import target_named
 from nnkit.cli.printing import print_verdict, say, say_lines
 from nnkit.cli.tensor_files import read_inputs
-from nnkit.comparing import compare
+from nnkit.comparing import check_export
 from nnkit.comparison.graph_index import is_random
 from nnkit.data.feeds import checked_feeds, first_that_runs, seeded_choices
 from nnkit.errors import InputError, NNKitError, UnsupportedError
@@ -94,7 +94,7 @@ def convert(
     if no_check:
         say("Not checked, as asked")
     elif not (
-        _check_before_edits(earlier) & _check_export(source, output, given, device, cpu_fallback)
+        _check_before_edits(earlier) & _check_file(source, output, given, device, cpu_fallback)
     ):
         click.get_current_context().exit(1)
 
@@ -129,7 +129,7 @@ def _check_before_edits(pairs: Sequence[tuple[Model, Model]]) -> bool:
     return all(findings)
 
 
-def _check_export(
+def _check_file(
     source: Model, path: Path, given: Feeds | None, device: str | None, cpu_fallback: bool
 ) -> bool:
     """Say what a comparison of each signature finds. False if that speaks against the file."""
@@ -174,10 +174,10 @@ def _check(
     second = first if _suffix(source) == _suffix(written) else _runtime(written)
     try:
         try:
-            report = compare(source, written, backends=(first, device or second), inputs=given)
+            report = check_export(source, written, (first, device or second), given)
         except MissingRuntime as error:
             say_lines(f"Not checked on {device} itself: {error}")
-            report = compare(source, written, backends=(first, second), inputs=given)
+            report = check_export(source, written, (first, second), given)
     except NNKitError as error:
         say_lines(f"The check failed: {error}")
         return False

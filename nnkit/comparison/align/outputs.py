@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
+import numpy as np
+
 from nnkit.comparison.align.interface import Interface
 from nnkit.comparison.align.layouts import Layout, Profile
 from nnkit.comparison.align.lockstep import Lockstep, Match
@@ -129,3 +131,11 @@ def _pair_plainly(lockstep: Lockstep, interface: Interface, name: str, other: st
     pairs = [pair for pair in pairs if pair.first.name != name]
     distance = result.match.distance if result.match else min(distance, 1)
     lockstep.record(other, Match((*pairs, lockstep.pair(name, other, layout)), distance))
+
+
+def is_informative(array: Array) -> bool:
+    """A lone number counts too, unless it is zero."""
+    if not is_numeric(array):
+        return True
+    finite = array[np.isfinite(array)]
+    return bool(finite.any() if array.size == 1 else (finite != finite[:1]).any())
