@@ -6,7 +6,7 @@ Names do not pair them: the Transpose that a pass puts after a Conv takes over t
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -98,7 +98,7 @@ class LayerChanges:
         self.after |= {Place(now, kind, x): "added" for x in news if x not in pairs.values()}
 
 
-def count_of(marks: dict[Place, Change]) -> Counter[Change]:
+def count_of(marks: Mapping[Place, Change]) -> Counter[Change]:
     """How many layers have each mark."""
     return Counter(change for place, change in marks.items() if place.kind == "layer")
 

@@ -100,13 +100,15 @@ class Widget(anywidget.AnyWidget):
         self._displayed_state: str | None = None
         answer_requests(self, self._answer_host, "host")
 
-    def _keep(self, state: Any, summary: str) -> None:
+    def _keep(self, state: Any, summary: str, details: str = "") -> None:
+        """`details` is text, such as code, that is shown with the offer to restore."""
         text = json.dumps(state, allow_nan=False)
         self._kept = {
             "key": visible(f"{type(self).__name__} {self._subject}".strip()),
             "most": self._most_kept,
             "state": text,
             "summary": visible(summary),
+            "details": details,
             # The cell's own code makes the first state again, so that one needs no keeping.
             "is_changed": self._displayed_state not in (None, text),
         }

@@ -18,6 +18,7 @@ from nnkit.quantization.report import cost_table
 from nnkit.quantization.sensitivity import layer_of
 from nnkit.quantizing import QuantizedModel, model_of, quantizer_for
 from nnkit.widgets.workbench.fields import literal
+from nnkit.widgets.workbench.variables import Variables
 
 # Each holds a copy of the weights. These let a click be taken back at once.
 _KEPT_TRIALS = 4
@@ -45,7 +46,7 @@ class QuantizationSession:
                 f"{recipe.precision}"
             )
         self.source, self.recipe = source, recipe
-        self._preprocess, self._has_held_out = dict(preprocess or {}), held_out is not None
+        self._inputs, self._preprocess, self._held_out = inputs, dict(preprocess or {}), held_out
         self._quantizer = quantizer_for(source, inputs, preprocess, held_out)
         recipe.check_names(source.graph)
         self._trial = functools.lru_cache(_KEPT_TRIALS)(self._quantized)
@@ -118,16 +119,20 @@ class QuantizationSession:
     def code(self) -> str:
         recipe = self.recipe
         entries = "".join(f"    {literal(k)}: {literal(v)},\n" for k, v in recipe.layers.items())
-        words = ["model", "inputs", f"precision={literal(recipe.precision)}"]
-        optional = {
-            "io=True": recipe.io,
-            f"preprocess={literal(self._preprocess) or 'preprocess'}": self._preprocess,
-            "held_out=held_out": self._has_held_out,
-            'recipe={"layers": layers}': entries,
-        }
-        words += [word for word, is_given in optional.items() if is_given]
-        layers = f"layers = {{\n{entries}}}\n" if entries else ""
-        return f"import nnkit\n\n{layers}small = nnkit.quantize({', '.join(words)})\n"
+        variables = Variables("small", "layers")
+        words = [variables.source(self.source), variables.argument(self._inputs, "inputs")]
+        words += [f"precision={literal(recipe.precision)}", *["io=True"] * recipe.io]
+        if given := self._preprocess:
+            words.append(f"preprocess={literal(given) or variables.argument(given, 'preprocess')}")
+        if self._held_out is not None:
+            words.append(f"held_out={variables.argument(self._held_out, 'held_out')}")
+        lines = variables.preamble()
+        if entries:
+            words.append('recipe={"layers": layers}')
+            lines.append(f"layers = {{\n{entries}}}")
+        return "\n".join(
+            ["import nnkit\n", *lines, f"small = nnkit.quantize({', '.join(words)})\n"]
+        )
 
 
 def nodes_of(calibration: Calibration, layer: str) -> list[Node]:

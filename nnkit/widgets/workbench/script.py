@@ -3,33 +3,25 @@
 from __future__ import annotations
 
 import itertools
-import keyword
 from collections.abc import Sequence
 
-from nnkit.edits import EditPass
+from nnkit.model import Model
 from nnkit.passes.base import Pass
-from nnkit.render.text import shortened, visible
 from nnkit.widgets.workbench.fields import literal
 from nnkit.widgets.workbench.quantizing import QuantizePass
 from nnkit.widgets.workbench.steps import WorkbenchStep
-
-_RESERVED = ("model", "changed", "edits", "passes", "partial", "float", "nnkit", "inputs")
-
-
-def arguments_of(step: WorkbenchStep) -> str:
-    """As they stand in the step's code."""
-    return Script(()).arguments(step)
+from nnkit.widgets.workbench.variables import Variables
 
 
 class Script:
-    """Code that makes `changed` of `model`."""
+    """Code that makes `changed` of the model `source`."""
 
-    def __init__(self, steps: Sequence[WorkbenchStep]) -> None:
-        self.needs: dict[str, object] = {}
-        """What it cannot spell out, by the name that it uses: a user's own passes, and arrays."""
+    def __init__(self, source: Model, steps: Sequence[WorkbenchStep]) -> None:
+        self.variables = Variables("changed")
         self._modules: set[str] = set()
         self._is_partial = False
         self._quantizes = any(step.quantizes for step in steps)
+        self._source = self.variables.source(source)
         self._statements: list[str] = []
         for quantizes, run in itertools.groupby(steps, lambda step: step.quantizes):
             if quantizes:
@@ -41,33 +33,27 @@ class Script:
 
     @property
     def _latest(self) -> str:
-        return "changed" if self._statements else "model"
+        return "changed" if self._statements else self._source
 
     def _quantizing(self, step: WorkbenchStep) -> str:
-        """`inputs` are those that the workbench was given."""
         own = step.function
         assert isinstance(own, QuantizePass)
         unchanged = QuantizePass(None, None).options
         options = {k: x for k, x in step.options.items() if k == "precision" or x != unchanged[k]}
         if own.preprocess:
             options["preprocess"] = own.preprocess
-        words = [self._latest] if own.inputs is None else [self._latest, "inputs"]
-        words += [f"{key}={literal(x) or self._named(x, key)}" for key, x in options.items()]
+        words = [self._latest]
+        if own.inputs is not None:
+            words.append(self.variables.argument(own.inputs, "inputs"))
+        words += [f"{key}={self._value(x, key)}" for key, x in options.items()]
         return f"changed = nnkit.quantize({', '.join(words)})"
 
     def __str__(self) -> str:
         imports = ["from functools import partial"] * self._is_partial
-        if self._quantizes:
-            imports.append("import nnkit")
-        if self._modules:
-            imports.append(f"from nnkit import {', '.join(sorted(self._modules))}")
-        strangers = [
-            f"# Define {name}: it stands for {shortened(visible(repr(value)), 60)}\n"
-            for name, value in self.needs.items()
-            if name != getattr(value, "__name__", None)
-        ]
-        statement = "\n".join(self._statements) or "changed = model"
-        return "\n\n".join([*imports, "".join(strangers) + statement]) + "\n"
+        own = ["import nnkit"] * (self._quantizes or self.variables.loads)
+        own += [f"from nnkit import {', '.join(sorted(self._modules))}"] * bool(self._modules)
+        body = [*self.variables.preamble(), *(self._statements or [f"changed = {self._source}"])]
+        return "\n\n".join("\n".join(lines) for lines in (imports, own, body) if lines) + "\n"
 
     def _call(self, step: WorkbenchStep) -> str:
         if step.is_edit:
@@ -75,7 +61,9 @@ class Script:
             return f"edits.{step.name}({self.arguments(step)})"
         if step.is_built_in:
             self._modules.add("passes")
-        name = f"passes.{step.name}" if step.is_built_in else self._named(step.function, step.name)
+            name = f"passes.{step.name}"
+        else:
+            name = self.variables.name(step.function, step.name)
         if not step.given:
             return name
         if isinstance(step.function, Pass):
@@ -84,16 +72,11 @@ class Script:
         return f"partial({name}, {self.arguments(step)})"
 
     def arguments(self, step: WorkbenchStep) -> str:
-        edit = step.function
-        args, kwargs = (edit.args, edit.kwargs) if isinstance(edit, EditPass) else ((), step.given)
-        words = [literal(value) or self._named(value, "data") for value in args]
-        words += [f"{key}={literal(v) or self._named(v, key)}" for key, v in kwargs.items()]
-        return ", ".join(words)
+        args, kwargs = step.arguments
+        words = [self._value(value, "data") for value in args]
+        return ", ".join([*words, *(f"{key}={self._value(x, key)}" for key, x in kwargs.items())])
 
-    def _named(self, value: object, wish: str) -> str:
-        stem = wish if wish.isidentifier() and not keyword.iskeyword(wish) else "own_pass"
-        name, number = stem, 1
-        while name in _RESERVED or self.needs.setdefault(name, value) is not value:
-            number += 1
-            name = f"{stem}_{number}"
-        return name
+    def _value(self, value: object, wish: str) -> str:
+        if isinstance(value, Pass):  # as `edits.inside` takes
+            return self._call(WorkbenchStep.of(value))
+        return literal(value) or self.variables.name(value, wish)

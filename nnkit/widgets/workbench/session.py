@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 import time
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import count, islice
 from typing import Any, Literal, NamedTuple, cast
+from weakref import WeakKeyDictionary
 
 from nnkit.comparing import compare
 from nnkit.data.datasets import Dataset, several_inputs
@@ -31,6 +33,8 @@ MAX_CHECKED_BYTES = 1_000_000_000
 class Entry(NamedTuple):
     step: WorkbenchStep
     is_ticked: bool = True
+    key: int = -1
+    """Stays with it wherever it moves. A session gives it."""
 
 
 class Check(NamedTuple):
@@ -63,12 +67,15 @@ class Session:
         inputs = list(inputs) if isinstance(inputs, Iterator) else inputs  # each step reads them
         options = Preprocessing.of(preprocess or {})
         self._feeds = None if inputs is None else _first_input(source.graph, inputs, options)
-        self._quantize = QuantizePass(inputs, preprocess)
+        self.quantize = QuantizePass(inputs, preprocess)
         self._past: list[Entries] = []
         self._future: list[Entries] = []
         self._stages: dict[Lineage, Stage] = {}
         self._checks: dict[Lineage, Check] = {}
-        self._own: list[WorkbenchStep] = []
+        self._keys = count()
+        self.offered = [WorkbenchStep(each) for each in (*BUILT_IN.values(), self.quantize)]
+        """The passes that can be ticked. A user's own are appended, so none changes its place."""
+        self.warnings: WeakKeyDictionary[Stage, str] = WeakKeyDictionary()
         self._become(self._entries(steps))
 
     @property
@@ -79,12 +86,13 @@ class Session:
     def model(self) -> Model:
         return self.model_at(len(self.entries) - 1)
 
-    @property
-    def spare(self) -> list[WorkbenchStep]:
-        """The passes that are not in the list: a user's own first."""
-        listed = [entry.step.function for entry in self.entries]
-        known = [*self._own, *map(WorkbenchStep, (*BUILT_IN.values(), self._quantize))]
-        return [step for step in known if not any(step.function is each for each in listed)]
+    def is_listed(self, step: WorkbenchStep) -> bool:
+        return any(step.function is entry.step.function for entry in self.entries)
+
+    def number_of(self, key: int) -> int:
+        if not (found := [at for at, entry in enumerate(self.entries) if entry.key == key]):
+            raise InputError("that step has been removed meanwhile")
+        return found[0]
 
     @property
     def can_undo(self) -> bool:
@@ -111,7 +119,11 @@ class Session:
         self._change((*self.entries[:number], *self.entries[number + 1 :]))
 
     def put(self, number: int, entry: Entry) -> None:
+        entry = entry._replace(key=self.entries[number].key)
         self._change((*self.entries[:number], entry, *self.entries[number + 1 :]))
+
+    def replace_all(self, entries: Iterable[Entry]) -> None:
+        self._change(tuple(entry._replace(key=next(self._keys)) for entry in entries))
 
     def move(self, number: int, to: int) -> None:
         entries = list(self.entries)
@@ -143,8 +155,9 @@ class Session:
 
     def _entries(self, steps: Iterable[WorkbenchStep]) -> Entries:
         """`nnkit.quantize` stands for the step that has the workbench's inputs."""
-        own, public = WorkbenchStep(self._quantize), cast("object", quantize)
-        return tuple(Entry(own.configured(x.given) if x.function is public else x) for x in steps)
+        own, public = WorkbenchStep(self.quantize), cast("object", quantize)
+        steps = (own.configured(x.given) if x.function is public else x for x in steps)
+        return tuple(Entry(step, key=next(self._keys)) for step in steps)
 
     def _compared(self, stage: Stage) -> Check:
         if (size := max(map(_tensor_bytes, (stage.before, stage.model)))) > MAX_CHECKED_BYTES:
@@ -179,17 +192,27 @@ class Session:
 
     def _become(self, entries: Entries) -> None:
         stages, model, steps = {}, self.source, _lineage(entries)
-        for count, step in enumerate(steps, 1):
-            stage = self._stages.get(steps[:count]) or _run(step, model)
-            stages[steps[:count]], model = stage, stage.model
+        for length, step in enumerate(steps, 1):
+            stage = self._stages.get(steps[:length]) or self._run(step, model)
+            stages[steps[:length]], model = stage, stage.model
         # Stages may hold a copy of all weights, so only those of one list ago are kept besides.
         last = self.steps
-        kept = {last[:count]: self._stages[last[:count]] for count in range(1, len(last) + 1)}
+        kept = {last[:n]: self._stages[last[:n]] for n in range(1, len(last) + 1)}
         self._stages, self.entries = kept | stages, entries
         for step in (entry.step for entry in entries):
-            is_new = all(step.function is not own.function for own in self._own)
-            if is_new and not (step.is_built_in or step.is_edit or step.quantizes):
-                self._own.append(step)
+            is_new = all(step.function is not own.function for own in self.offered)
+            if is_new and step.is_own:
+                self.offered.append(step)
+
+    def _run(self, step: WorkbenchStep, model: Model) -> Stage:
+        """A notebook shows no warning that is raised during a click, so the view has to."""
+        with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+            stage = _run(step, model)
+        for each in caught:
+            warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+        texts = (str(each.message) for each in caught if each.category is UserWarning)
+        self.warnings[stage] = " ".join(f"Warning: {x.rstrip('.')}." for x in dict.fromkeys(texts))
+        return stage
 
 
 def _lineage(entries: Entries) -> Lineage:

@@ -63,6 +63,10 @@ class WorkbenchStep:
     def quantizes(self) -> bool:
         return isinstance(self.function, QuantizePass)
 
+    @property
+    def is_own(self) -> bool:
+        return not (self.is_built_in or self.is_edit or self.quantizes)
+
     @functools.cached_property
     def defaults(self) -> dict[str, Any]:
         if isinstance(self.function, Pass):
@@ -73,6 +77,12 @@ class WorkbenchStep:
     @property
     def options(self) -> dict[str, Any]:
         return {**self.defaults, **self.given}
+
+    @property
+    def arguments(self) -> tuple[tuple[Any, ...], Mapping[str, Any]]:
+        """By position and by keyword."""
+        edit = self.function
+        return (edit.args, edit.kwargs) if isinstance(edit, EditPass) else ((), self.given)
 
     @property
     def transform(self) -> Transform:

@@ -9,9 +9,7 @@ from hypothesis import strategies as st
 
 import nnkit
 from nnkit import edits, passes
-from nnkit.widgets.workbench.editing import Editor
 from nnkit.widgets.workbench.fields import changed_values, fields_of, literal, parsed_shape
-from nnkit.widgets.workbench.marks import marks_of, summary_of
 from nnkit.widgets.workbench.script import Script
 from nnkit.widgets.workbench.session import Entry, Session
 from nnkit.widgets.workbench.steps import WorkbenchStep
@@ -40,8 +38,8 @@ def drop_mul(patch, node):
 
 
 def replayed(session):
-    script = Script(session.steps)
-    scope = {"model": session.source, **script.needs}
+    script = Script(session.source, session.steps)
+    scope = dict(script.variables.needs)
     exec(str(script), scope)
     return scope["changed"]
 
@@ -58,7 +56,7 @@ def test_the_code_gives_the_same_model():
     expected = {"end": np.maximum(3 * (X + 1), 0)}
     for model in (session.model, replayed(session)):
         assert_all_close(run_onnxruntime(exported(model), {'a "name"\\': X}), expected)
-    code = str(Script(session.steps))
+    code = str(Script(session.source, session.steps))
     assert "    partial(scaled, by=3.0),\n" in code
     assert "    passes.to_nchw,\n    own_pass,\n    passes.simplify(max_growth=5),\n" in code
     assert code.count("# Define") == 2
@@ -68,7 +66,9 @@ def test_the_code_gives_the_same_model():
 def test_names_are_text_in_the_code(name):
     session = session_of(edits.bypass(name), model=chain_named(["a", name, "b"]))
     assert list(replayed(session).summary().layer) == ["a", "b"]
-    assert all(line.isprintable() for line in str(Script(session.steps)).split("\n"))
+    assert all(
+        line.isprintable() for line in str(Script(session.source, session.steps)).split("\n")
+    )
 
 
 POOL = [passes.to_nchw, partial(scaled, by=2.0), drop_mul, edits.bypass("middle")]
@@ -119,7 +119,8 @@ def test_a_users_pass_that_fails_is_refused_and_one_that_is_removed_can_be_ticke
     with pytest.raises(nnkit.NNKitError, match="raised ZeroDivisionError"):
         session.insert(0, [WorkbenchStep.of(lambda graph: 1 / 0)])
     session.remove(0)
-    assert [step.name for step in session.spare] == ["drop_mul", *passes.__all__, "quantize"]
+    assert [step.name for step in session.offered] == [*passes.__all__, "quantize", "drop_mul"]
+    assert not any(map(session.is_listed, session.offered))
 
 
 def test_only_the_steps_after_a_change_run_again():
@@ -149,48 +150,6 @@ def test_a_check_uses_the_given_inputs_while_they_fit():
     assert session.check(0).status == "same"
     assert session_of(magnitude, inputs=X).check(0).status == "different"
     assert "your inputs do not fit" in session.check(2).verdict
-
-
-@pytest.mark.parametrize(
-    ("transform", "before", "after", "summary"),
-    [
-        (passes.fuse_pads, {}, {}, "nothing changed"),
-        (edits.bypass("middle"), {"middle": "removed"}, {}, "-1 Conv"),
-        (edits.rename("middle", "m"), {"middle": "changed"}, {"m": "changed"}, "1 changed"),
-        (
-            edits.set_attributes("middle", strides=(2, 2)),
-            *[dict.fromkeys(("middle", "end"), "changed")] * 2,
-            "2 changed",
-        ),
-        (
-            passes.cut(inputs=["middle"]),
-            {"x": "removed", "start": "removed", "middle": "removed"},
-            {"middle": "added"},
-            "-2 Conv",
-        ),
-    ],
-    ids=repr,
-)
-def test_marks(transform, before, after, summary):
-    stage = session_of(transform).stage(0)
-    assert (*marks_of(stage)[:2], summary_of(stage)) == (before, after, summary)
-
-
-def test_a_layout_change_marks_layers_as_changed_and_transposes_as_added():
-    stage = session_of(passes.to_nchw).stage(0)
-    ops = dict(stage.model.summary()[["layer", "op"]].to_numpy())
-    marked = sorted((ops[name], mark) for name, mark in marks_of(stage).after.items())
-    assert [mark for op, mark in marked if op == "Conv"].count("changed") >= 2
-    assert ("Transpose", "added") in marked
-
-
-def test_an_attribute_is_set_on_the_node_whose_form_it_is_in():
-    model = nnkit.load("sample_models/digits_mobilenet.tflite")
-    editor = Editor(model.graph, name := model.summary().layer[0])
-    [conv] = [node for node in editor.form()["nodes"] if node["op"] == "Conv"]
-    typed = {field["name"]: field["value"] for field in conv["fields"]} | {"dilations": "2 2"}
-    edit = editor.edit({"edit": "attributes", "node": conv["id"], "fields": typed})
-    assert (edit.args, edit.kwargs) == ((name,), {"dilations": (2, 2)})
 
 
 @pytest.mark.parametrize(

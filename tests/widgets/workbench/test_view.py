@@ -1,18 +1,18 @@
 """The workbench in a browser."""
 
 import json
+import warnings
 
 import numpy as np
-import onnx
 import pytest
 from playwright.sync_api import expect
 
 import nnkit
 from nnkit import edits, passes
+from tests.edits.test_subgraphs import branch_results, branching
 from tests.render.names import AWKWARD_NAMES, chain_named
-from tests.support.oracles import run_onnxruntime
+from tests.support.oracles import exported, run_onnxruntime
 from tests.widgets import bridge
-from tests.widgets.jupyterlab import shows
 from tests.widgets.planted import network
 
 
@@ -47,7 +47,7 @@ def type_in(page, label, text):
 
 
 def choose(page, bench, name, side=-1):
-    number = bench._content_of(bench._models[side])[1].number_of(name)
+    number = bench._sides.sides[side].content.number_of(name)
     graph = page.locator(".nn-side").nth(side)
     graph.get_by_label("Fit the whole graph").click()
     graph.locator(f'[data-box="{number}"]').click()
@@ -149,39 +149,121 @@ def test_names_are_text(open_bench):
     json.dumps([data, bench.get_state()], ensure_ascii=False).encode()
 
 
-def test_a_request_for_a_list_that_has_changed_is_refused(open_bench):
-    bench, page = open_bench(network(), [passes.simplify], verify=False)
+def hold_kernel(page):
+    """Leave all requests unanswered until the result is called."""
+    page.evaluate("""() => {
+      const [kernel, free] = [window.kernel, new Promise((resolve) => (window.release = resolve))];
+      window.kernel = (message) => free.then(() => kernel(message));
+    }""")
+    return lambda: (page.evaluate("release()"), settle(page))
+
+
+def test_replace_is_only_for_the_file_that_was_asked_about(open_bench, tmp_path):
+    _, page = open_bench(network(), verify=False)
+    (path := tmp_path / "ex.onnx").write_text("mine")
+    field, replace = page.get_by_label("File"), page.get_by_role("button", name="Replace")
+    press(page, "Export")
+    type_in(page, "File", str(path))
+    expect(replace).to_be_visible()
+    field.fill(str(tmp_path / "other.onnx"))
+    expect(replace).to_be_hidden()
+
+    release = hold_kernel(page)
+    field.fill(str(path))
+    page.keyboard.press("Enter")
+    field.fill(str(tmp_path / "other.onnx"))
+    release()
+    expect(page.get_by_role("status")).to_contain_text("Not saved")
+    assert (replace.count(), path.read_text()) == (0, "mine")
+
+
+def test_a_second_click_changes_nothing_else(open_bench):
+    bench, page = open_bench(network(), [passes.fuse_pads, passes.to_nchw], verify=False)
+
+    def click_twice(control, count):
+        control.hover()
+        for number in 1, count:  # the view is drawn anew in between
+            page.mouse.down(click_count=number)
+            page.mouse.up(click_count=number)
+            settle(page)
+
+    click_twice(page.get_by_role("checkbox", name="dequantize"), 2)
+    click_twice(page.get_by_role("checkbox", name="fold_scales"), 1)  # too slow for a double click
+    assert listed(page) == ["fuse_pads", "to_nchw", "dequantize", "fold_scales"]
+    page.locator(".nn-listed .nn-step-title").first.click()
+    click_twice(page.get_by_role("button", name="Move down"), 2)
+    click_twice(page.get_by_role("button", name="Remove", exact=True), 2)
+    assert bench.passes == [passes.to_nchw, passes.dequantize, passes.fold_scales]
+
+
+def test_clicks_that_wait_for_the_kernel_reach_the_steps_that_they_were_for(open_bench):
+    bench, page = open_bench(network(), [passes.fuse_pads, passes.to_nchw], verify=False)
+    page.locator(".nn-listed .nn-step-title").first.click()
+    settle(page)
+    release = hold_kernel(page)
+    for _ in range(2):
+        page.get_by_role("button", name="Remove", exact=True).click()
+    names = ["to_nchw", "simplify", "dequantize", "simplify"]
+    boxes = [page.get_by_role("checkbox", name=name, exact=True) for name in names]
+    for box in boxes:
+        box.click()
+    assert [box.is_checked() for box in boxes] == [False, True, True, True]
+    release()
+    assert listed(page) == ["to_nchw", "simplify", "dequantize"]
+    assert bench.passes == [passes.simplify, passes.dequantize]
+    expect(page.get_by_role("alert")).to_be_hidden()
+
+
+def test_an_edit_for_a_model_that_has_changed_is_refused(open_bench):
+    bench, page = open_bench(network(), verify=False)
+    choose(page, bench, "middle")
     bench.apply(passes.to_nchw)
-    press(page, "Remove")
-    expect(page.get_by_role("alert")).to_contain_text("changed meanwhile")
-    assert listed(page) == ["simplify", "to_nchw"]
+    press(page, "Bypass")
+    expect(page.get_by_role("alert")).to_contain_text("has changed since")
+    assert listed(page) == ["to_nchw"]
 
 
-def test_a_subgraphs_layer_is_not_taken_for_its_namesake(tmp_path):
-    def graph(name, nodes, inputs, output):
-        result = onnx.helper.make_tensor_value_info(output, onnx.TensorProto.FLOAT, [2])
-        return onnx.helper.make_graph(nodes, name, inputs, [result])
+def test_the_graphs_move_together_and_a_cut_can_start_after_a_layout_change(open_bench):
+    bench, page = open_bench(network(), [passes.to_nchw])
+    choose(page, bench, "middle")
+    chosen = page.locator(".nn-side .selected[data-box]")
+    old = [box.bounding_box() for box in chosen.all()]
+    chosen.first.hover()
+    page.mouse.down()
+    page.mouse.move(old[0]["x"] + 20, old[0]["y"] - 30)
+    page.mouse.up()
+    page.get_by_label("Zoom in").first.click()
+    left, right = (box.bounding_box() for box in chosen.all())
+    assert left["y"] < old[0]["y"] - 30 and right["y"] == pytest.approx(left["y"], abs=3)
+    assert right["height"] == pytest.approx(left["height"], abs=1)
 
-    branch = graph("branch", [onnx.helper.make_node("Neg", ["x"], ["y"])], [], "y")
-    nodes = [
-        onnx.helper.make_node("If", ["c"], ["z"], then_branch=branch, else_branch=branch),
-        onnx.helper.make_node("Relu", ["z"], ["y"]),
-    ]
-    info, kinds = onnx.helper.make_tensor_value_info, onnx.TensorProto
-    inputs = [info("x", kinds.FLOAT, [2]), info("c", kinds.BOOL, [])]
-    opsets = [onnx.helper.make_opsetid("", 18)]
-    onnx.save(
-        onnx.helper.make_model(graph("g", nodes, inputs, "y"), opset_imports=opsets),
-        path := tmp_path / "if.onnx",
-    )
-    bench = nnkit.explore(nnkit.load(path))
-    boxes = bench._content_of(bench.model)[1].atlas.boxes
-    forms = {}
-    for number, box in enumerate(boxes):
-        if box.layer:
-            bench._select(0, number)
-            forms[box.layer.op] = bench._selection["form"]
-    assert (forms["Relu"]["name"], forms["Neg"]) == ("y", None)
+    press(page, "Start here")
+    x = np.arange(240, dtype="f4").reshape(1, 6, 8, 5)
+    np.testing.assert_array_equal(run_onnxruntime(exported(bench.model), {"middle": x})["end"], x)
+
+
+def test_a_layer_inside_a_subgraph_is_edited(open_bench, tmp_path):
+    bench, page = open_bench(branching(tmp_path), verify=False)
+    choose(page, bench, "z")
+    press(page, "Open else_branch")
+    page.locator('.box:has(> title:text-is("n"))').click()
+    expect(page.get_by_role("button", name="Start here")).to_be_hidden()
+    press(page, "Bypass")
+    assert listed(page) == ["bypass in else_branch"]
+    expect(page.locator(".nn-trail")).to_contain_text(["else_branch", "else_branch"])
+    expect(page.locator(".nn-side").first).to_contain_text("Neg")
+    expect(page.locator(".nn-side").last).not_to_contain_text("Neg")
+    assert branch_results(bench.model) == [[2, 1], [4, 5]]
+
+
+def test_a_steps_warning_is_shown(open_bench):
+    def worry(graph):
+        warnings.warn("the labels are lost", stacklevel=1)
+        return graph
+
+    with pytest.warns(UserWarning, match="labels"):
+        _, page = open_bench(network(), [worry], verify=False)
+    expect(page.get_by_role("note")).to_have_text("Warning: the labels are lost.")
 
 
 def test_python_drives_and_observes_the_workbench():
@@ -199,39 +281,3 @@ def test_python_drives_and_observes_the_workbench():
         bench.redo()
     with pytest.raises(nnkit.NNKitError, match="with a Model and a list"):
         nnkit.explore(model, passes.simplify)
-
-
-CELLS = [
-    """
-import nnkit
-from tests.widgets.planted import network
-bench, other = nnkit.explore(network()), nnkit.explore(network())
-display(bench, other)
-""",
-    "print(list(bench.model.summary().op), other.passes)",
-]
-
-
-def test_in_jupyterlab_a_pass_is_applied_undone_and_exported(open_notebook, jupyterlab):
-    notebook = open_notebook(CELLS)
-    benches = notebook.run(0).locator(".nnkit-workbench")
-    bench, other = benches.nth(0), benches.nth(1)
-
-    bench.get_by_role("checkbox", name="to_nchw").click()
-    shows(bench.locator(".nn-verdict"), "Equal within tolerance")
-    shows(notebook.run(1), "['Transpose', 'Conv', 'Conv', 'Conv', 'Transpose'] []")
-    assert listed(other) == []
-    stand_ins = notebook.page.locator("[class^=nnkit-saved]").all()
-    assert [stand_in.is_visible() for stand_in in stand_ins] == [False, False]
-
-    bench.get_by_role("button", name="Export").click()
-    bench.get_by_role("textbox", name="File").fill("exported.onnx")
-    bench.get_by_role("button", name="Save").click()
-    shows(bench.get_by_role("status"), "Saved")
-    x = np.arange(240, dtype="f4").reshape(1, 6, 8, 5)
-    results = run_onnxruntime(onnx.load(jupyterlab.folder / "exported.onnx"), {"x": x})
-    np.testing.assert_array_equal(results["end"], x)
-
-    bench.get_by_role("button", name="Undo").click()
-    shows(bench.locator(".nn-stage-title"), "Source")
-    shows(notebook.run(1), "['Conv', 'Conv', 'Conv'] []")

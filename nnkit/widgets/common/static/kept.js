@@ -58,10 +58,10 @@ function keepState(model, kernel, showOffers) {
   }
 
   function write() {
-    const { key, most, state, summary, is_changed } = model.get("_kept");
+    const { key, most, state, summary, details, is_changed } = model.get("_kept");
     for (const cell of cellsOf(model)) {
       const others = recordsOf(cell).filter((record) => record.id !== id);
-      setRecords(cell, is_changed ? [...others, { id, key, state, summary }] : others);
+      setRecords(cell, is_changed ? [...others, { id, key, state, summary, details }] : others);
       if (!is_changed) continue;
       const earlier = earlierIn(cell);
       const isSurplus = (record, at) => record.state === state || at <= earlier.length - most;
@@ -82,7 +82,8 @@ function keepState(model, kernel, showOffers) {
       restore.disabled = false;
       fill(text, `Could not restore ${record.summary}: ${refusal}`);
     });
-    return h("p", {}, text, restore, button("Discard", "Discard", discard));
+    const details = record.details && h("pre.nn-code", {}, `${record.details}`);
+    return h("div", {}, h("p", {}, text, restore, button("Discard", "Discard", discard)), details);
   }
 
   function offerAll() {

@@ -261,6 +261,7 @@ class GraphView {
     this.drawing.spotlight(this.matches);
     this.repaint();
     this.showSelection();
+    this.pairing?.enterAlike(this);
     const after = before && this.drawing.boxFor(anchor);
     if (!after || !viewport.room.width) return;
     const dx = before.x + before.width / 2 - after.x - after.width / 2;

@@ -61,6 +61,16 @@ class Pairing {
     });
   }
 
+  /** Go into the subgraph that the leader shows, or out of it. */
+  enterAlike(leader) {
+    this.follow(leader, (view, side) => {
+      const pair = this.pairs.find((each) => leader.tree.sceneOf[each[side]] === leader.scene);
+      if (!pair || view.tree.sceneOf[pair[1 - side]] === view.scene) return;
+      view.scene = view.tree.sceneOf[pair[1 - side]];
+      view.redraw();
+    });
+  }
+
   openAlike(leader) {
     this.follow(leader, (view, side) => {
       const open = new Set(view.open);
