@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from nnkit.comparison.aggregate import Aggregate
@@ -12,6 +14,7 @@ from nnkit.data.datasets import Dataset, label_of, several_inputs
 from nnkit.errors import InputError
 from nnkit.ir import Array, Graph
 
+WORST = " (worst)"
 _OTHER_SEEDS = 4
 
 
@@ -59,7 +62,7 @@ def choices_of(
 
     def one(label: str, item: object) -> Choice:
         text = f"input {label} of {count}"
-        return Choice(label + " (worst)" * (label == worst_label), text, {"inputs": item})
+        return Choice(label + WORST * (label == worst_label), text, {"inputs": item})
 
     everything = Choice(f"all {count}", f"{count} given inputs", None)
     if (items := several_inputs(graph, inputs)) is None:  # a batch that was split
@@ -67,7 +70,8 @@ def choices_of(
     if not isinstance(items, Sequence):
         return [everything, one(worst_label, worst)]
     labels = [label_of(item, number) for number, item in enumerate(items)]
-    span = "" if labels[0] == "0" else f", {labels[0]} to {labels[-1]}"
+    last = labels[-1].removeprefix(f"{Path(labels[0]).parent}{os.sep}")
+    span = "" if labels[0] == "0" else f", {labels[0]} to {last}"
     return [
         Choice(everything.label, everything.description + span, {"inputs": list(items)}),
         *map(one, labels, items),

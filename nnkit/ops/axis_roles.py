@@ -26,8 +26,11 @@ class ChannelPlace(NamedTuple):
     """Where the other layout has them."""
 
 
-def axis_roles(graph: Graph) -> dict[str, Roles]:
-    """For the values of spatial ops, and those linked to them by ops that keep or permute axes."""
+def axis_roles(graph: Graph, others: Mapping[str, Roles] | None = None) -> dict[str, Roles]:
+    """For the values of spatial ops, and those linked to them by ops that keep or permute axes.
+
+    `others` are then spread likewise over the values that are left.
+    """
     roles: dict[str, Roles] = {}
     links: dict[str, list[tuple[str, Ints]]] = defaultdict(list)
     for node in graph.nodes:
@@ -40,6 +43,13 @@ def axis_roles(graph: Graph) -> dict[str, Roles]:
             for operand, perm in _operands_with_same_axes(graph, node):
                 links[operand].append((node.outputs[0], perm))
                 links[node.outputs[0]].append((operand, inverse(perm)))
+    _spread(roles, links)
+    if others:
+        _spread(roles := {**others, **roles}, links)
+    return roles
+
+
+def _spread(roles: dict[str, Roles], links: Mapping[str, list[tuple[str, Ints]]]) -> None:
     pending = deque(roles)
     while pending:
         name = pending.popleft()
@@ -47,7 +57,6 @@ def axis_roles(graph: Graph) -> dict[str, Roles]:
             if other not in roles:
                 roles[other] = tuple(roles[name][axis] for axis in perm)
                 pending.append(other)
-    return roles
 
 
 def channel_places(graph: Graph, roles: Mapping[str, Roles]) -> dict[str, ChannelPlace]:

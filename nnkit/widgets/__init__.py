@@ -2,7 +2,8 @@
 
 from nnkit.widgets.graph.colours import Colouring
 from nnkit.widgets.graph.widget import GraphWidget, model_page
-from nnkit.widgets.report.widget import ReportWidget, report_page
+from nnkit.widgets.report.page import report_page
+from nnkit.widgets.report.widget import ReportWidget
 
 __all__ = [
     "Colouring",

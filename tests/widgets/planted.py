@@ -1,4 +1,6 @@
-"""A report whose one fault is known. The notebook test's kernel imports it too."""
+"""Reports whose faults are known. The notebook tests' kernel imports them too."""
+
+import functools
 
 import numpy as np
 
@@ -20,3 +22,10 @@ def planted_report():
     """Every tensor of the first side counts up from 0, so a value tells its place."""
     x = np.arange(240, dtype="f4").reshape(1, 6, 8, 5)
     return nnkit.compare(network(), network(fault=100), inputs={"x": x})
+
+
+@functools.cache
+def digits_report(int8_first):
+    models = [nnkit.load(f"sample_models/digits_mobilenet{x}.tflite") for x in ("", "_int8")]
+    images = np.load("sample_models/digits.npz")["images"][:4, None]
+    return nnkit.compare(*(models[::-1] if int8_first else models), inputs=list(images))

@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
-from nnkit.comparison.metrics import gaps
-from nnkit.errors import InputError
-from nnkit.ir import tensor_names
-from nnkit.ops.axis_roles import axis_roles
+from nnkit.comparison.blame import LayerVerdict
 from nnkit.render.text import visible
 from nnkit.report import Report
-from nnkit.widgets.common.requests import Reply
 from nnkit.widgets.graph.content import GraphContent
-from nnkit.widgets.report.error_histogram import error_histogram_of
-from nnkit.widgets.report.tensor_slice import slice_of
+from nnkit.widgets.report.axis_names import roles_by_name
+from nnkit.widgets.report.layer_tensors import Budget, LayerTensors
+from nnkit.widgets.report.numbers import error_text, for_json
+from nnkit.widgets.report.outcome import outcome_of
+
+# Ranking takes a partial run for each layer, so a view waits only this many seconds for it.
+NOISY_SECONDS, ROUNDING_SECONDS = 15, 0.5
+# An error this far below the signal is the rounding of float32.
+_ROUNDING_DB = 100
 
 _ERRORS = ("accumulated", "isolated", "tolerance")
-_FINDINGS = {"equal": "good", "different": "bad", "inconclusive": "unsure"}
-_TEXTS = ("layer", "op", "shape", "status", "note", "counterpart", "module", "node")
+_TEXTS = ("layer", "op", "status", "note", "counterpart", "module", "node")
 
 
 class Findings:
@@ -28,124 +28,92 @@ class Findings:
         self.report = report
         self.rows = report.table.to_dict("records")
         self.names: list[str] = [row["layer"] for row in self.rows]
-        self._verdicts = [report.details.verdicts[name] for name in self.names]
-        self._fractions = report.details.in_fractions()
-        public = tensor_names(report.graph)
-        self._roles = {public[name]: roles for name, roles in axis_roles(report.graph).items()}
+        self._layers = report.details.aggregate.layers
+        self._verdicts = [layer.verdict for layer in self._layers]
+        self._roles = roles_by_name(report.graph)
+        effects = report.details.effects
+        noisy = sum(_is_noisy(self._verdicts[number]) for number in effects.pending)
+        effects.measure(NOISY_SECONDS, noisy)
+        effects.measure(ROUNDING_SECONDS)
+
+    @property
+    def leads_by_effect(self) -> bool:
+        """Whether sound layers have errors too, so that the size of an error points nowhere."""
+        return any(_is_noisy(x) for x in self._verdicts if x.status == "ok")
 
     def worst_first(self) -> list[int]:
-        """The culprits in running order, then the other rows by falling isolated error."""
-        errors = self._fractions["isolated"].tolist()
-
-        def rank(number: int) -> tuple[int, float]:
-            if self.rows[number]["status"] == "culprit":
-                return 0, 0
-            return (2, 0) if math.isnan(errors[number]) else (1, -errors[number])
-
-        return sorted(range(len(self.rows)), key=rank)
+        """The culprits in running order, then the report's ranking, then the other rows."""
+        culprits = [n for n, verdict in enumerate(self._verdicts) if verdict.status == "culprit"]
+        ranked = self.report.details.ranking().index.tolist()
+        return list(dict.fromkeys([*culprits, *ranked, *range(len(self.rows))]))
 
     def content(self, graph: GraphContent) -> dict[str, Any]:
         """All that is shown before any tensor is asked for."""
         report, layers = self.report, [verdict.layer.name for verdict in self._verdicts]
-        fractions = {key: self._fractions[key].tolist() for key in _ERRORS}
+        effects, ranking = report.details.effects, report.details.ranking()
+        ranked = ranking.index[ranking["effect"] > 0].tolist()
+        ranks = {number: rank for rank, number in enumerate(ranked, 1)}
+        table = report.table.assign(effect=ranking["effect"])
+        fractions = report.details.in_fractions().assign(effect=ranking["effect"])
         culprits = [v.layer.name for v in self._verdicts if v.status == "culprit"]
+
+        def overlay(key: str, label: str, log: bool | None = None) -> dict[str, Any]:
+            return graph.overlay(dict(zip(layers, fractions[key], strict=True)), label, log=log)
+
         return {
-            "finding": _FINDINGS[report.result],
-            "verdict": visible(report.details.headline),
-            "details": visible(report.details.reasons),
-            "sides": [visible(side) for side in report.sides],
-            "tolerance": {
-                k: "" if v is None else f"{v:g}" for k, v in asdict(report.tolerance).items()
-            },
-            "is_quantized": any(verdict.step for verdict in self._verdicts),
-            "rows": [self._row(number, graph) for number in range(len(self.rows))],
+            **outcome_of(report),
+            "rows": [
+                self._row(number, graph, effect, ranks.get(number))
+                for number, effect in enumerate(table["effect"])
+            ],
             "nodes": [graph.number_of(name) for name in layers],
+            "ranked": ranked,
+            "unranked": len(effects.pending),
             "numbers": {
-                key: [_for_json(number) for number in numbers]
-                for key, numbers in {**fractions, "sqnr": report.table["sqnr"].tolist()}.items()
+                key: list(map(for_json, table[key])) for key in ("effect", *_ERRORS[:2], "sqnr")
             },
+            "fractions": {key: list(map(for_json, fractions[key])) for key in _ERRORS},
             "overlays": {
-                key: graph.overlay(dict(zip(layers, fractions[key], strict=True)), f"{key} error")
-                for key in _ERRORS[:2]
+                "effect": overlay("effect", "effect on the outputs", log=False),
+                **{key: overlay(key, f"{key} error / peak") for key in _ERRORS[:2]},
             },
             "marks": graph.marks(dict.fromkeys(culprits, "culprit")),
         }
 
-    def _texts(self, number: int) -> dict[str, str]:
+    def _row(
+        self, number: int, graph: GraphContent, effect: float, rank: int | None
+    ) -> dict[str, str]:
         """A row's cells as they are shown."""
-        row, in_steps = self.rows[number], self._is_in_steps(number)
-        return {
+        row, evidence = self.rows[number], self._verdicts[number].evidence
+        in_steps = bool(evidence and evidence.isolated.first.dtype.kind in "iub")
+        texts = {
             **{key: visible(row[key] or "") for key in _TEXTS},
-            **{key: _error_text(row[key], in_steps) for key in _ERRORS},
-            "sqnr": "" if math.isnan(row["sqnr"]) else f"{row['sqnr']:.0f}".replace("inf", "∞"),
+            **{key: error_text(row[key], in_steps) for key in _ERRORS},
+            "effect": error_text(effect),
+            "sqnr": "" if math.isnan(row["sqnr"]) else f"{row['sqnr']:z.0f}".replace("inf", "∞"),
         }
-
-    def _row(self, number: int, graph: GraphContent) -> dict[str, str]:
-        row, texts = self.rows[number], self._texts(number)
-        is_many = self.report.input_count > 1 and row["worst_input"]
+        is_renamed = row["counterpart"] not in (None, row["layer"])
         facts = [
-            texts["module"] and f"tensor {texts['layer']}",
             texts["op"],
-            texts["shape"],
+            rank and f"rank {rank} by effect",
             texts["tolerance"] and f"tolerance {texts['tolerance']}",
             "" if math.isnan(row["cosine"]) else f"isolated cosine {row['cosine']:.6g}",
-            f"worst on input {visible(row['worst_input'])}" if is_many else "",
-            f"second: {texts['counterpart']}"
-            if row["counterpart"] not in (None, row["layer"])
-            else "",
+            texts["module"] and f"tensor {texts['layer']}",
+            is_renamed and f"second: {texts['counterpart']}",
             texts["node"] and f"node {texts['node']}",
         ]
-        shown = {key: text for key, text in texts.items() if key not in ("shape", "counterpart")}
+        del texts["counterpart"]
         # The graph's short form of a long name, so that the two can be read side by side.
         box = None if (node := graph.number_of(row["layer"])) is None else graph.atlas.boxes[node]
         label = (
             box.rows[0].text if box and box.rows and box.name == row["layer"] else texts["layer"]
         )
-        return {**shown, "label": label, "facts": " · ".join(filter(None, facts))}
+        return {**texts, "label": label, "facts": " · ".join(str(x) for x in facts if x)}
 
-    def _is_in_steps(self, number: int) -> bool:
-        evidence = self._verdicts[number].evidence
-        return bool(evidence and evidence.isolated.first.dtype.kind in "iub")
-
-    def tensors(
-        self,
-        number: int,
-        isolated: bool,
-        most_cells: int,
-        most_points: int,
-        index: Sequence[int] | None = None,
-    ) -> Reply:
-        """A slice of a row's tensors and their error histogram, or a message that says why not."""
-        name, row = self.names[number], self.rows[number]
-        try:
-            first, second = self.report.tensors(name, isolated)
-        except InputError:
-            reason = "the shapes differ" if row["status"] != "not compared" else row["note"]
-            return {"message": visible(f"Nothing to draw: {reason}.")}
-        try:
-            tensor_slice = slice_of(first, second, self._roles.get(name), most_cells, index)
-        except InputError as refusal:
-            return {"message": visible(f"Nothing to draw: {refusal}.")}
-        errors = error_histogram_of(first, second, gaps(first, second), most_points)
-        limit = row["tolerance"] if self._is_in_steps(number) else self._verdicts[number].allowance
-        return {
-            "slice": tensor_slice.header,
-            "errors": {**errors.header, "tolerance": _for_json(limit) if isolated else None},
-            "buffers": [*tensor_slice.buffers, errors.points],
-        }
+    def tensors(self, number: int, isolated: bool, budget: Budget) -> LayerTensors:
+        return LayerTensors(self._layers[number], isolated, self._roles, budget)
 
 
-def _error_text(error: float, in_steps: bool) -> str:
-    if not math.isfinite(error):
-        return "" if math.isnan(error) else "∞"
-    if in_steps and error:
-        count = f"{error:.0f}" if error >= 100 else f"{error:.2g}" if error < 1 else f"{error:.3g}"
-        return f"{count} step{'s' * (count != '1')}"
-    return f"{error:.1e}" if error else "0"
-
-
-def _for_json(number: float | None) -> float | str | None:
-    """JSON has no infinities, but JavaScript's Number reads these words."""
-    if number is None or math.isnan(number):
-        return None
-    return float(f"{number:.4g}") if math.isfinite(number) else f"{'-' * (number < 0)}Infinity"
+def _is_noisy(verdict: LayerVerdict) -> bool:
+    error = verdict.isolated
+    return bool(error and (verdict.status == "culprit" or error.sqnr < _ROUNDING_DB))

@@ -14,15 +14,7 @@ from tests.widgets.planted import network, planted_report
 NOT_FINITE = [255, 43, 214, 255]
 TITLE, ROWS, WORST = ".nn-layer-title h3", ".nn-table tbody tr", ".nn-worst tbody tr"
 LEGENDS = ".nn-maps .nn-legend span"
-
-
-@pytest.fixture
-def open_report(show):
-    def open_report(report):
-        requests = bridge.mount(page := show(bridge.PAGE), widget := report.view())
-        return widget, page, requests
-
-    return open_report
+FAULTY = ["3", "338", "3", "338", "0", "100"]
 
 
 def pixels(page):
@@ -45,10 +37,10 @@ def test_a_page_opens_on_the_culprits_worst_channel(show):
         ["[0,0,0,3]", "3.0", "103.0", "100"]
     )
     expect(page.locator(".nn-histogram")).to_contain_text("48 of 240 differ")
-    expect(page.locator(".nn-bar")).to_have_class("nn-bar nn-over")
+    expect(page.locator(".nn-histogram .nn-bar")).to_have_class("nn-bar nn-over")
     assert page.get_attribute(".nn-sample.nn-over", "d").count("M") == 48
-    expect(page.locator(".nn-limits")).to_contain_text("only the worst channel")
-    assert page.locator(LEGENDS).all_inner_texts() == ["3", "338", "0", "100"]
+    expect(page.locator(".nn-limits")).to_contain_text("only the worst slice")
+    assert page.locator(LEGENDS).all_inner_texts() == FAULTY
     first, second, _ = pixels(page)
     # On a shared scale equal values have equal colours, and 100 more is 20 cells further on.
     np.testing.assert_array_equal(first[20:], second[:-20])
@@ -82,7 +74,7 @@ def test_chart_table_graph_and_python_share_one_selection(open_report):
     assert [request["row"] for request in requests] == [1]
     page.locator(f'[data-box="{widget._nodes.number_of("start")}"]').click()
     expect_selected(0, "start")
-    page.locator(".nn-depth").click(position={"x": 600, "y": 50})
+    page.locator(".nn-depth").click(position={"x": 620, "y": 50})
     expect_selected(2, "end")
     page.press(".nn-table", "ArrowUp")
     expect_selected(1, "middle")
@@ -97,7 +89,7 @@ def test_the_table_sorts_and_the_keys_follow_its_order(open_report):
         ("layer", "end middle start"),
         ("layer", "start middle end"),
         ("status", "middle start end"),
-        ("accumulated", "middle end start"),
+        ("accum.", "middle end start"),
     ]:
         page.locator(".nn-table th", has_text=column).get_by_role("button").click()
         assert page.locator("td.nn-layer").all_inner_texts() == order.split()
@@ -119,10 +111,10 @@ def test_a_long_table_follows_the_selection_and_the_scroll_bar(open_report):
 def test_a_worst_element_leads_to_its_channel(open_report):
     _, page, _ = open_report(planted_report())
     (channel := page.get_by_role("spinbutton", name="channel")).fill("0")
-    expect(page.locator(LEGENDS)).to_have_text(["0", "235", "0", "0"])
+    expect(page.locator(LEGENDS)).to_have_text(["0", "235", "0", "235", "0", "100"])
     page.locator(WORST).last.click()
     expect(channel).to_have_value("3")
-    expect(page.locator(LEGENDS)).to_have_text(["3", "338", "0", "100"])
+    expect(page.locator(LEGENDS)).to_have_text(FAULTY)
 
 
 def test_the_tolerance_and_the_input_are_changed(open_report):
@@ -161,8 +153,8 @@ def test_names_are_text_in_a_page(show):
     first, second = (chain_named(AWKWARD_NAMES, name, op) for op in ("Relu", "Sigmoid"))
     report = nnkit.compare(first, second)
     page = show(widgets.report_page(report))
-    shown = f"{page.text_content('h2')}: {page.text_content('.nn-details')}"
-    assert shown == report.verdict
+    assert report.verdict.startswith(f"{page.text_content('h2')}: ")
+    assert page.locator(".nn-link").all_inner_texts() == [AWKWARD_NAMES[x] for x in report.culprits]
     assert page.inner_text("header").count(name) == 2
     assert page.locator("td.nn-layer").all_inner_texts() == list(AWKWARD_NAMES.values())
     page.locator(ROWS).first.click()
@@ -175,7 +167,7 @@ def test_names_are_text_in_a_page(show):
 def test_values_that_are_not_finite_are_marked(show, offset_report):
     report = offset_report(np.float32([1, 2, 3]), np.float32([0, np.nan, np.inf]))
     page = show(widgets.report_page(report))
-    expect(page.locator(".nn-maps .nn-key")).to_have_text("NaN or infinite")
+    expect(page.locator(".nn-colour-keys")).to_have_text("NaN or infinite")
     marked = (pixels(page) == NOT_FINITE).all(axis=-1)
     assert marked.tolist() == [[False] * 3, [False, True, True], [False, True, True]]
     expect(page.locator(WORST).first.locator("td")).to_have_text(["[1]", "2.0", "nan", "inf"])
@@ -188,7 +180,7 @@ def test_values_that_are_not_finite_are_marked(show, offset_report):
         (np.ones((0, 3), "f4"), "the tensor is empty"),
         (np.ones((), "f4"), "A single element"),
         (np.full(1000, 2**30 - 1, "i4"), "[0]10737418232147483646"),
-        (np.ones((2, 3, 4, 5, 6), "f8"), "Down: axis 3. Across: axis 4. The graph gives"),
+        (np.ones((2, 3, 4, 5, 6), "f8"), "Down: axis 3. Across: axis 4."),
     ],
 )
 def test_unusual_tensors(show, offset_report, x, expected):
@@ -219,18 +211,42 @@ def test_in_jupyterlab_a_layer_is_picked_and_its_reproducer_saved(open_notebook,
     reports = notebook.run(0).locator(".nnkit-report")
     report, other = reports.nth(0), reports.nth(1)
 
-    shows(report.locator(LEGENDS), ["3", "338", "0", "100"])
+    shows(report.locator(LEGENDS), FAULTY)
     report.get_by_role("button", name="Save reproducer").click()
     shows(report.get_by_role("status").last, "Saved in")
     with np.load(jupyterlab.folder / "reproducer_1/second_outputs.npz") as saved:
         assert saved["middle"][0, 0, 0].tolist() == [0, 1, 2, 103, 4]
 
+    report.get_by_role("slider", name="channel").focus()
+    notebook.page.keyboard.press("ArrowDown")
+    shows(report.locator(".nn-cut"), "[0, :, :, 2]")
+    notebook.page.keyboard.press("ArrowLeft")
+    shows(report.locator(".nn-cut"), "[0, :, :, 1]")
+
     report.locator(ROWS).first.click()
     for _ in range(2):
         notebook.page.keyboard.press("ArrowDown")
-    shows(report.locator(LEGENDS), ["0", "235", "0", "0"])
+    shows(report.locator(LEGENDS), ["0", "235", "0", "235", "0", "0"])
     switch(report, "accumulated")
-    shows(report.locator(LEGENDS), ["3", "338", "0", "100"])
+    shows(report.locator(LEGENDS), FAULTY)
     shows(notebook.run(1), "picked end")
     shows(other.locator(TITLE), "middle")
     shows(other.locator(".nn-switch [aria-pressed=true]"), "isolated")
+
+
+def test_in_jupyterlab_another_tolerance_is_saved_with_the_notebook_and_restored(open_notebook):
+    notebook = open_notebook(["from tests.widgets.planted import *\nplanted_report()"])
+    cell = notebook.run(0)
+    cell.get_by_role("textbox", name="rtol").fill("0.5")
+    notebook.page.keyboard.press("Enter")
+    shows(cell.locator(".nnkit-report h2"), "Equal")
+    shows(cell.locator('[class^="nnkit-saved"]'), "Equal")
+    saved = notebook.save().cells[0].outputs[-1].data["text/html"]
+    assert "Equal within" in saved and "rtol 0.5" in saved
+    assert "The original report is different" in saved
+    notebook.restart()
+    notebook.reload()
+    cell = notebook.run(0)
+    shows(cell.locator(".nnkit-report h2"), "Different")
+    cell.get_by_role("button", name="Restore").click()
+    shows(cell.locator(".nnkit-report h2"), "Equal")

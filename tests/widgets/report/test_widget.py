@@ -12,11 +12,12 @@ from ipywidgets.embed import embed_minimal_html
 
 import nnkit
 from nnkit import widgets
-from nnkit.comparison.metrics import gaps
+from nnkit.widgets.report import findings
 from nnkit.widgets.report.error_histogram import error_histogram_of
+from nnkit.widgets.report.tensor_pair import TensorPair
 from tests.render.names import AWKWARD_NAMES, chain_named
 from tests.support.graphs import one_op
-from tests.widgets.planted import network, planted_report
+from tests.widgets.planted import digits_report, network, planted_report
 
 VIEW = "application/vnd.jupyter.widget-view+json"
 
@@ -29,13 +30,14 @@ def test_a_saved_report_shows_a_picture_and_a_table():
     data, _ = planted_report()._repr_mimebundle_()
     assert data.keys() == {VIEW, "text/html", "text/plain"}
     assert "data:image/png;base64,iVBOR" in data["text/html"]
-    assert cells(data["text/html"])[5:10] == ["middle", "Conv", "4.2e-01", "4.2e-01", "culprit"]
+    assert cells(data["text/html"])[:4] == ["end", "1e+02", "0.0003", "different"]
+    assert cells(data["text/html"])[15:18] == ["4.2e-01", "4.2e-01", "culprit"]
 
 
 def test_names_are_text_in_a_saved_report(recwarn):
     first, second = (chain_named(AWKWARD_NAMES, "<script>卷积", op) for op in ("Relu", "Sigmoid"))
     data, _ = nnkit.compare(first, second)._repr_mimebundle_()
-    assert cells(data["text/html"])[::5] == list(AWKWARD_NAMES.values())
+    assert cells(data["text/html"])[5::7] == list(AWKWARD_NAMES.values())
     assert "<script" not in data["text/html"]
     assert not [warning for warning in recwarn if "Glyph" in str(warning.message)]
 
@@ -57,6 +59,48 @@ def test_without_a_culprit_the_selection_starts_on_the_worst_layer():
     close = nnkit.compare(network(), network(fault=1e-7))
     assert close.ok
     assert close.view().selected == "middle"
+
+
+def test_what_there_is_no_time_to_rank_is_said_and_ranked_on_request(monkeypatch):
+    monkeypatch.setattr(findings, "NOISY_SECONDS", 0)
+    monkeypatch.setattr(findings, "ROUNDING_SECONDS", 0)
+    widget = digits_report.__wrapped__(False).view()
+    assert "The effect of 14 layers is not measured" in widget._repr_mimebundle_()[0]["text/html"]
+    widget._answer({"action": "rank"})
+    assert widget._content["unranked"] == 0
+    assert widget._content["ranked"] == digits_report(False).ranking.index.tolist()
+
+
+@pytest.mark.parametrize("int8_first", [False, True])
+@pytest.mark.parametrize("kind", ["isolated", "accumulated"])
+def test_every_layers_maps_and_worst_elements_reach_its_error_in_the_table(kind, int8_first):
+    widget = (report := digits_report(int8_first)).view()
+    for row, error in report.table[kind].dropna().items():
+        request = {"row": row, "isolated": kind == "isolated", "index": None, "window": None}
+        reply = widget._answer({"action": "tensors", **request})
+        first, _ = report.tensors(report.table.layer[row], kind == "isolated")
+        largest = error * (1 if int8_first else np.abs(first).max())
+        a, b, gap = (np.frombuffer(buffer, "<f4") for buffer in reply["buffers"][:3])
+        bars = np.frombuffer(reply["buffers"][5], "<f4")
+        found = [np.abs(a - b).max(), gap.max(), bars.max(), reply["errors"]["top"]]
+        assert found == pytest.approx([largest] * 4, rel=1e-3)
+        assert float(reply["errors"]["worst"][0]["difference"]) == pytest.approx(largest, rel=1e-2)
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        {"input": "7", "tolerance": {"rtol": "", "atol": "0", "steps": ""}},
+        {"input": "as given", "tolerance": {"rtol": [1], "atol": "0", "steps": ""}},
+        {"input": "as given", "tolerance": {}},
+        [],
+    ],
+)
+def test_kept_choices_that_do_not_fit_are_refused(state):
+    widget = (report := planted_report()).view()
+    with pytest.raises(nnkit.NNKitError):
+        widget._answer_host({"want": "restore", "state": json.dumps(state)})
+    assert widget.report is report
 
 
 def test_no_tensor_is_part_of_the_state(offset_report):
@@ -84,11 +128,12 @@ def test_the_histogram_accounts_for_every_element(dtype):
     @given(arrays(dtype, (2, 5, 6)))
     def check(sides):
         first, second = sides
-        gap = gaps(first, second)
-        header, points = error_histogram_of(first, second, gap, 10)
+        gap = (pair := TensorPair(first, second)).gap
+        header, points = error_histogram_of(pair, 1.5, 10)
         json.dumps(header, allow_nan=False)
         bins = header["histogram"]
-        assert sum(bins["counts"]) + bins["equal"] + bins["infinite"] == first.size
+        assert sum(bins["counts"]) + bins["equal"] + bins["beyond"] == first.size
+        assert sum(bins["over"]) == np.count_nonzero((gap > 1.5) & (gap <= pair.top))
         listed = [gap[tuple(element["index"])] for element in header["worst"]]
         assert listed == sorted(gap[gap > 0], reverse=True)[:8]
         pairs = set(zip(first.ravel().tolist(), second.ravel().tolist(), strict=True))
@@ -101,7 +146,7 @@ def test_the_scatter_keeps_a_lone_outlier_and_steps_are_counted_one_by_one():
     first = np.zeros(100_000, "i1")
     second = first.copy()
     second[[5, 6, 77_777]] = [1, -1, 3]
-    header, points = error_histogram_of(first, second, gaps(first, second), 50)
+    header, points = error_histogram_of(TensorPair(first, second), 1, 50)
     assert header["histogram"]["counts"] == [2, 0, 1]
     assert [0, 3] in np.frombuffer(points).reshape(-1, 2).tolist()
 

@@ -1,83 +1,42 @@
-// The report's view: a chart, a table and a graph with one selection, over the chosen layer.
+// The report's view: the outcome; a chart, a table and a graph with one selection; and its layer.
 
-const DEPTH_CHART_HEIGHT = 118;
-const ERROR_KINDS = {
-  accumulated: "The difference of two free runs",
+const DEPTH_CHART_HEIGHT = 112;
+const MEASURES = {
+  effect: "How far each layer's isolated error alone moves the outputs, as in report.ranking",
   isolated: "What each layer adds itself, given equal inputs",
+  accumulated: "The difference of two free runs",
 };
 
-/** The tolerance and the input. A change has the kernel compare again. */
-function comparisonForm(labels, kernel, notice) {
-  const fields = Object.fromEntries(
-    ["rtol", "atol", "steps"].map((key) => [key, textInput(key, "", "auto")]),
-  );
-  const labelled = (name, input) => h("label.nn-flag", {}, h("span.nn-faint", {}, name), input);
-  const choice = h("select.nn-choice", {
-    ariaLabel: "input",
-    onchange: compare,
-    disabled: labels.length < 2,
-  });
-  labels.forEach((text) =>
-    choice.append(h("option", { title: text }, text.length > 30 ? `…${text.slice(-29)}` : text)),
-  );
-  const apply = submitButton("Apply");
-  let shown;
-
-  async function compare() {
-    if (apply.disabled) return;
-    const tolerance = Object.fromEntries(
-      Object.entries(fields).map(([key, { value }]) => [key, value]),
-    );
-    apply.disabled = choice.disabled = true;
-    fill(notice, h("div.nn-notice.nn-faint", {}, "Comparing again…"));
-    const { refusal } = await kernel.ask({
-      action: "compare",
-      input: choice.selectedIndex,
-      tolerance,
-    });
-    [apply.disabled, choice.disabled, choice.selectedIndex] = [
-      false,
-      labels.length < 2,
-      shown.input,
-    ];
-    fill(notice, refusal && h("div.nn-notice.nn-bad", {}, refusalText(refusal)));
-  }
-
-  const inputs = Object.entries(fields).map(([key, input]) => labelled(key, input));
-  const element = form(".nn-row.nn-comparison", compare, labelled("input", choice), inputs, apply);
-  element.show = (content) => {
-    shown = content;
-    choice.selectedIndex = content.input;
-    for (const [key, input] of Object.entries(fields)) input.value = content.tolerance[key];
-    fields.steps.parentElement.hidden = !content.is_quantized;
-  };
-  return element;
-}
-
-function chartKey() {
-  const entries = ["accumulated", "isolated", "tolerance", "culprit"];
-  return h(
-    "div.nn-chart-key",
-    {},
-    h("b", {}, "error by depth"),
+function chartKey(kind, ranking) {
+  const isEffect = kind === "effect";
+  const entries = isEffect ? [] : ["accumulated", "isolated", "tolerance", "culprit"];
+  return [
+    h("b", {}, isEffect ? "effect on the outputs, by depth" : "error / peak, by depth"),
+    isEffect && ranking,
     entries.map((key) => h(`span.nn-faint.nn-key-${key}`, {}, key)),
-  );
+  ];
 }
 
 function render({ model, el, kernel }) {
   const pageLimit = model.get("_page_limit");
   const content = () => model.get("_content");
-  const kind = () => (model.get("isolated") ? "isolated" : "accumulated");
+  const kind = () => {
+    if (!model.get("isolated")) return "accumulated";
+    return model.get("_by_effect") ? "effect" : "isolated";
+  };
   const select = (number) => store(model, "_row", number);
+  const choose = (measure) => {
+    if (measure !== "accumulated") store(model, "_by_effect", measure === "effect");
+    store(model, "isolated", measure !== "accumulated");
+  };
 
-  const [title, depth, holder] = [h("div.nn-title"), h("div.nn-depth"), h("div.nn-holder")];
-  const notice = h("div", { role: "alert" });
-  const modes = segments(".nn-switch", ERROR_KINDS, (label) =>
-    store(model, "isolated", label === "isolated"),
-  );
-  const labels = model.get("_inputs") ?? [];
-  const comparison = labels.length > 0 && comparisonForm(labels, kernel, notice);
-  const table = new LayerTable(select);
+  const part = (name) => h(`div.nn-${name}`);
+  const [title, pair, outcome, changed] = ["title", "pair", "outcome", "changed"].map(part);
+  const [key, depth, holder] = ["chart-key", "depth", "holder"].map(part);
+  const [notice, saved] = [h("div", { role: "alert" }), h("div.nn-saved", { role: "status" })];
+  const modes = segments(".nn-switch", MEASURES, choose);
+  const comparison = !pageLimit && comparisonForm(model.get("_inputs"), kernel, notice);
+  const table = new LayerTable(select, kind() === "effect" ? "effect" : "number");
   const detail = layerDetail(kernel, Boolean(pageLimit));
   const graph = mountGraph(holder, model.get("_graph"), {
     onSelect(node) {
@@ -87,31 +46,27 @@ function render({ model, el, kernel }) {
       else select(number);
     },
   });
-  const overview = h(
-    "div.nn-overview",
-    {},
-    h("div.nn-errors", {}, chartKey(), depth, table.element),
-    holder,
-  );
+  const errors = h("div.nn-errors", {}, key, depth, table.filter, table.element);
+  const overview = h("div.nn-overview", {}, errors, holder);
+  const limits = pageLimit && h("span.nn-limits.nn-faint", {}, pageLimit);
   const root = h(
     "div.nnkit.nnkit-report",
     {},
-    h("header", {}, title),
-    h(
-      "div.nn-row.nn-controls",
-      {},
-      modes,
-      comparison,
-      pageLimit && h("span.nn-limits.nn-faint", {}, pageLimit),
-    ),
+    h("header", {}, title, !pageLimit && saveForm(kernel, saved), pair),
+    saved,
+    outcome,
+    h("div.nn-row.nn-controls", {}, modes, comparison, limits),
     notice,
+    changed,
     overview,
     detail.element,
   );
 
   function drawChart() {
     if (!depth.clientWidth || overview.hidden) return;
-    fill(depth, depthChart(content(), kind(), depth.clientWidth, DEPTH_CHART_HEIGHT, select));
+    const draw = kind() === "effect" ? effectChart : depthChart;
+    const size = [depth.clientWidth, DEPTH_CHART_HEIGHT];
+    fill(depth, draw(content(), ...size, select, kind()));
     depth.firstChild.point(model.get("_row"));
   }
 
@@ -125,34 +80,48 @@ function render({ model, el, kernel }) {
   }
 
   function showKind() {
+    const { unranked, overlays } = content();
     modes.press(kind());
-    root.dataset.kind = kind();
-    graph.setOverlay(content().overlays[kind()]);
+    fill(key, chartKey(kind(), unranked > 0 && rankingNotice(unranked, !pageLimit && kernel, notice)));
+    graph.setOverlay(overlays[kind()]);
     drawChart();
+  }
+
+  function showTensors() {
+    showKind();
     showSelection();
   }
 
+  function showOutput(number) {
+    choose("accumulated");
+    select(number);
+  }
+
+  async function showOriginal() {
+    fill(notice, answerNotice(await kernel.ask({ action: "original" })));
+  }
+
   function showContent() {
-    const { finding, verdict, details, sides, rows, marks } = content();
-    const line = h(`h2.nn-cropped.nn-${finding}`, { title: verdict }, briefly(verdict));
-    line.onclick = () => line.classList.toggle("nn-cropped");
-    const names = ["first", "second"].map((side, at) => [
-      h("span.nn-faint", {}, side),
-      h("span", {}, sides[at]),
-    ]);
-    fill(title, line, h("div.nn-details", {}, briefly(details)), h("div.nn-pair.nn-name", {}, names));
-    overview.hidden = detail.element.hidden = rows.every(({ status }) => status === "not compared");
+    const { rows, marks, original } = content();
+    fill(title, verdictTitle(content()));
+    fill(pair, whatWasCompared(content()));
+    fill(outcome, reasonList(content(), select), outputTable(content(), showOutput));
+    fill(changed, original && changeNotice(original, showOriginal));
+    fill(saved); // that was another report
+    overview.hidden = rows.every(({ status }) => status === "not compared");
+    detail.element.hidden = modes.hidden = overview.hidden;
     if (comparison) comparison.show(content());
     table.show(content());
     graph.setMarks(marks);
-    showKind();
+    showTensors();
   }
 
   el.append(root);
   const stopListening = listen(model, {
     "change:_content": showContent,
     "change:_row": showSelection,
-    "change:isolated": showKind,
+    "change:isolated": showTensors,
+    "change:_by_effect": showKind,
   });
   const stopResizing = onResize(depth, () => {
     drawChart();
@@ -162,6 +131,7 @@ function render({ model, el, kernel }) {
   return () => {
     stopResizing();
     stopListening();
+    detail.destroy();
     graph.destroy();
   };
 }

@@ -1,52 +1,38 @@
-// The chosen layer of a report: its diagnosis, a slice of its tensors, and their error histogram.
+// The chosen layer of a report: its diagnosis, and its tensors as layer_tensors.py gives them.
 
-const CHART_SIDE = 132;
+const CHART_SIDE = 124;
+// A click on a bar of an axis that the maps show zooms to this many of its indices.
+const INDICES_AROUND_BAR = 32;
 
 /** A slider and a number field for each axis that the maps do not show, unless it is fixed. */
 function axisPickers(slice, isFixed, onPick) {
-  const index = [...slice.index];
-  return slice.shape.map((size, axis) => {
+  const fields = slice.shape.map(() => []);
+  const pickers = slice.shape.map((size, axis) => {
     if (size === 1 || slice.shown.includes(axis)) return null;
     const name = slice.axes[axis];
-    if (isFixed) return h("div.nn-picker", {}, `${name} ${index[axis]} of ${size}`);
-    const shared = { min: 0, max: size - 1, value: index[axis] };
-    const inputs = ["range", "number"].map((type) =>
-      h("input", { type, ariaLabel: name, ...shared }),
-    );
+    if (isFixed) return h("div.nn-picker", {}, `${name} ${slice.index[axis]} of ${size}`);
+    const inputs = (fields[axis] = ["range", "number"].map((type) =>
+      h("input", { type, ariaLabel: name, min: 0, max: size - 1 }),
+    ));
     for (const input of inputs) {
       input.oninput = () => {
         if (input.value === "" || !input.validity.valid) return;
-        index[axis] = input.valueAsNumber;
-        for (const other of inputs) other.value = index[axis];
-        onPick([...index]);
+        for (const other of inputs) if (other !== input) other.value = input.value;
+        onPick(fields.map(([slider]) => slider?.valueAsNumber ?? null));
       };
     }
     return h("div.nn-picker", {}, name, inputs, h("span.nn-faint", {}, `of ${size}`));
   });
-}
-
-function sliceView(slice, hasSameSpan) {
-  const subscripts = slice.index.map((at, axis) => (slice.shown.includes(axis) ? ":" : at));
-  const note = `[${subscripts.join(", ")}]. ${slice.note}`;
-  const line = h("p.nn-cut.nn-faint", { title: note }, note);
-  const digits = slice.bytes_per_value === 4 ? 7 : 15;
-  const onHover = (cell) => {
-    if (cell === null) return fill(line, note);
-    const texts = {
-      first: numberText(slice.first[cell], digits),
-      second: numberText(slice.second[cell], digits),
-      difference: numberText(slice.difference[cell], 4),
-    };
-    const parts = Object.entries(texts).map(([key, text]) => [` ${key} `, h("b", {}, text)]);
-    fill(line, h("b", {}, `[${indexOfCell(slice, cell).join(", ")}]`), parts);
-  };
-  return [heatMaps(slice, hasSameSpan, onHover), line];
+  const element = h("div", {}, pickers);
+  element.point = (index) =>
+    fields.forEach((inputs, axis) => inputs.forEach((input) => (input.value = index[axis])));
+  return element;
 }
 
 function worstTable(worst, onPick) {
   if (!worst.length) return h("p.nn-faint", {}, "The two tensors are identical.");
   const value = (text) => {
-    const short = /^-?\d*\.\d{5}/.test(text) ? numberText(Number(text), 5) : text;
+    const short = /^-?\d*\.\d{4}/.test(text) ? numberText(Number(text), 5) : text;
     return h("td", { title: text }, short);
   };
   const lines = worst.map(({ index, first, second, difference }) =>
@@ -61,9 +47,9 @@ function worstTable(worst, onPick) {
   return h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, lines));
 }
 
-function errorView({ size, histogram: bins, worst, tolerance: limit }, points, onPick) {
-  const tolerance = limit && Number(limit);
-  const count = (number) => number.toLocaleString("en");
+function errorView(errors, points, onPick) {
+  const { size, off_scale: offScale, histogram: bins, worst } = errors;
+  const tolerance = errors.is_judged ? errors.tolerance : null;
   const panel = (selector, title, body, ...notes) =>
     h(
       `figure${selector}`,
@@ -72,130 +58,104 @@ function errorView({ size, histogram: bins, worst, tolerance: limit }, points, o
       body,
       notes.map((note) => note && h("div.nn-legend", {}, note)),
     );
-  const ends = finiteRange(points).map((end) => numberText(end, 3));
+  const ends = finiteRange(points).map((end) => h("span", {}, numberText(end, 3)));
   return [
     panel(
       ".nn-histogram",
       "elements by |difference|",
-      histogram(bins, tolerance, CHART_SIDE + 38, CHART_SIDE + 16),
-      `${count(size - bins.equal)} of ${count(size)} differ`,
-      bins.infinite > 0 && `${count(bins.infinite)} by NaN or infinity`,
+      histogram(bins, tolerance, CHART_SIDE + 30, CHART_SIDE + 16),
+      `${countText(size - bins.equal)} of ${countText(size)} differ`,
+      bins.beyond > 0 && h("span.nn-bad", {}, `${countText(bins.beyond)} off the scale`),
     ),
     panel(
       ".nn-scatter",
       "second against first",
       scatter(points, tolerance, CHART_SIDE),
-      h(
-        "div.nn-justified",
-        {},
-        ends.map((end) => h("span", {}, end)),
-      ),
-      points.length / 2 < size && `${count(points.length / 2)} elements`,
+      h("div.nn-justified", {}, ends),
+      points.length / 2 < size && `${countText(points.length / 2)} elements`,
+      offScale > 0 && `${countText(offScale)} off the scale`,
     ),
     panel(".nn-worst", "worst elements", worstTable(worst, onPick)),
   ];
 }
 
-function reproducerForm(number, kernel, notice) {
-  const folder = textInput("Folder for the reproducer", `reproducer_${number}`);
-  const save = submitButton("Save reproducer");
-  async function onSubmit() {
-    save.disabled = true;
-    const { done, refusal } = await kernel.ask({
-      action: "reproduce",
-      row: number,
-      folder: folder.value,
-    });
-    save.disabled = false;
-    fill(
-      notice,
-      h(`div.nn-notice.${done ? "nn-good" : "nn-bad"}`, {}, done ?? refusalText(refusal)),
-    );
-  }
-  return form(".nn-row.nn-reproducer", onSubmit, folder, save);
+function layerHeading(row, reproducer) {
+  const title = h(
+    "div.nn-layer-title",
+    {},
+    h("h3.nn-cropped", { title: row.layer }, row.module || row.layer),
+    h("div.nn-cropped.nn-faint", { title: row.facts }, row.facts),
+  );
+  const diagnosis = `p.nn-diagnosis.nn-notice${row.status === "culprit" ? ".nn-bad" : ""}`;
+  const hasDiagnosis = row.status !== "not compared" && row.note;
+  return [
+    h("div.nn-row", {}, title, reproducer),
+    hasDiagnosis && h(diagnosis, {}, h("b", {}, "Diagnosis: "), briefly(row.note)),
+  ];
 }
 
 /** `isPage` if there is no kernel, and so only one slice of each tensor. */
 function layerDetail(kernel, isPage) {
-  const [about, pickers, maps, charts] = ["about", "pickers", "slice", "charts"].map((name) =>
-    h(`div.nn-${name}`),
-  );
-  const message = h("p.nn-message.nn-faint");
-  const sameSpan = h("input", { type: "checkbox", onchange: drawMaps });
-  const sameSpanLabel = h(
-    "label.nn-flag.nn-faint",
-    {},
-    sameSpan,
-    "difference on the tensors' scale",
-  );
-  const tensors = h(
-    "div.nn-tensors",
-    {},
-    h("div.nn-cuts", {}, maps, pickers, sameSpanLabel),
-    charts,
-  );
-  let [request, slice, hasPickers, hasCharts] = [null, null, false, false];
+  const [about, pickers, charts] = ["about", "pickers", "charts"].map((x) => h(`div.nn-${x}`));
+  const [message, summary] = [h("p.nn-message.nn-faint"), h("p.nn-summary.nn-faint")];
+  const maps = new HeatMaps((window) => change({ window }));
+  const profile = new ErrorProfile(pickBar);
+  const cuts = h("div.nn-cuts", {}, maps.elements, pickers, maps.tools);
+  const tensors = h("div.nn-tensors", {}, summary, profile.element, h("div.nn-plots", {}, cuts, charts));
+  let [request, slice, isNew] = [null, null, true];
 
   const ask = kernel.newestOnly((reply) => {
     if (!request) return;
-    message.textContent = reply.message ?? reply.refusal ?? "";
+    message.textContent = reply.message ?? (reply.refusal ? refusalText(reply.refusal) : "");
     tensors.hidden = !reply.slice;
     if (!reply.slice) return;
+    const { errors, buffers } = reply;
     tensors.ariaBusy = false;
-    slice = decodeSlice(reply.slice, reply.buffers);
-    drawMaps();
-    if (!hasPickers) fill(pickers, axisPickers(slice, isPage, pick));
-    if (!hasCharts) {
-      const points = new Float64Array(bytesOf(reply.buffers.at(-1)));
-      fill(charts, errorView(reply.errors, points, isPage ? null : jump));
+    slice = decodeSlice(reply.slice, buffers);
+    if (isPage && request.window) slice = croppedSlice(slice, request.window);
+    if (isNew) {
+      const points = new Float64Array(bytesOf(buffers[4]));
+      fill(summary, errors.summary);
+      fill(pickers, axisPickers(slice, isPage, (index) => change({ index })));
+      fill(charts, errorView(errors, points, !isPage && ((index) => change({ index, window: null }))));
     }
-    hasPickers = hasCharts = true;
+    isNew = false;
+    pickers.firstChild.point(slice.index);
+    maps.show(slice, errors);
+    profile.show(slice, errors, buffers.slice(5));
   });
 
-  function drawMaps() {
-    fill(maps, sliceView(slice, sameSpan.checked));
+  function change(choices) {
+    ask((request = { ...request, ...choices }));
   }
 
-  function pick(index) {
-    ask((request = { ...request, index }));
+  function pickBar(axis, indices) {
+    const index = slice.shape.map((_, other) => (other === axis ? indices : null));
+    if (slice.shown.length < 2 || !slice.shown.includes(axis)) return change({ index });
+    const sizes = slice.shown.map((each) => (each === axis ? INDICES_AROUND_BAR : Infinity));
+    change({ index, window: windowAround(slice, [indices[0], indices[0]], sizes) });
   }
 
-  function jump(index) {
-    hasPickers = false;
-    pick(index);
-  }
-
-  /** The slice that was picked stays while the layer does. */
+  /** The slice and the zoom that were picked stay while the layer does. */
   function show(number, row, isolated) {
-    const index = request?.row === number ? request.index : null;
-    request = row ? { action: "tensors", row: number, isolated, index } : null;
-    hasPickers = hasCharts = false;
+    const isSame = request?.row === number;
+    const index = isSame ? request.index : null;
+    const window = isSame && !isPage ? request.window : null;
+    request = row ? { action: "tensors", row: number, isolated, index, window } : null;
+    isNew = true;
     // The old maps go at once, or a busy kernel would leave them under the new name.
     tensors.ariaBusy = true;
     message.textContent = row ? "Waiting for the kernel…" : "Choose a layer.";
     if (!row) return fill(about);
     const notice = h("div", { role: "status" });
-    const isCompared = row.status !== "not compared";
-    const title = h(
-      "div.nn-layer-title",
-      {},
-      h("h3.nn-cropped", { title: row.layer }, row.module || row.layer),
-      h("div.nn-cropped.nn-faint", { title: row.facts }, row.facts),
-    );
-    const diagnosis = `.nn-diagnosis.nn-notice${row.status === "culprit" ? ".nn-bad" : ""}`;
-    fill(
-      about,
-      h("div.nn-row", {}, title, !isPage && isCompared && reproducerForm(number, kernel, notice)),
-      isCompared &&
-        row.note &&
-        h(`p${diagnosis}`, {}, h("b", {}, "Diagnosis: "), briefly(row.note)),
-      notice,
-    );
+    const canSave = !isPage && row.status !== "not compared";
+    fill(about, layerHeading(row, canSave && reproducerForm(number, kernel, notice)), notice);
     ask(request);
   }
 
   return {
     show,
     element: h("div.nn-detail", {}, about, h("div.nn-evidence", {}, message, tensors)),
+    destroy: () => [maps, profile].forEach((each) => each.destroy()),
   };
 }
