@@ -185,11 +185,14 @@ def _require_models(*models: object) -> None:
 def _side(model: Model, backend: BackendLike | Dump) -> Side:
     graph, aliases = model.graph, model.module.aliases.get(model.module.entry)
     is_named = isinstance(backend, str) and backend.partition(":")[0] in BACKENDS
+    side = partial(Side, graph, aliases=aliases)
+    if model.module.changes:
+        side = partial(side, label=model.module.label)
     if not is_named and is_dump(backend):
-        return Side(graph, DumpBackend(graph, backend), aliases)
+        return side(DumpBackend(graph, backend))
     if isinstance(backend, str | os.PathLike):
-        return Side(graph, compile_graph(graph, str(backend)), aliases)
-    return Side(graph, DumpingBackend(model, backend), aliases)
+        return side(compile_graph(graph, str(backend)))
+    return side(DumpingBackend(model, backend))
 
 
 def _runs_one_model(backend: object) -> bool:

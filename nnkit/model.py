@@ -24,7 +24,7 @@ from nnkit.formats.pickling import Packed
 from nnkit.ir import UNKNOWN, Array, Graph, Module, Shape, Value, layers_of
 from nnkit.ir.fingerprint import fingerprint_of
 from nnkit.lowering.target import Target, refusal_table
-from nnkit.passes.base import Transform, applied
+from nnkit.passes.base import Transform, applied, name_of
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -120,9 +120,9 @@ class Model:
     ) -> GraphWidget:
         """The interactive graph, with the traits `selected`, `expanded` and `color`.
 
-        `color` is "macs", "parameters", "memory", "time" or a target's name, a Series or dict by
-        layer name, a DataFrame with such columns, or a report. With `inputs`, layers show their
-        feature maps.
+        `color` is "macs", "parameters", "memory", "time", "time:opencl" or a target's name, a
+        Series or dict by layer name, a DataFrame with such columns, or a report. With `inputs`,
+        layers show their feature maps.
         `expanded` names the blocks to open, or is True or False for all. Costs hold at `sizes`, as
         in `summary`; by default at those of `inputs`.
         """
@@ -162,7 +162,7 @@ class Model:
         module = self.module
         for transform in passes:
             module = applied(module, transform)
-        return Model(module)
+        return Model(replace(module, changes=(*self.module.changes, *map(name_of, passes))))
 
     def check(self, target: Target | str) -> pd.DataFrame:
         """A row for each layer that `target` cannot take as it is, with the reason."""
@@ -242,7 +242,8 @@ class Model:
             ", ".join(f"{value.name}: {value.type}" for value in values)
             for values in (self.inputs, self.outputs)
         )
-        return f"<Model {self.name!r}, {len(layers_of(self.graph))} layers, {inputs} -> {outputs}>"
+        label, count = self.module.label, len(layers_of(self.graph))
+        return f"<Model {label!r}, {count} layers, {inputs} -> {outputs}>"
 
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
         return self.view()._repr_mimebundle_()

@@ -137,6 +137,7 @@ def model_of(
     """Other signatures have no inputs to calibrate on, so they stay as they are."""
     old, samples = source.module, quantizer.samples or Samples((), ())
     module = replace(old, graphs={**old.graphs, old.entry: attempt.graph})
+    module = replace(module, changes=(*old.changes, "quantize"))
     counts = len(samples.calibrating), len(samples.held_out)
     report = report_of(source.graph, attempt, counts, given)
     return QuantizedModel(without_outdated(old, module, keeps_results=True), report)

@@ -25,10 +25,12 @@ class Side(NamedTuple):
     backend: GraphBackend
     aliases: Aliases | None = None
     """The names that its signature gives its inputs and outputs."""
+    label: str = ""
+    """Its model's, if that has been edited."""
 
     @property
     def description(self) -> str:
-        return f"{self.graph.name} on {self.backend.description}"
+        return f"{self.label or self.graph.name} on {self.backend.description}"
 
     @property
     def suffix(self) -> str:

@@ -37,6 +37,8 @@ class Module:
     """All that it was read from, resolved: `path`, and any that hold its weights."""
     stores_provenance: bool = field(default=True, kw_only=True)
     """Whether a file that is written for it gets the graphs' provenance."""
+    changes: tuple[str, ...] = field(default=(), kw_only=True)
+    """The passes and edits since it was read or built."""
 
     def __post_init__(self) -> None:
         for graph in self.graphs.values():
@@ -49,6 +51,12 @@ class Module:
     @property
     def graph(self) -> Graph:
         return self.graphs[self.entry]
+
+    @property
+    def label(self) -> str:
+        """Its name, with a word that tells it from the model that it was made of."""
+        word = "quantized" if self.changes == ("quantize",) else "edited"
+        return f"{self.name} ({word})" if self.changes else self.name
 
     def was_read_from(self, path: Path) -> bool:
         """Whether `path` is, or links to, one of its files."""

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from nnkit.ir import Graph, Layer, Node, Value, layers_of, subgraphs_of, substituted
 from nnkit.ops.base import data_ports, op_of
 from nnkit.ops.control.loop import Loop
+from nnkit.ops.quantized.parameters import dequantizes
 
 
 class Cost(NamedTuple):
@@ -53,16 +55,55 @@ class Sized(NamedTuple):
         return Sized(subgraph, sizes)
 
 
-def cost_of(sized: Sized, layer: Layer) -> Cost:
-    inner = [g for node in layer.nodes for g in subgraphs_of(node)]
-    nested = total_cost(cost_of(Sized(g), part) for g in inner for part in layers_of(g))
-    weights = weights_of(layer)
+class Weights:
+    """Whose weights each constant of a graph counts as. Each counts once, so costs add up."""
+
+    def __init__(self, graph: Graph, layers: Sequence[Layer]) -> None:
+        users = defaultdict(list)
+        for layer in layers:
+            for value in layer.inputs:
+                users[value.name].append(layer)
+        self.unpackers = {
+            layer.outputs[0].name: layer
+            for layer in layers
+            if not layer.inputs
+            and len(layer.outputs) == len(users[layer.outputs[0].name]) == 1
+            and layer.outputs[0].name not in graph.outputs
+            and all(node.op == "Cast" or dequantizes(graph, node) for node in layer.nodes)
+        }
+        """By its output, each layer that dequantizes a constant for just one other layer."""
+        self.owners: dict[str, Layer] = {}
+        """By a constant's name, the first layer that computes with it."""
+        for layer in layers:
+            for value in self._used_by(layer):
+                self.owners.setdefault(value.name, layer)
+
+    def _used_by(self, layer: Layer) -> list[Value]:
+        if layer.outputs[0].name in self.unpackers:
+            return []
+        parts = (self.unpackers[x.name] for x in layer.inputs if x.name in self.unpackers)
+        return [*{x.name: x for part in (layer, *parts) for x in weights_of(part)}.values()]
+
+    def of(self, layer: Layer) -> list[Value]:
+        return [value for value in self._used_by(layer) if self.owners[value.name] is layer]
+
+
+def cost_of(sized: Sized, layer: Layer, weights: Weights) -> Cost:
+    own = weights.of(layer)
+    nested = total_cost(
+        cost for node in layer.nodes for g in subgraphs_of(node) for cost in _layer_costs(g)
+    )
     return Cost(
-        parameters=sum(value.type.size or 0 for value in weights) + nested.parameters,
+        parameters=sum(value.type.size or 0 for value in own) + nested.parameters,
         macs=_total(_macs(sized, node) for node in layer.nodes),
-        weight_bytes=sum(value.type.nbytes or 0 for value in weights) + nested.weight_bytes,
+        weight_bytes=sum(value.type.nbytes or 0 for value in own) + nested.weight_bytes,
         output_bytes=_total(sized.value(value.name).type.nbytes for value in layer.outputs),
     )
+
+
+def _layer_costs(graph: Graph) -> list[Cost]:
+    weights = Weights(graph, layers := layers_of(graph))
+    return [cost_of(Sized(graph), layer, weights) for layer in layers]
 
 
 def total_cost(costs: Iterable[Cost]) -> Cost:

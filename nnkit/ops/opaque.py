@@ -62,4 +62,8 @@ def refuse_nodes(
 
 def _shortened(name: str) -> str:
     """Converters join the names of all that they fuse, to hundreds of characters."""
-    return name if len(name) <= 80 else f"{name[:50]}...{name[-27:]}"
+    if len(name) <= 80:
+        return name
+    # The names after the first are other layers', and the steps of a path may all matter.
+    own, joined, _ = name.partition(";")
+    return f"{own}{joined and ';...'}" if len(own) <= 160 else f"{own[:80]}...{own[-77:]}"

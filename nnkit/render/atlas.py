@@ -4,15 +4,24 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from nnkit.ir import Graph, Module
 from nnkit.ops.costs import Cost, Sized, known_part, total_cost
 from nnkit.render.blocks import Block, blocks_of
-from nnkit.render.diagram import LONGEST_PATH, Arrow, Box, Diagram, Row, diagram_of, fitted
+from nnkit.render.diagram import (
+    LONGEST_PATH,
+    LONGEST_TEXT,
+    Arrow,
+    Box,
+    Diagram,
+    Row,
+    diagram_of,
+)
 from nnkit.render.overlay import Overlay
-from nnkit.render.text import AT_LEAST, number_text, path_text
+from nnkit.render.short_names import short_names, without_packages
+from nnkit.render.text import AT_LEAST, number_text
 
 # A graph with more layers than this opens with its blocks closed.
 _MOST_LAYERS_OPEN = 24
@@ -32,6 +41,8 @@ class Scene:
     children: list[int] = field(default_factory=list)
     """The top level, in an order that can run."""
     arrows: list[Arrow] = field(default_factory=list)
+    costs: Sequence[Cost] = ()
+    """The rows of its summary."""
 
 
 class Atlas:
@@ -151,8 +162,16 @@ class Atlas:
         scene.arrows = [
             Arrow(a.tail + start, a.head + start, a.tensor, a.label) for a in diagram.arrows
         ]
-        scene.numbers = range(start, len(self.boxes))
+        scene.numbers, scene.costs = range(start, len(self.boxes)), diagram.costs
+        self._shorten_titles([n for n in scene.numbers if n in self.children])
         self._add_other_names(scene)
+
+    def _shorten_titles(self, blocks: list[int]) -> None:
+        for is_module, length in ((True, LONGEST_PATH), (False, LONGEST_TEXT)):
+            boxes = {n: self.boxes[n] for n in blocks if (n in self.modules) == is_module}
+            titles = short_names((box.title for box in boxes.values()), length)
+            for number, box in boxes.items():
+                self.boxes[number] = replace(box, title=titles[box.title])
 
     def _add_other_names(self, scene: Scene) -> None:
         """Those of ONNX nodes, and of the modules that are no block, unless they are ambiguous."""
@@ -185,9 +204,9 @@ class Atlas:
         cost = total_cost(filter(None, (self.boxes[n].cost for n in children)))
         known = self.known_costs[number] = total_cost(self.known_costs[n] for n in children)
         rows = (Row(f"{count:,} layers", _costs_text(cost, known)),)
-        title = _short(child.title)
+        title = without_packages(child.title)
         if child.modules:
-            self.modules[number], title = child.modules, path_text(child.title, LONGEST_PATH)
+            self.modules[number], title = child.modules, child.title
         family = "attention" if _ATTENTION.fullmatch(child.title.rpartition(".")[2]) else ""
         self.boxes.append(Box("block", name, title, family, rows, cost=cost))
         return number
@@ -199,8 +218,3 @@ def _costs_text(cost: Cost, known: Cost) -> str:
         macs = f"{AT_LEAST} {macs}" if macs else "MACs not known"
     parameters = f"{number_text(cost.parameters)} parameters" if cost.parameters else ""
     return ", ".join(filter(None, (macs, parameters)))
-
-
-def _short(title: str) -> str:
-    """PyTorch's scopes start with the path of a class, which says least."""
-    return fitted(title if fitted(title) == title else title.rpartition(".")[2] or title)

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 from nnkit.ir import Graph, Layer, Node, Value, layers_of, tensor_names
 from nnkit.ops import OPS
-from nnkit.ops.costs import Cost, Sized, cost_of, total_cost, weights_of
-from nnkit.ops.quantized.parameters import dequantizes
+from nnkit.ops.costs import Cost, Sized, Weights, cost_of, weights_of
 from nnkit.render.facts import key_attributes, roles_of, unsupported_reason
+from nnkit.render.short_names import short_names
 from nnkit.render.statistics import stored_weights
 from nnkit.render.text import (
     dtype_text,
-    own_part,
-    path_text,
     shape_text,
     shortened,
     text_width,
@@ -46,7 +43,7 @@ TITLE_HEIGHT, ROW_HEIGHT, FOOTER_HEIGHT = 24, 15, 18
 MARGIN, ROW_MARGIN = 9, 4
 
 _SHARE_HEIGHT = 4  # for the bar of a block's MACs
-_LONGEST_TEXT, LONGEST_PATH, _LONGEST_SHAPE = 32, 40, 64
+LONGEST_TEXT, LONGEST_PATH, _LONGEST_SHAPE = 32, 40, 64
 _MOST_WEIGHTS = 4
 
 
@@ -58,6 +55,8 @@ class Row(NamedTuple):
 class Weight(NamedTuple):
     role: str
     value: Value
+    owner: str
+    """The layer whose costs include it: the first of those that share it."""
 
 
 @dataclass(frozen=True)
@@ -123,30 +122,37 @@ class Diagram(NamedTuple):
     arrows: list[Arrow]
     note: str = ""
     """The sizes at which its costs hold."""
+    costs: Sequence[Cost] = ()
+    """Of all layers, including those that get no box."""
 
 
 def diagram_of(graph: Graph, sized: Sized | None = None) -> Diagram:
     sized = sized or Sized(graph)
     names, layers = tensor_names(graph), layers_of(graph)
-    unpackers = _unpackers(graph, layers)
-    scope = _common_scope([layer.name for layer in layers])
-    boxes = [Box("input", names[name], fitted(names[name])) for name in graph.inputs]
+    weights = Weights(graph, layers)
+    costs = [cost_of(sized, layer, weights) for layer in layers]
+    drawn = [layer for layer in layers if layer.outputs[0].name not in weights.unpackers]
+    modules = short_names((layer.source.module for layer in drawn), LONGEST_PATH)
+    tensors = short_names((x.name for x in drawn if not x.source.module), LONGEST_TEXT)
+    ends = short_names((names[name] for name in (*graph.inputs, *graph.outputs)), LONGEST_TEXT)
+    boxes = [Box("input", names[name], ends[names[name]]) for name in graph.inputs]
     makers = {name: number for number, name in enumerate(graph.inputs)}
     uses: list[tuple[str, int]] = []
-    for layer in layers:
-        if layer.outputs[0].name not in unpackers:
+    for layer, cost in zip(layers, costs, strict=True):
+        if layer.outputs[0].name not in weights.unpackers:
             makers.update((value.name, len(boxes)) for value in layer.outputs)
             uses += [(value.name, len(boxes)) for value in layer.inputs]
-            boxes.append(_layer_box(graph, sized, layer, unpackers, scope))
+            label = modules[layer.source.module] or tensors[layer.name]
+            boxes.append(_layer_box(graph, layer, label, cost, weights))
     for name in graph.outputs:
         uses.append((name, len(boxes)))
-        boxes.append(Box("output", names[name], fitted(names[name])))
+        boxes.append(Box("output", names[name], ends[names[name]]))
     arrows = [
         Arrow(makers[name], user, name, _arrow_label(graph.value(name)))
         for name, user in uses
         if name in makers  # an output may be a constant
     ]
-    return Diagram(graph, boxes, arrows, sized.note)
+    return Diagram(graph, boxes, arrows, sized.note, costs)
 
 
 def main_node(layer: Layer) -> Node:
@@ -156,41 +162,21 @@ def main_node(layer: Layer) -> Node:
 
 
 def fitted(text: str) -> str:
-    return shortened(visible(text), _LONGEST_TEXT)
+    return shortened(visible(text), LONGEST_TEXT)
 
 
-def _unpackers(graph: Graph, layers: list[Layer]) -> dict[str, Layer]:
-    """By its output, each layer that dequantizes a constant for just one other layer."""
-    users = defaultdict(list)
-    for layer in layers:
-        for value in layer.inputs:
-            users[value.name].append(layer)
-    return {
-        layer.outputs[0].name: layer
-        for layer in layers
-        if not layer.inputs
-        and len(layer.outputs) == len(users[layer.outputs[0].name]) == 1
-        and layer.outputs[0].name not in graph.outputs
-        and all(node.op == "Cast" or dequantizes(graph, node) for node in layer.nodes)
-    }
-
-
-def _layer_box(
-    graph: Graph, sized: Sized, layer: Layer, unpackers: Mapping[str, Layer], scope: str
-) -> Box:
-    main, roles = main_node(layer), roles_of(layer)
+def _layer_box(graph: Graph, layer: Layer, label: str, cost: Cost, counted: Weights) -> Box:
+    main, roles, unpackers = main_node(layer), roles_of(layer), counted.unpackers
     unpacking = {v.name: unpackers[v.name] for v in layer.inputs if v.name in unpackers}
-    weights = [Weight(roles[value.name], value) for value in weights_of(layer)]
-    weights += [Weight(roles[name], part.constants[0]) for name, part in unpacking.items()]
+    used = [(roles[value.name], value) for value in weights_of(layer)]
+    used += [(roles[name], part.constants[0]) for name, part in unpacking.items()]
+    weights = [Weight(role, x, counted.owners.get(x.name, layer).name) for role, x in used]
 
-    rows = [Row("", path_text(layer.source.module, LONGEST_PATH) or _short_name(layer.name, scope))]
-    rows += [Row(role, _weight_text(graph, value)) for role, value in weights[:_MOST_WEIGHTS]]
+    rows = [Row("", label)]
+    rows += [Row(role, _weight_text(graph, value)) for role, value, _ in weights[:_MOST_WEIGHTS]]
     if len(weights) > _MOST_WEIGHTS:
         rows.append(Row("", f"and {len(weights) - _MOST_WEIGHTS} more weights"))
     rows += [Row(key, fitted(text)) for key, text in key_attributes(graph, layer, main)]
-    cost = cost_of(sized, layer)
-    if unpacking:
-        cost = total_cost([cost, *(cost_of(sized, part) for part in unpacking.values())])
     if reason := unsupported_reason(layer):
         rows.append(Row("unsupported", fitted(reason)))
     fused = [
@@ -212,17 +198,6 @@ def _layer_box(
     )
 
 
-def _short_name(name: str, scope: str) -> str:
-    """As it is if it fits; or else its most informative part."""
-    if len(name) > _LONGEST_TEXT:
-        # Caffe's reader puts a layer's name after that of the blob that it overwrites.
-        name = name.partition("@")[2] or own_part(name).removeprefix(scope) or name
-    if len(name) > _LONGEST_TEXT and name.count("/") > 1:
-        ends = f"{name.partition('/')[0]}/…/{name.rpartition('/')[2]}"
-        name = ends if _LONGEST_TEXT / 2 < len(ends) <= _LONGEST_TEXT else name
-    return fitted(name)
-
-
 def _weight_text(graph: Graph, value: Value) -> str:
     numbers = stored_weights(graph, value) if value.type.size == 1 else None
     return fitted(shape_text(value.shape)) if numbers is None else f"= {numbers.item():.4g}"
@@ -232,20 +207,6 @@ def _activation_text(graph: Graph, node: Node) -> str:
     bounds = (stored_weights(graph, value) for value in graph.inputs_of(node)[1:] if value)
     is_relu6 = node.op == "Clip" and [b.tolist() for b in bounds if b is not None] == [0, 6]
     return "Relu6" if is_relu6 else node.op
-
-
-def _common_scope(names: list[str]) -> str:
-    """The scope that holds most of the scoped names, and so tells none apart."""
-    scoped = [part for name in names if "/" in (part := own_part(name))]
-    if len(scoped) < 3:
-        return ""
-    # Once they are sorted, whatever starts most of the names starts the middle one.
-    middle, scope = sorted(scoped)[len(scoped) // 2], ""
-    for step in middle.split("/", 8)[:-1]:
-        if sum(name.startswith(f"{scope}{step}/") for name in scoped) < 0.8 * len(scoped):
-            break
-        scope += f"{step}/"
-    return scope
 
 
 def _arrow_label(value: Value) -> str:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import heapq
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ _CATEGORY_COLOURS = (
 _GRADE_COLOURS = ("#0072b2", "#f0e442", "#d55e00")
 NO_VALUE_COLOUR = "#6f7785"
 _STEPS = 32
+_RANKED = 40
 # Positive numbers that span more than this get a logarithmic scale.
 _WIDEST_LINEAR = 1e3
 
@@ -42,6 +44,8 @@ class Overlay(NamedTuple):
     note: str
     remarks: Mapping[int, list[str]] = {}
     """What the inspector says of a box."""
+    ranking: Sequence[int] = ()
+    """The layers with the largest values above zero, largest first."""
 
     def painted(self, box: Box, number: int) -> Box:
         """The box for a still picture: in its colour, and with its value in a further row."""
@@ -115,7 +119,9 @@ def numeric_overlay(
     notes = ["log scale"] if log else ["square-root scale"] if is_additive else []
     notes += ["a block shows its largest"] if blocks and not is_additive else []
     palette = [_with_ink(f"#{bytes(colour).hex()}") for colour in ramp(VIRIDIS, _STEPS)]
-    return Overlay(fitted(label), palette, cells, scales if found else [], [], "; ".join(notes))
+    ranking = [n for n in heapq.nlargest(_RANKED, layers, key=layers.__getitem__) if layers[n] > 0]
+    scales = scales if found else []
+    return Overlay(fitted(label), palette, cells, scales, [], "; ".join(notes), {}, ranking)
 
 
 def _fractions(values: Array, log: bool) -> tuple[Array, float, float]:

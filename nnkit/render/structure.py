@@ -65,7 +65,7 @@ class Wiring:
         elif _op(self, n) not in ("Shape", "Size"):
             # An embedding, or a class token.
             is_lookup = _op(self, n).startswith(("Gather", "Expand")) and any(
-                _is_table(value) for _, value in box.weights
+                _is_table(value) for _, value, _ in box.weights
             )
             if is_lookup or not self.main.isdisjoint(producers):
                 self.main.add(n)

@@ -8,11 +8,12 @@ import pandas as pd
 
 from nnkit.errors import InputError
 from nnkit.ir import Graph, Value, format_shape, layers_of
-from nnkit.ops.costs import Cost, Sized, cost_of
+from nnkit.ops.costs import Cost, Sized, Weights, cost_of
 from nnkit.render.text import visible
 
 
 def summarize(graph: Graph, sized: Sized) -> pd.DataFrame:
+    weights = Weights(graph, layers := layers_of(graph))
     rows = [
         (
             layer.name,
@@ -20,11 +21,11 @@ def summarize(graph: Graph, sized: Sized) -> pd.DataFrame:
             _shapes(layer.inputs),
             _shapes(layer.outputs),
             layer.outputs[0].dtype.name,
-            *cost_of(sized, layer),
+            *cost_of(sized, layer, weights),
             layer.source.module,
             layer.source.node,
         )
-        for layer in layers_of(graph)
+        for layer in layers
     ]
     if any(isinstance(cell, int) and cell >= 2**63 for row in rows for cell in row):
         raise InputError(f"{graph.name} has {sized.note or 'costs'} that 64 bits cannot hold")

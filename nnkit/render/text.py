@@ -46,15 +46,6 @@ def shape_text(shape: Sequence[Dim]) -> str:
     return visible(TIMES.join(map(str, dims))) if shape else "scalar"
 
 
-def path_text(module: str, length: int) -> str:
-    """A module's path, without as many of its first steps as it takes to fit."""
-    text = visible(module)
-    if len(text) <= length:
-        return text
-    tail = text[-length:].partition(".")[2]
-    return f"…{tail}" if len(tail) > length // 3 else shortened(text, length)
-
-
 @functools.cache
 def dtype_text(dtype: np.dtype[Any]) -> str:
     """Short enough for an arrow: f32, i8, u8, bool."""

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import pytest
@@ -87,6 +91,25 @@ def test_view(folder):
         assert "DEPTHWISE_CONV_2D" in (folder / name).read_text("utf-8")
     assert ">MACs<" in (folder / "graph.svg").read_text("utf-8")
     assert (folder / "graph.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("has_browser", [True, False])
+def test_view_opens_a_page_that_only_its_user_can_read(folder, has_browser):
+    for name in ("browser", "lynx"):
+        (folder / name).write_text(f'#!/bin/sh\necho "$1" >{name}.txt\n')
+        (folder / name).chmod(0o755)
+    environment = {k: x for k, x in os.environ.items() if not k.endswith(("DISPLAY", "BROWSER"))}
+    environment |= {"PATH": str(folder), "TMPDIR": str(folder), "TERM": "xterm"}
+    environment |= {"BROWSER": "browser"} if has_browser else {}
+    command = [sys.executable, "-m", "nnkit", "view", "net.tflite"]
+    text = subprocess.check_output(command, env=environment, text=True, umask=0)
+    (page,) = folder.glob("nnkit-*/*")
+    assert "DEPTHWISE_CONV_2D" in page.read_text("utf-8")
+    assert [path.stat().st_mode & 0o077 for path in (page, page.parent)] == [0, 0]
+    assert str(page) in text
+    assert ("There is no browser" in text) != has_browser
+    opened = {path.stem: path.read_text().strip() for path in folder.glob("*.txt")}
+    assert opened == ({"browser": page.as_uri()} if has_browser else {})
 
 
 def test_compare_exits_with_its_finding(folder, opencl):

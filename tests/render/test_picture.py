@@ -109,8 +109,7 @@ def test_graphviz_reads_names_in_dot_as_text(name, shown):
 def test_a_long_name_is_cut_in_the_box_and_whole_in_its_tooltip():
     name = "scope/" * 5000 + "end"
     (layer,) = groups(drawn(chain_named([name])), "layer")
-    assert len(texts(layer)[1]) == 32
-    assert texts(layer)[1].endswith("/end")
+    assert texts(layer)[1] == "…scope/scope/scope/scope/end"
     assert layer.find("{*}title").text == name
 
 

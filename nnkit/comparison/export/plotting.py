@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from nnkit.render.short_names import short_names
 from nnkit.render.text import visible
 
 _MAX_LABELS = 6
@@ -39,11 +40,12 @@ def plot_errors(table: pd.DataFrame, title: str, axes: Axes | None) -> Figure:
     culprits = drawn["isolated"].reindex(table.index[table["status"] == "culprit"]).fillna(ceiling)
     if len(culprits):
         axes.plot(culprits, "o", color="tab:red", fillstyle="none", ms=10, label="culprit")
+    names = {row: str(table["module"][row] or table["layer"][row]) for row in table.index}
+    labels = short_names(names.values(), _LABEL_LENGTH)
     labelled = zip(culprits.index[:_MAX_LABELS], culprits, strict=False)
     for turn, (row, height) in enumerate(labelled):
-        name = visible(str(table["module"][row] or table["layer"][row]))
         axes.annotate(
-            name if len(name) <= _LABEL_LENGTH else f"…{name[-_LABEL_LENGTH:]}",
+            labels[names[row]],
             (row, height),
             xytext=(0, -16 if turn % 2 else 9),
             textcoords="offset points",

@@ -40,6 +40,7 @@ LABELS = {
     "weight_bytes": "weight bytes",
     "output_bytes": "output bytes",
     "time": "time on NumPy",
+    "time:opencl": "time on OpenCL",
     "ms": "time",
     "isolated": "isolated error",
     "accumulated": "accumulated error",
@@ -64,6 +65,12 @@ def column_overlay(atlas: Atlas, column: str, values: Iterable[tuple[int, float]
         is_additive=column in _ADDITIVE,
         unit=_ADDITIVE.get(column, ""),
     )
+
+
+def profile_overlay(atlas: Atlas, profile: pd.DataFrame) -> Overlay:
+    """`profile` is that of a Runner on OpenCL."""
+    overlay = overlays_of(atlas, profile[["layer", "ms"]])["ms"]
+    return overlay._replace(label=LABELS["time:opencl"])
 
 
 def target_overlay(atlas: Atlas, target: str, refusals: pd.DataFrame) -> Overlay:

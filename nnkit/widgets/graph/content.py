@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any, Literal
 from nnkit.data.cost_sizes import Sizes, sized
 from nnkit.ir import Graph, Value, tensor_names
 from nnkit.model import Model
-from nnkit.ops.costs import total_cost
+from nnkit.ops.costs import known_part, total_cost
 from nnkit.render import diagram
 from nnkit.render.atlas import Atlas, Scene
 from nnkit.render.diagram import main_node
 from nnkit.render.facts import Facts, layer_facts, source_facts, value_facts
 from nnkit.render.overlay import NO_VALUE_COLOUR, numeric_overlay
 from nnkit.render.statistics import statistics_of, stored_weights
-from nnkit.render.text import visible
+from nnkit.render.text import shortened, visible
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,6 +52,11 @@ def atlas_of(model: Model, sizes: Sizes | None = None) -> Atlas:
     return Atlas(model.module, at)
 
 
+def description_of(model: Model) -> str:
+    changes = ", ".join(shortened(change, 60) for change in model.module.changes)
+    return visible(f"{changes and f'After {changes}.'} {model.description}".strip())
+
+
 class GraphContent:
     """The browser refers to nodes by number, since a name may be shared, or be invalid Unicode."""
 
@@ -59,8 +64,8 @@ class GraphContent:
     def __init__(self, model: Model, sizes: Sizes | None = None) -> None:
         self.atlas = atlas_of(model, sizes)
         self.data: dict[str, Any] = {
-            "name": visible(model.name),
-            "description": visible(model.description),
+            "name": visible(model.module.label),
+            "description": description_of(model),
             "style": _STYLE,
             "open": self.atlas.open_at_first,
             "nodes": [_node(self.atlas, number) for number in range(len(self.atlas.boxes))],
@@ -133,13 +138,6 @@ def _links(atlas: Atlas) -> Facts:
 
 def _scene(atlas: Atlas, scene: Scene) -> Facts:
     boxes = [box for number in scene.numbers if (box := atlas.boxes[number]).layer]
-    cost = total_cost(box.cost for box in boxes if box.cost)._asdict()
-    seen = set()
-    for value in (value for box in boxes for _, value in box.weights):
-        if value.name in seen:  # a shared weight counts once
-            cost["parameters"] -= value.type.size or 0
-            cost["weight_bytes"] -= value.type.nbytes or 0
-        seen.add(value.name)
     return {
         "title": visible(scene.title),
         "owner": scene.owner,
@@ -147,10 +145,8 @@ def _scene(atlas: Atlas, scene: Scene) -> Facts:
         "missing_weights": bool(scene.graph.missing_weights),
         "layers": sum(atlas.layer_counts.get(number, 0) for number in scene.children),
         "unsupported": sum(box.family == "opaque" for box in boxes),
-        "cost": list(cost.values()),
-        "at_least": total_cost(
-            atlas.known_costs[n] for n in scene.children if n in atlas.known_costs
-        ),
+        "cost": total_cost(scene.costs),
+        "at_least": total_cost(map(known_part, scene.costs)),
         "attentions": atlas.attentions(scene)[:2],
         "sizes": visible(scene.sized.note),
     }
@@ -162,6 +158,7 @@ class GraphDetails:
     def __init__(self, atlas: Atlas) -> None:
         self._atlas = atlas
         self._names = functools.cache(tensor_names)
+        self._layers = functools.cache(self._layers_among)
         self._tensor = functools.cache(self._describe)
 
     def of(self, number: int) -> Facts:
@@ -174,12 +171,24 @@ class GraphDetails:
         return facts | {
             "inputs": [self._tensor(graph, v) for v in box.layer.inputs if v not in unpacked],
             "outputs": [self._tensor(graph, value) for value in box.layer.outputs],
-            "weights": [[role, self._tensor(graph, value)] for role, value in box.weights],
+            "weights": [
+                [role, self._tensor(graph, value), self._other_owner(number, owner)]
+                for role, value, owner in box.weights
+            ],
             "has_filters": bool(box.weights)
             and not graph.missing_weights
             and main_node(box.layer).op != "Einsum"
             and box.family in ("convolution", "dense"),
         }
+
+    def _other_owner(self, number: int, name: str) -> int | None:
+        """The box that counts a weight which this one shares."""
+        if name == self._atlas.boxes[number].name:
+            return None
+        return self._layers(self._atlas.scene_of(number).numbers)[name]
+
+    def _layers_among(self, numbers: range) -> dict[str, int]:
+        return {box.name: n for n in numbers if (box := self._atlas.boxes[n]).layer}
 
     def _describe(self, graph: Graph, value: Value) -> Facts:
         facts = value_facts(value, self._names(graph))

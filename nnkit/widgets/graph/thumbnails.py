@@ -28,7 +28,7 @@ _NOT_FINITE = (255, 43, 214)
 def filter_thumbnails(graph: Graph, box: Box, page: int) -> Thumbnails:
     """A tile for each kernel; or the whole matrix, for dense layers and pointwise convolutions."""
     assert box.layer
-    value = max((value for _, value in box.weights), key=lambda v: (v.rank, v.type.size or 0))
+    value = max((value for _, value, _ in box.weights), key=lambda v: (v.rank, v.type.size or 0))
     if (weights := stored_weights(graph, value)) is None or not weights.size:
         raise InputError("it has no weights to show")
     node = main_node(box.layer)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import base64
 import json
 import time
-from collections.abc import Collection, Iterable
-from contextlib import closing, suppress
+from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,12 +20,11 @@ from nnkit.model import Model
 from nnkit.ops import Interpreter
 from nnkit.ops.axis_roles import axis_roles
 from nnkit.ops.costs import Cost
-from nnkit.render.atlas import Atlas
-from nnkit.render.dot import TooLargeError, to_dot
+from nnkit.render.dot import to_dot
 from nnkit.render.overlay import Overlay
 from nnkit.render.statistics import real_numbers
 from nnkit.render.svg import picture_of
-from nnkit.render.text import own_part, shape_text, shortened, visible
+from nnkit.render.text import visible
 from nnkit.report import Report
 from nnkit.rewrite.naming import layer_called
 from nnkit.widgets.common import assets
@@ -38,9 +36,11 @@ from nnkit.widgets.graph.colours import (
     cost_overlays,
     known_column,
     overlays_of,
+    profile_overlay,
     target_overlay,
 )
-from nnkit.widgets.graph.content import GraphContent, GraphDetails, atlas_of, without_collecting
+from nnkit.widgets.graph.content import GraphContent, GraphDetails, without_collecting
+from nnkit.widgets.graph.stand_in import picture_and_table
 from nnkit.widgets.graph.thumbnails import feature_thumbnails, filter_thumbnails
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ SUFFIXES = (".html", ".svg", ".png", ".dot")
 _MOST_DETAILED = 1500
 _TARGETS = ("litert:xnnpack", "litert:gpu", "litert:micro")
 # The columns that are computed when they are first chosen, by their labels.
-_ON_DEMAND = {LABELS["time"]: "time", **{target: target for target in _TARGETS}}
+_ON_DEMAND = {LABELS.get(name, name): name for name in ("time", "time:opencl", *_TARGETS)}
 
 
 class GraphWidget(assets.Widget):
@@ -98,6 +98,7 @@ class GraphWidget(assets.Widget):
         self._atlas, self._subject = self._graph.atlas, model.name
         self._inspector = GraphDetails(self._atlas)
         self._columns = cost_overlays(self._atlas)
+        self._feeds: dict[str, Array] = {}
         self._tensors: dict[str, Array] = {}
         super().__init__(
             _content=_json(self._graph.data | {"height": height}),
@@ -134,10 +135,8 @@ class GraphWidget(assets.Widget):
         """Run on NumPy, for feature maps and the column "time"; by default on seeded noise."""
         graph = self._model.graph
         interpreter = Interpreter(graph)
-        if inputs is None:
-            inputs = seeded_feeds(self._atlas.scenes[0].sized.graph, 0)
-        feeds = checked_feeds(graph, inputs)
-        feeds |= state_feeds(graph, {})
+        self._feeds = checked_feeds(graph, self._noise() if inputs is None else inputs)
+        feeds = self._feeds | state_feeds(graph, {})
         interpreter.run(feeds)  # the first run also pays for cold caches
         finished = {}
 
@@ -175,19 +174,23 @@ class GraphWidget(assets.Widget):
         picture = picture_of(diagram, overlay)
         return write_file(path, picture.png() if suffix == ".png" else picture.svg.encode())
 
+    def _noise(self) -> dict[str, Array]:
+        return seeded_feeds(self._atlas.scenes[0].sized.graph, 0)
+
     def _page(self) -> str:
         traits = ("_content", "_box", "_open", "_overlay", "_overlays", "_marks")
         state = {trait: getattr(self, trait) for trait in traits}
         state |= {"_details": self._details_as_json(True), "_is_page": True}
-        return assets.page(self._model.name, assets.GRAPH, state)
+        return assets.page(self._model.module.label, assets.GRAPH, state)
 
     @without_collecting()
     def _repr_mimebundle_(self, **kwargs: Any) -> assets.Bundle:
-        static = _static_html(self._model, self._atlas, self._open, self._columns.get(self.color))
+        overlay = self._columns.get(self.color)
+        static = picture_and_table(self._model, self._atlas, self._open, overlay)
         return self._bundle(static, visible(repr(self._model)))
 
     def __repr__(self) -> str:
-        return f"<View of {visible(self._model.name)!r}>"
+        return f"<View of {visible(self._model.module.label)!r}>"
 
     @traitlets.validate("selected")
     def _check_name(self, proposal: dict[str, Any]) -> Any:
@@ -239,6 +242,9 @@ class GraphWidget(assets.Widget):
                 self._add_columns({name: target_overlay(self._atlas, name, refusals)})
             if name == "time" and name not in self._columns:
                 self.run()
+            if name == "time:opencl" and name not in self._columns:
+                profile = self._model.compile("opencl").profile(self._feeds or self._noise())
+                self._add_columns({name: profile_overlay(self._atlas, profile)})
             return name
         columns = overlays_of(self._atlas, colouring)
         self._add_columns(columns)
@@ -288,8 +294,9 @@ class GraphWidget(assets.Widget):
             self.run()
             return None
         if request["want"] == "color":
-            label = request.get("label")
-            self.color = _ON_DEMAND[label] if label else self._column_names[request["place"] + 1]
+            is_made = "place" in request
+            names = self._column_names
+            self.color = names[request["place"] + 1] if is_made else _ON_DEMAND[request["label"]]
             return None
         if request["want"] == "details":
             return self._inspector.of(request["node"])
@@ -310,49 +317,3 @@ def model_page(model: Model) -> str:
     """A self-contained HTML page of the graph."""
     with closing(GraphWidget(model)) as view:
         return view._page()
-
-
-def static_html(model: Model, overlay: Overlay | None = None) -> str:
-    """A picture and a table, for where widgets cannot run."""
-    atlas = atlas_of(model)
-    return _static_html(model, atlas, atlas.open_at_first, overlay)
-
-
-def _static_html(
-    model: Model, atlas: Atlas, open_blocks: Collection[int], overlay: Overlay | None
-) -> str:
-    picture = ""
-    for blocks in (open_blocks, ()):
-        with suppress(TooLargeError):
-            picture = picture_of(atlas.diagram(blocks, overlay), overlay, is_themed=True).svg
-            break
-    boxes = [box for n in atlas.scenes[0].numbers if (box := atlas.boxes[n]).layer]
-    has_modules = any(box.module for box in boxes)
-    rows = [
-        [
-            box.name if len(box.name) <= 60 else shortened(own_part(box.name), 60),
-            *([box.module] if has_modules else []),
-            box.layer.op,
-            shape_text(box.layer.outputs[0].shape),
-            *("not known" if count is None else f"{count:,}" for count in box.cost[:2]),
-        ]
-        for box in boxes[: assets.STATIC_ROWS]
-        if box.layer and box.cost
-    ]
-    return assets.html(
-        "graph/templates/model_picture.html",
-        model=model,
-        # An image, since notebook viewers strip inline SVG from output that they do not trust.
-        picture=base64.b64encode(picture.encode()).decode(),
-        columns=[
-            "layer",
-            *(["module"] if has_modules else []),
-            "op",
-            "output",
-            "parameters",
-            "MACs",
-        ],
-        rows=rows,
-        sizes=atlas.scenes[0].sized.note,
-        total=len(boxes),
-    )

@@ -11,11 +11,12 @@ from nnkit.model import Model
 from nnkit.quantization.recipe import FLOAT
 from nnkit.quantization.report import QuantizationReport
 from nnkit.render.overlay import numeric_overlay
-from nnkit.render.text import number_text, own_part, shortened, visible
+from nnkit.render.short_names import short_names
+from nnkit.render.text import number_text, visible
 from nnkit.widgets.common import assets
 from nnkit.widgets.common.requests import Request, answer_requests
 from nnkit.widgets.graph.content import GraphContent
-from nnkit.widgets.graph.widget import static_html
+from nnkit.widgets.graph.stand_in import static_html
 from nnkit.widgets.quantization.ranges import tensors_of
 from nnkit.widgets.quantization.session import QuantizationSession, nodes_of
 
@@ -55,6 +56,7 @@ class QuantizationWidget(assets.Widget):
                 self._boxes[source.name] = number
                 if source.name in session.layers:
                     self._layers[number] = session.layers[source.name]
+        self._short = short_names(session.layers.values(), 40)
         self._costs = session.costs.to_dict("records")
         # Merged layers share a colour, or a MatMul would have none and its bias's Add all.
         by_layer = {x["layer"]: 100 * x["error"] for x in self._costs}
@@ -143,7 +145,7 @@ class QuantizationWidget(assets.Widget):
 
     def _row(self, cost: dict[Any, Any]) -> dict[str, Any]:
         name = cost["layer"]
-        texts = {"layer": visible(name), "short": _short(name), "op": visible(cost["op"])}
+        texts = {"layer": visible(name), "short": self._short[name], "op": visible(cost["op"])}
         return cost | texts | {"node": self._boxes[name]}
 
     def _details(self, number: int) -> dict[str, Any]:
@@ -153,7 +155,7 @@ class QuantizationWidget(assets.Widget):
             return facts | {"notes": ["It computes nothing that is quantized."]}
         calibration, notes = session.trial.calibration, []
         if self._boxes[layer] != number:
-            notes.append(f"It is merged into {_short(layer)}, and quantized with that.")
+            notes.append(f"It is merged into {self._short[layer]}, and quantized with that.")
         precision, nodes = session.precision_of(layer), nodes_of(calibration, layer)
         reasons = [x for node in nodes if (x := calibration.placement.reasons.get(node.id))]
         if reasons and precision != FLOAT:
@@ -166,7 +168,9 @@ class QuantizationWidget(assets.Widget):
             notes.append("The charts show it as it is with no layer kept wider.")
         cost = next((self._row(x) for x in self._costs if x["layer"] == layer), None)
         is_wider = precision != session.recipe.precision
-        facts["readers"] = [*map(_short, session.narrow_readers(layer))] if is_wider else []
+        facts["readers"] = (
+            [self._short[x] for x in session.narrow_readers(layer)] if is_wider else []
+        )
         return facts | {"precision": precision, "notes": notes, "tensors": tensors, "cost": cost}
 
     def _repr_mimebundle_(self, **kwargs: Any) -> assets.Bundle:
@@ -189,10 +193,6 @@ class QuantizationWidget(assets.Widget):
     def __repr__(self) -> str:
         report = self._session.trial.model.report
         return visible(f"<Quantization of {self._session.source.name}: {report.quality}>")
-
-
-def _short(name: str) -> str:
-    return visible(name if len(name) <= 40 else shortened(own_part(name), 60))
 
 
 def _figures(report: QuantizationReport) -> dict[str, str]:

@@ -22,7 +22,7 @@ from nnkit.passes.options import parameters_of
 from nnkit.render.text import visible
 from nnkit.widgets.common import assets
 from nnkit.widgets.common.requests import Request, answer_requests, typed_path
-from nnkit.widgets.graph.widget import static_html
+from nnkit.widgets.graph.stand_in import static_html
 from nnkit.widgets.workbench.edit_forms import EXAMPLES, EditForm
 from nnkit.widgets.workbench.fields import changed_values, fields_of
 from nnkit.widgets.workbench.script import Script

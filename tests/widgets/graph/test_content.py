@@ -20,7 +20,7 @@ def facts_of(model):
     """Each layer's node, with its details."""
     details, nodes = GraphDetails(GraphContent(model).atlas), enumerate(data_of(model)["nodes"])
     layers = [node | details.of(number) for number, node in nodes if node["kind"] == "layer"]
-    return [layer | {"weights": dict(layer["weights"])} for layer in layers]
+    return [layer | {"weights": {x[0]: x[1] for x in layer["weights"]}} for layer in layers]
 
 
 def convolution():

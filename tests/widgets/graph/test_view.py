@@ -44,19 +44,6 @@ def page(show, mobilenet):
     return page
 
 
-@pytest.fixture
-def live(show):
-    """Shows a view, wired to its Python object."""
-
-    def live(view):
-        page = show(bridge.PAGE)
-        page.requests_made = bridge.mount(page, view)
-        page.wait_for_selector(".scene[transform]")
-        return page
-
-    return live
-
-
 def box(page, name):
     return page.locator(f'.box:has(> title:text-is("{name}"))').first
 

@@ -1,9 +1,17 @@
 // The controls that the widgets share; forms.css styles them.
 
-/** A message without the middle of its quoted names, which may be hundreds of characters long. */
+/** A message whose quoted names, which may be hundreds of characters long, are cut down. */
 function briefly(message) {
-  const shorten = (name) => (name.length > 70 ? `${name.slice(0, 20)}…${name.slice(-44)}` : name);
-  return message.replace(/(?<!\w)'[^']*'/g, shorten);
+  function shorten(quoted, name) {
+    if (name.length <= 70) return quoted;
+    // What TFLite's converter joins to a name are the names of other layers.
+    let text = name.replace(/(?<=.);.*/s, ";…");
+    // A step with a number in it tells repeated layers apart, and so do the last two.
+    const plain = /(?<=^|[/…])[^/…\d]+\/(?=.*\/.)/;
+    while (text.length > 70 && plain.test(text)) text = text.replace(plain, "…").replace("……", "…");
+    return `'${text.length > 110 ? `${text.slice(0, 50)}…${text.slice(-55)}` : text}'`;
+  }
+  return message.replace(/(?<!\w)'([^']*)'/g, shorten);
 }
 
 function refusalText(refusal) {

@@ -18,23 +18,42 @@ function iconButton(icon, title, onclick) {
   return button(picture, title, onclick);
 }
 
-/** Reports the nodes whose name or op holds the text; Enter steps through them. */
+/** How well the text matches a lower-case query: 0 is best, and Infinity not at all. */
+function matchRank(text, query) {
+  const whole = text.toLowerCase();
+  if (!whole.includes(query)) return Infinity;
+  // What TFLite's converter joins to a name are the names of other layers.
+  const [own] = whole.split(";", 1);
+  if (whole === query || own === query) return 0;
+  if (!own.includes(query)) return 3;
+  const continues = (inner, outer = "") => /^(\d\d|\p{L}\p{L})$/u.test(inner + outer);
+  const gaps = own.split(query);
+  const isWord = (after, at) =>
+    !continues(query[0], gaps[at].at(-1)) && !continues(query.at(-1), after[0]);
+  return gaps.slice(1).some(isWord) ? 1 : 2;
+}
+
+/** Reports the nodes whose name or op holds the text; Enter steps through them, best first. */
 function searchBox(tree, onMatches, onStep) {
   const matchCount = h("span.nn-match-count.nn-faint", { ariaLive: "polite" });
   const input = h("input", { type: "search", placeholder: "Find a name or op", ariaLabel: "Find" });
   let [matches, at] = [[], -1];
   input.oninput = () => {
     const query = input.value.trim().toLowerCase();
-    const holds = ({ name = "", op = "", also_found_by = [] }) =>
-      [name, op, ...also_found_by].some((text) => text.toLowerCase().includes(query));
-    const found = query ? [...tree.nodes.keys()].filter((n) => holds(tree.nodes[n])) : [];
+    const ranks = tree.nodes.map(({ name = "", op = "", also_found_by = [] }) =>
+      Math.min(
+        ...[name, op].map((text) => matchRank(text, query)),
+        ...also_found_by.map((text) => matchRank(text, query) + 0.5),
+      ),
+    );
+    const found = query ? [...ranks.keys()].filter((n) => ranks[n] < Infinity) : [];
     // A module that matches stands for all that is in it, since those names start with its own.
     const modules = new Set(found.filter((n) => tree.nodes[n].is_module));
     const isCovered = (n) => tree.path(n).some((outer) => outer !== n && modules.has(outer));
     const outermost = found.filter((n) => !isCovered(n));
     // Another block whose layers match too would only be a stop on the way to them.
     const around = tree.withBlocks(outermost.map((n) => tree.parents[n]).filter((n) => n !== null));
-    matches = outermost.filter((number) => !around.has(number));
+    matches = outermost.filter((n) => !around.has(n)).sort((a, b) => ranks[a] - ranks[b]);
     at = -1;
     matchCount.textContent = query && `${matches.length} found`;
     onMatches(query ? found : null);

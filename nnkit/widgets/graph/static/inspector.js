@@ -1,6 +1,8 @@
 // The side panel of the graph: a scene as a whole, a block, a layer or a tensor.
-// `actions` has `go(node)`, `enter(scene)`, `toggle(block)`, `details` by node and,
-// with a kernel, `ask` and `hasRun`.
+// `actions` has `go(node)`, `enter(scene)`, `toggle(block)`, `details` by node, `times()` for the
+// overlays of measured times and, with a kernel, `ask` and `hasRun`.
+
+const MOST_RANKED = 6;
 
 function count(number) {
   return number === null ? "not known" : number.toLocaleString("en-US");
@@ -64,12 +66,13 @@ function statisticsOf({ statistics, histogram, zeros = 0, size, not_finite }) {
   ];
 }
 
-function tensorCard(tensor, role) {
+function tensorCard(tensor, role, note) {
   return h(
     "div.nn-card",
     {},
     h("div.nn-justified", {}, role && h("b", {}, role), `${tensor.dtype} ${tensor.shape}`),
     longText("div.nn-faint", tensor.name ?? ""),
+    note,
     pairs(tensor.quantization ?? []),
     statisticsOf(tensor),
     tensor.statistics && tensor.quantization && h("div.nn-faint", {}, "after dequantizing"),
@@ -123,15 +126,50 @@ function featureMaps(tree, number, { ask, hasRun }) {
   return [run, status];
 }
 
-function scenePanel(tree, scene, overlay, { details }) {
+function layerLink(tree, number, { go }) {
+  const { rows, name, op } = tree.nodes[number];
+  const properties = { title: `${op} ${name}`, tabIndex: 0, onclick: () => go(number) };
+  const link = h("a", properties, rows[0][1]);
+  onKeys(link, { Enter: properties.onclick });
+  return link;
+}
+
+/** The layers that lead in what the colours show, or else in MACs, or else in parameters. */
+function costliest(tree, leaves, overlay, actions) {
+  const own = new Set(leaves);
+  const amount = (leaf, at) => tree.nodes[leaf].cost?.[at] ?? 0;
+  const share = (leaf, at) => {
+    const whole = tree.scenes[tree.sceneOf[leaf]].cost[at];
+    const percent = Number(((100 * amount(leaf, at)) / whole).toPrecision(2));
+    return whole > 0 && percent > 0 ? `${percent}% of the ${at ? "MACs" : "parameters"}` : "";
+  };
+  const ranked = (overlay?.ranking ?? []).filter((leaf) => own.has(leaf) && tree.nodes[leaf].op);
+  const at = leaves.some((leaf) => amount(leaf, 1)) ? 1 : 0;
+  const byCost = () =>
+    leaves.filter((leaf) => amount(leaf, at)).sort((a, b) => amount(b, at) - amount(a, at));
+  const row = (leaf) => {
+    const value = ranked.length ? overlay.cells[leaf][1] : count(amount(leaf, at));
+    const about = [tree.nodes[leaf].title, share(leaf, at)].filter(Boolean).join(", ");
+    return h(
+      "div.nn-ranked",
+      {},
+      layerLink(tree, leaf, actions),
+      h("div.nn-justified", {}, h("span.nn-faint", {}, about), h("b", {}, value)),
+    );
+  };
+  const label = ranked.length ? overlay.label : at ? "MACs" : "parameters";
+  return section(`Most ${label}`, (ranked.length ? ranked : byCost()).slice(0, MOST_RANKED).map(row));
+}
+
+function scenePanel(tree, scene, overlay, actions) {
+  const { details } = actions;
   const { layers, unsupported, children, owner, missing_weights } = tree.scenes[scene];
   const cards = (kind) =>
     children
       .filter((number) => tree.nodes[number].kind === kind)
       .map((number) => tensorCard(details[number].outputs[0]));
-  const leaves = children
-    .flatMap((number) => tree.leaves(number))
-    .map((number) => tree.nodes[number]);
+  const numbers = children.flatMap((number) => tree.leaves(number));
+  const leaves = numbers.map((number) => tree.nodes[number]);
   const families = new Set(leaves.filter((node) => node.op).map((node) => node.family));
   if (leaves.some((node) => node.footer)) families.add("activation");
   const legend = [...families].map((f) =>
@@ -151,6 +189,7 @@ function scenePanel(tree, scene, overlay, { details }) {
       owner === null ? "Model" : "Subgraph",
       pairs([["layers", count(layers)], ...costs(tree.scenes[scene])]),
     ),
+    costliest(tree, numbers, overlay, actions),
     section("Inputs", cards("input")),
     section("Outputs", cards("output")),
     section("Op families", !overlay && legend),
@@ -161,17 +200,10 @@ function scenePanel(tree, scene, overlay, { details }) {
 function blockSections(tree, number, actions) {
   const byOp = Map.groupBy(tree.leaves(number), (leaf) => tree.nodes[leaf].op);
   const ops = [...byOp].sort((a, b) => b[1].length - a[1].length);
-  const macs = (leaf) => tree.nodes[leaf].cost[1] ?? 0;
-  const costliest = tree
-    .leaves(number)
-    .filter(macs)
-    .sort((a, b) => macs(b) - macs(a))
-    .slice(0, 5);
-  const link = (leaf) => h("a", { onclick: () => actions.go(leaf) }, tree.nodes[leaf].rows[0][1]);
   return [
     button("Open or close", "Open or close the block", () => actions.toggle(number)),
     section("Layers", pairs(ops.map(([op, leaves]) => [op, count(leaves.length)]))),
-    section("Most MACs", pairs(costliest.map((leaf) => [link(leaf), count(macs(leaf))]))),
+    costliest(tree, tree.leaves(number), null, actions),
   ];
 }
 
@@ -194,6 +226,9 @@ function detailsOf(tree, number, facts, actions) {
   const subgraphs = [...tree.scenes.entries()].filter(([, scene]) => scene.owner === number);
   const stepInto = ([scene, { title }]) =>
     button(title, `Step into ${title}`, () => actions.enter(scene));
+  const sharing = (owner) =>
+    owner !== null &&
+    h("div.nn-name", {}, "Shared, and counted at ", layerLink(tree, owner, actions));
   const hasFilters = facts.has_filters && actions.ask;
   return [
     unsupported && h("p.nn-alert", {}, `Unsupported: ${unsupported}`),
@@ -212,7 +247,7 @@ function detailsOf(tree, number, facts, actions) {
     section("Feature maps", featureMaps(tree, number, actions)),
     section(
       "Weights",
-      weights.map(([role, tensor]) => tensorCard(tensor, role)),
+      weights.map(([role, tensor, owner]) => tensorCard(tensor, role, sharing(owner))),
     ),
     section("Filters", hasFilters && thumbnailCard(actions.ask, "filters", number)),
     section("Inputs", cards(inputs)),
@@ -230,11 +265,13 @@ function nodePanel(tree, number, { upstream, downstream }, overlay, actions) {
   const node = tree.nodes[number];
   const label = node.op ?? (node.children ? `block of ${count(node.layers)} layers` : node.kind);
   const layers = (nodes) => count([...nodes].filter((other) => tree.nodes[other].op).length);
-  const cell = overlay?.cells[number];
+  const shown = [...new Set([...actions.times(), overlay])].filter(
+    (each) => each?.cells[number] && !["MACs", "parameters"].includes(each.label),
+  );
   const figures = [
     node.module_class && ["class", node.module_class],
     ...(node.cost ? costs(node, tree.scenes[tree.sceneOf[number]].cost) : []),
-    cell && !["MACs", "parameters"].includes(overlay.label) && [overlay.label, cell[1]],
+    ...shown.map(({ label, cells }) => [label, cells[number][1]]),
     [[h("span.nn-swatch.nn-upstream"), "layers upstream"], layers(upstream)],
     [[h("span.nn-swatch.nn-downstream"), "layers downstream"], layers(downstream)],
   ];

@@ -8,7 +8,7 @@ const MOST_BLOCKS_OPENED = 3;
 /**
  * Draw a GraphContent's `data` in `el`. An `embedded` graph fills `el`, and has no header and no
  * inspector. `onSelect(node)` and `onOpen(blocks)` hear what the user does; `ask(request)` and
- * `hasRun()` reach a kernel; `details` are those of details.py; `tools` go in the header.
+ * `hasRun()` reach a kernel; `details` and `times` are for inspector.js; `tools` go in the header.
  */
 function mountGraph(el, content, options = {}) {
   return new GraphView(el, content, options);

@@ -6,10 +6,11 @@ function render({ model, el, kernel }) {
   const onDemand = model.get("_on_demand") ?? [];
   const status = h("span.nn-faint");
   // Choices are requests, which the kernel answers in order. The newest shows until it has.
-  let chosen = null;
+  let [chosen, choices, overlays] = [null, [], []];
+  const isTime = ({ label }) => /^time\b/.test(label);
   menu.onchange = async () => {
-    const isReady = menu.selectedIndex <= overlays.length;
-    const choice = (chosen = isReady ? { place: menu.selectedIndex - 1 } : { label: menu.value });
+    const choice = (chosen = choices[menu.selectedIndex]);
+    const isReady = "place" in choice;
     fill(status, !isReady && " working…");
     showOverlay();
     if (isReady && (model.get("_is_page") || kernel.isGone)) return;
@@ -27,24 +28,30 @@ function render({ model, el, kernel }) {
     onOpen: (blocks) => store(model, "_open", blocks),
     ask: model.get("_is_page") ? null : (request) => kernel.ask(request),
     details: JSON.parse(model.get("_details")),
+    times: () => overlays.filter(isTime),
     hasRun: () => model.get("_runs") > 0,
   });
 
-  let overlays = [];
   function showMenu() {
     overlays = JSON.parse(model.get("_overlays"));
     const labels = ["op family", ...overlays.map(({ label }) => label)];
+    const rank = ({ label }) => (/^(op family|MACs)$/.test(label) ? 0 : isTime({ label }) ? 1 : 2);
+    choices = [
+      ...labels.map((label, at) => ({ label, place: at - 1 })),
+      ...onDemand.filter((label) => !labels.includes(label)).map((label) => ({ label })),
+    ].sort((a, b) => rank(a) - rank(b));
     fill(
       menu,
-      [...labels, ...onDemand.filter((name) => !labels.includes(name))].map((label) => h("option", {}, label)),
+      choices.map(({ label }) => h("option", {}, label)),
     );
     showOverlay();
   }
   function showOverlay() {
-    const isWaiting = chosen && !("place" in chosen);
-    const place = chosen && !isWaiting ? chosen.place : model.get("_overlay");
-    if (isWaiting) menu.value = chosen.label;
-    else menu.selectedIndex = (place ?? -1) + 1;
+    const place = chosen?.place ?? model.get("_overlay") ?? -1;
+    const isMaking = chosen && !("place" in chosen);
+    menu.selectedIndex = choices.findIndex((x) =>
+      isMaking ? x.label === chosen.label : x.place === place,
+    );
     graph.setOverlay(overlays[place] ?? null);
   }
   const showSelection = () => graph.select(model.get("_box"));
