@@ -112,6 +112,11 @@ class QuantizationSession:
     def reset(self) -> None:
         self._become(replace(self.recipe, layers={}))
 
+    def restore(self, layers: Mapping[str, str]) -> None:
+        recipe = replace(self.recipe, layers=layers)
+        recipe.check_names(self.source.graph)
+        self._become(recipe)
+
     def _become(self, recipe: Recipe) -> None:
         self.trial, self.recipe = self._trial(tuple(recipe.layers.items())), recipe
 

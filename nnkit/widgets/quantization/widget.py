@@ -46,7 +46,7 @@ class QuantizationWidget(assets.Widget):
 
     def __init__(self, session: QuantizationSession) -> None:
         self._session, self._content = session, GraphContent(session.source)
-        atlas = self._content.atlas
+        atlas, self._subject = self._content.atlas, session.source.name
         # A box may hold several source layers, and a pass may have renamed it.
         self._layers: dict[int, str] = {}
         self._boxes: dict[str, int] = {}
@@ -141,7 +141,14 @@ class QuantizationWidget(assets.Widget):
                 "code": self.code,
             }
             self._follow_selection(None)
+            count = len(session.recipe.layers)
+            summary = f"{count} layer{'' if count == 1 else 's'} with another precision"
+            self._keep(dict(session.recipe.layers), summary, self.code)
         self.set_trait("model", session.trial.model)
+
+    def _restore(self, state: Any) -> None:
+        self._session.restore(state)
+        self._show()
 
     def _row(self, cost: dict[Any, Any]) -> dict[str, Any]:
         name = cost["layer"]

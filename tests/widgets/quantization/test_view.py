@@ -82,3 +82,5 @@ def test_in_jupyterlab(open_notebook):
     view.get_by_role("button", name="int16", exact=True).click()
     shows(view.locator(".nn-kept"), "int16")
     shows(notebook.run(1), ": 'int16'}")
+    notebook.run(0).get_by_role("button", name="Restore").click()
+    shows(view.locator(".nn-kept"), "int16")

@@ -75,12 +75,12 @@ function render({ model, el, kernel }) {
   const notice = h("div.nn-notice.nn-bad", { role: "alert" });
   const select = (node) => kernel.ask({ action: "select", node });
 
+  let waiting = 0;
   async function act(request) {
-    if (root.ariaBusy === "true") return;
-    root.ariaBusy = true;
+    root.ariaBusy = ++waiting > 0;
     fill(notice);
     const { refusal } = await kernel.ask(request);
-    root.ariaBusy = false;
+    root.ariaBusy = --waiting > 0;
     if (refusal) fill(notice, `${refusalText(refusal)} Nothing has changed.`);
   }
 
