@@ -16,7 +16,8 @@ from nnkit.quantization.statistics import Channels, Histogram
 from nnkit.widgets.quantization.session import nodes_of
 
 _BARS = 128
-_MOST_CHANNELS = 256
+# More bars would be thinner than a pixel, and a lone large channel would fade.
+_MOST_CHANNELS = 128
 
 
 def tensors_of(calibration: Calibration, layer: str, unscaled: Container[str]) -> dict[str, Any]:

@@ -109,10 +109,7 @@ class QuantizationSession:
             if name != layer
         ]
 
-    def reset(self) -> None:
-        self._become(replace(self.recipe, layers={}))
-
-    def restore(self, layers: Mapping[str, str]) -> None:
+    def set_layers(self, layers: Mapping[str, str]) -> None:
         recipe = replace(self.recipe, layers=layers)
         recipe.check_names(self.source.graph)
         self._become(recipe)

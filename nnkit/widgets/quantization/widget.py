@@ -46,7 +46,7 @@ class QuantizationWidget(assets.Widget):
 
     def __init__(self, session: QuantizationSession) -> None:
         self._session, self._content = session, GraphContent(session.source)
-        atlas, self._subject = self._content.atlas, session.source.name
+        atlas = self._content.atlas
         # A box may hold several source layers, and a pass may have renamed it.
         self._layers: dict[int, str] = {}
         self._boxes: dict[str, int] = {}
@@ -56,13 +56,14 @@ class QuantizationWidget(assets.Widget):
                 self._boxes[source.name] = number
                 if source.name in session.layers:
                     self._layers[number] = session.layers[source.name]
-        self._short = short_names(session.layers.values(), 40)
+        self._short = short_names(session.layers.values(), 30)
         self._costs = session.costs.to_dict("records")
         # Merged layers share a colour, or a MatMul would have none and its bias's Add all.
         by_layer = {x["layer"]: 100 * x["error"] for x in self._costs}
         errors = [(n, by_layer[x]) for n, x in self._layers.items() if x in by_layer]
         self._overlay = numeric_overlay(atlas.children, errors, "output error in %")
         super().__init__(_graph={"data": self._content.data, "overlay": self._overlay.as_json()})
+        self._subject = session.source.name
         self._show()
         self.selected = next((x["layer"] for x in self._costs), None)
         answer_requests(self, self._answer)
@@ -74,7 +75,7 @@ class QuantizationWidget(assets.Widget):
 
     @property
     def code(self) -> str:
-        """Python that makes `small`, the current model, of the `model` and `inputs` given."""
+        """Python that makes `small`, the current model, of the model and the inputs given."""
         return self._session.code
 
     @property
@@ -91,7 +92,10 @@ class QuantizationWidget(assets.Widget):
 
     def reset(self) -> None:
         """Keep no layer wider."""
-        self._session.reset()
+        self._restore({})
+
+    def _restore(self, state: Any) -> None:
+        self._session.set_layers(state)
         self._show()
 
     def _box_of(self, name: str) -> int:
@@ -141,14 +145,9 @@ class QuantizationWidget(assets.Widget):
                 "code": self.code,
             }
             self._follow_selection(None)
-            count = len(session.recipe.layers)
-            summary = f"{count} layer{'' if count == 1 else 's'} with another precision"
-            self._keep(dict(session.recipe.layers), summary, self.code)
+            summary = f"{len(wider)} layer{'s' * (len(wider) != 1)} kept wider"
+            self._keep(dict(session.recipe.layers), summary, self._state["code"])
         self.set_trait("model", session.trial.model)
-
-    def _restore(self, state: Any) -> None:
-        self._session.restore(state)
-        self._show()
 
     def _row(self, cost: dict[Any, Any]) -> dict[str, Any]:
         name = cost["layer"]
@@ -193,7 +192,7 @@ class QuantizationWidget(assets.Widget):
             picture=static_html(session.source, self._overlay),
             columns=("costliest layers", "op", "error at the outputs", "share", "kept in"),
             rows=rows,
-            code=self.code,
+            code=self._state["code"],
         )
         return self._bundle(static, repr(self))
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from typing import Any
 
 from nnkit.comparison.blame import LayerVerdict
+from nnkit.render.short_names import short_names
 from nnkit.render.text import visible
 from nnkit.report import Report
 from nnkit.widgets.graph.content import GraphContent
@@ -19,6 +21,7 @@ NOISY_SECONDS, ROUNDING_SECONDS = 15, 0.5
 # An error this far below the signal is the rounding of float32.
 _ROUNDING_DB = 100
 
+_LABEL_LENGTHS = {"label": 40, "short_label": 28}
 _ERRORS = ("accumulated", "isolated", "tolerance")
 _TEXTS = ("layer", "op", "status", "note", "counterpart", "module", "node")
 
@@ -63,8 +66,10 @@ class Findings:
         return {
             **outcome_of(report),
             "rows": [
-                self._row(number, graph, effect, ranks.get(number))
-                for number, effect in enumerate(table["effect"])
+                self._row(number, effect, ranks.get(number)) | labels
+                for number, (effect, labels) in enumerate(
+                    zip(table["effect"], self._labels(), strict=True)
+                )
             ],
             "nodes": [graph.number_of(name) for name in layers],
             "ranked": ranked,
@@ -80,9 +85,18 @@ class Findings:
             "marks": graph.marks(dict.fromkeys(culprits, "culprit")),
         }
 
-    def _row(
-        self, number: int, graph: GraphContent, effect: float, rank: int | None
-    ) -> dict[str, str]:
+    def _labels(self) -> list[dict[str, str]]:
+        """A layer goes by its module, and by its own name too if the module has others."""
+        counts = Counter(row["module"] for row in self.rows)
+        paths = []
+        for row in self.rows:
+            name, module = row["layer"], row["module"]
+            own = name.rpartition("/")[2].removesuffix("_output_0")
+            paths.append(f"{module}/{own}" if module and counts[module] > 1 else module or name)
+        texts = {key: short_names(paths, length) for key, length in _LABEL_LENGTHS.items()}
+        return [{key: texts[key][path] for key in texts} for path in paths]
+
+    def _row(self, number: int, effect: float, rank: int | None) -> dict[str, str]:
         """A row's cells as they are shown."""
         row, evidence = self.rows[number], self._verdicts[number].evidence
         in_steps = bool(evidence and evidence.isolated.first.dtype.kind in "iub")
@@ -103,12 +117,7 @@ class Findings:
             texts["node"] and f"node {texts['node']}",
         ]
         del texts["counterpart"]
-        # The graph's short form of a long name, so that the two can be read side by side.
-        box = None if (node := graph.number_of(row["layer"])) is None else graph.atlas.boxes[node]
-        label = (
-            box.rows[0].text if box and box.rows and box.name == row["layer"] else texts["layer"]
-        )
-        return {**texts, "label": label, "facts": " · ".join(str(x) for x in facts if x)}
+        return {**texts, "facts": " · ".join(str(x) for x in facts if x)}
 
     def tensors(self, number: int, isolated: bool, budget: Budget) -> LayerTensors:
         return LayerTensors(self._layers[number], isolated, self._roles, budget)

@@ -1,6 +1,10 @@
 """The quantization widget in a browser."""
 
+import io
+
+import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
 import nnkit
@@ -75,12 +79,39 @@ def test_ruin_is_shown_and_names_stay_text(open_widget, show):
     expect(page.locator("img")).to_have_count(0)
 
 
-def test_in_jupyterlab(open_notebook):
-    start = "import nnkit\nfrom tests.widgets.digits import digits\n"
-    notebook = open_notebook([f"{start}(w := nnkit.explore_quantization(*digits()))", "w.recipe"])
-    view = notebook.run(0).locator(".nnkit-quantization")
-    view.get_by_role("button", name="int16", exact=True).click()
-    shows(view.locator(".nn-kept"), "int16")
-    shows(notebook.run(1), ": 'int16'}")
+def test_clicks_in_quick_succession_all_count(open_widget):
+    widget, page = open_widget(*difference())
+    page.locator(".nn-switch").evaluate("x => [1, 2].forEach(at => x.children[at].click())")
+    expect(page.locator(".nn-amount")).to_have_text("float32")
+    assert widget.recipe["layers"] == {"y": "float32"}
+
+
+def test_a_lone_channel_is_seen_and_a_huge_one_leaves_the_range_its_room(open_widget):
+    b, rng = nnkit.Builder(), np.random.default_rng(0)
+    x = b.op("Relu", b.input("x", (1, 1000)), name="clamp")
+    inputs = rng.random((20, 1000), "f4")
+    inputs[:, 777] = -1e6
+    widget, page = open_widget(b.build(b.op("MatMul", x, rng.random((1000, 2), "f4"))), inputs)
+    widget.selected = "clamp"
+    bridge.catch_up(page)
+    press(page, "input")
+    chart = page.get_by_role("img", name="Ranges of the channels")
+    assert chart.locator(".nn-range").bounding_box()["height"] > 30
+    pixels = np.asarray(Image.open(io.BytesIO(chart.screenshot())).convert("RGB")).astype(int)
+    assert (np.abs(pixels - (192, 38, 45)).max(axis=-1) < 30).sum() > 50
+
+
+def test_in_jupyterlab_the_recipe_outlasts_a_restart(open_notebook):
+    start = "import nnkit\nfrom tests.widgets.digits import digits\nnet, images = digits()\n"
+    notebook = open_notebook([f"{start}(w := nnkit.explore_quantization(net, images))", "w.recipe"])
+    cell = notebook.run(0)
+    cell.get_by_role("button", name="int16", exact=True).click()
+    shows(cell.locator('[class^="nnkit-saved"] pre'), ': "int16"')
+    notebook.save()
+    notebook.restart()
+    notebook.reload()
+    expect(code := cell.locator('[class^="nnkit-saved"] pre')).to_be_visible()
+    shows(code, 'nnkit.quantize(net, images, precision="int8", recipe=')
     notebook.run(0).get_by_role("button", name="Restore").click()
-    shows(view.locator(".nn-kept"), "int16")
+    shows(cell.locator(".nn-kept"), "int16")
+    shows(notebook.run(1), ": 'int16'}")

@@ -99,6 +99,11 @@ def test_a_refusal_changes_nothing():
     for layer, precision, cause in ("z", "int16", "no layer"), ("y", "int7", "no precision"):
         with pytest.raises(nnkit.InputError, match=cause):
             widget.keep(layer, precision)
+    for state, cause in ({"z": "int16"}, "no layer"), ({"y": []}, "no precision"), ([], "must map"):
+        with pytest.raises(nnkit.InputError, match=cause):
+            widget._restore(state)
+    with pytest.raises(AssertionError, match="model is not the"):
+        exec(widget.code, {"model": difference("other")[0], "inputs": inputs})
     assert (widget.model, widget.recipe["layers"]) == (before, {})
     with pytest.raises(nnkit.InputError, match="need inputs"):
         nnkit.explore_quantization(model, None)

@@ -69,6 +69,15 @@ def test_a_laptop_shows_every_column_whole_and_steps_sort_as_they_read(open_repo
     expect(page.locator(".nn-worst td").nth(3)).to_have_text(f"{steps[0]:g}")
 
 
+def test_no_two_rows_of_a_transformer_read_alike(open_report):
+    model = nnkit.load("sample_models/digits_vit.onnx")
+    _, page, _ = open_report(nnkit.compare(model, model))
+    page.set_viewport_size({"width": 930, "height": 768})
+    page.wait_for_function("document.querySelector('.nn-depth svg').clientWidth < 700")
+    labels = page.locator(LAYERS).all_inner_texts()
+    assert len(set(labels)) == len(labels) > 50
+
+
 def test_the_table_is_filtered_by_a_layers_own_name_first(open_report):
     model = chain_named(["block_5/add;block_7/conv;tail", "block_7/conv", "block_7/add"])
     _, page, _ = open_report(nnkit.compare(model, model))

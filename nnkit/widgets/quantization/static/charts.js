@@ -1,6 +1,8 @@
 // The charts of one tensor; ranges.py makes their data.
 
-const CHART = { width: 340, height: 128, left: 38, right: 8, top: 6, bottom: 18 };
+const CHART = { width: 340, height: 128, left: 44, right: 8, top: 6, bottom: 18 };
+// The channels' axis goes at most this many ranges beyond the range, which a mask would flatten.
+const MOST_RANGES_BEYOND = 2;
 
 const rounded = (number) => `${Number(number.toPrecision(3))}`;
 const percent = (share) => `${rounded(100 * share)}%`;
@@ -13,7 +15,7 @@ function axisOver(numbers, start, end) {
 }
 
 function rectangle(kind, x1, y1, x2, y2, title) {
-  const [width, height] = [Math.max(x2 - x1, 0.6), Math.max(y2 - y1, 0.6)];
+  const [width, height] = [Math.max(x2 - x1, 1.5), Math.max(y2 - y1, 2)];
   const tip = title && svgElement("title", {}, title);
   return svgElement(`rect.${kind}`, { x: x1, y: y1, width, height }, tip);
 }
@@ -55,7 +57,13 @@ function histogramChart({ histogram: { span, counts }, range, step }) {
 function channelChart({ channels: { count, together, least, greatest }, range, step }) {
   const { width, height, left, right, top, bottom } = CHART;
   const x = axisOver([0, least.length], left, width - right);
-  const y = axisOver([...least, ...greatest, ...range], height - bottom, top);
+  const reach = MOST_RANGES_BEYOND * (range[1] - range[0]);
+  const near = (number) => Math.max(range[0] - reach, Math.min(range[1] + reach, number));
+  const extremes = axisOver([...least, ...greatest, ...range], 0, 1);
+  const scale = axisOver([extremes.low, extremes.high].map(near), height - bottom, top);
+  const y = (number) => scale(near(number));
+  const endLabel = (end, sign, at) =>
+    axisLabel(`${near(end) === end ? "" : sign}${rounded(near(end))}`, left - 4, at, "end");
   const bars = least.map((low, at) => {
     const high = greatest[at];
     const last = Math.min((at + 1) * together, count) - 1;
@@ -72,8 +80,8 @@ function channelChart({ channels: { count, together, least, greatest }, range, s
     "Ranges of the channels",
     rectangle("nn-range", left, y(range[1]), width - right, y(range[0])),
     bars,
-    axisLabel(rounded(y.high), left - 4, top + 9, "end"),
-    axisLabel(rounded(y.low), left - 4, height - bottom, "end"),
+    endLabel(extremes.high, "≥", top + 9),
+    endLabel(extremes.low, "≤", height - bottom),
     axisLabel("channel 0", left, height - 4, "start"),
     axisLabel(`${count - 1}`, width - right, height - 4, "end"),
   );

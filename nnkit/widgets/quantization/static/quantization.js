@@ -73,15 +73,20 @@ function layerPanel(layer, precisions, role, { keep, keepReaders, showRole }) {
 
 function render({ model, el, kernel }) {
   const notice = h("div.nn-notice.nn-bad", { role: "alert" });
-  const select = (node) => kernel.ask({ action: "select", node });
+  // Until the kernel has answered, the panel's buttons are those of another layer.
+  const askToSelect = kernel.newestOnly(() => (panel.inert = false));
+  function select(node) {
+    panel.inert = true;
+    askToSelect({ action: "select", node });
+  }
 
-  let waiting = 0;
+  let unanswered = 0;
   async function act(request) {
-    root.ariaBusy = ++waiting > 0;
-    fill(notice);
+    if (!unanswered++) fill(notice);
+    root.ariaBusy = true;
     const { refusal } = await kernel.ask(request);
-    root.ariaBusy = --waiting > 0;
-    if (refusal) fill(notice, `${refusalText(refusal)} Nothing has changed.`);
+    root.ariaBusy = --unanswered > 0;
+    if (refusal && !kernel.isGone) fill(notice, `${refusalText(refusal)} That changed nothing.`);
   }
 
   const [about, figures, costs] = [h("div.nn-faint"), h("div.nn-figures"), h("div.nn-costs")];

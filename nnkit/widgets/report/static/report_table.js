@@ -1,6 +1,8 @@
 // The report's table of layers.
 
 const LINE_HEIGHT = 24;
+// A narrower table shows the short labels.
+const WIDE_TABLE = 700;
 const PAGE_LINES = 50;
 const STATUS_ORDER = ["not compared", "ok", "culprit"];
 const MEASURE_COLUMNS = ["effect", "isolated", "accumulated", "sqnr"];
@@ -125,8 +127,9 @@ class LayerTable {
   drawLines() {
     const page = Math.floor(this.element.scrollTop / LINE_HEIGHT / PAGE_LINES);
     const start = Math.max(0, page - 1) * PAGE_LINES;
-    if (start === this.start) return;
-    this.start = start;
+    const labelKey = this.element.clientWidth < WIDE_TABLE ? "short_label" : "label";
+    if (start === this.start && labelKey === this.labelKey) return;
+    Object.assign(this, { start, labelKey });
     const numbers = this.order.slice(start, start + 4 * PAGE_LINES);
     const gap = (count) => count > 0 && h("tr", { style: `height: ${count * LINE_HEIGHT}px` });
     const lines = numbers.map((number) => this.line(number));
@@ -144,7 +147,7 @@ class LayerTable {
       { number, style: `height: ${LINE_HEIGHT}px`, onclick: () => this.onSelect(number) },
       h("td.nn-number", {}, String(number)),
       // Cut off at the start, since scoped names differ at the end.
-      h("td.nn-layer", { title: row.layer }, h("bdi", {}, row.label)),
+      h("td.nn-layer", { title: row.layer }, h("bdi", {}, row[this.labelKey])),
       h("td.nn-op", { title: row.op }, row.op),
       row.status === "not compared" ? reason : [measures, status],
     );
