@@ -118,6 +118,7 @@ def integer_products(seed, dtype):
     f.conv(f.fresh(1, 3, 3, 700), (250, 1, 1, 700))
     if dtype == "int8":
         f.conv(f.fresh(1, 6, 5, 24), (24, 3, 3, 8))  # three groups
+        f.conv(f.fresh(1, 4, 5, 21), (21, 2, 2, 3))
     rows = f.fresh(13, 67)
     weights, bias, quant = f.weights(rows, (40, 67))
     f.add("FULLY_CONNECTED", [rows, weights, bias], "FullyConnectedOptions", quant)

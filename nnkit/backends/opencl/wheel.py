@@ -15,9 +15,10 @@ from pathlib import Path
 import pyopencl as cl
 
 from nnkit.errors import DeviceError
+from nnkit.plan.cpus import features
 
 # The wheel has one build. This is where its record of a device points to LLVM's name for it.
-_VERSION, _CPU_NAME_OFFSET, _UNKNOWN = "3.0-rc2", 640, b"generic\0"
+VERSION, CPU_NAME_OFFSET, _UNKNOWN = "3.0-rc2", 640, b"generic\0"
 # The best first, each with the features that it implies. None is longer than "generic".
 _KNOWN_CPUS = {
     b"skx": {"avx512f", "avx512cd", "avx512bw", "avx512dq", "avx512vl"},
@@ -36,22 +37,24 @@ exec {zig} ld.lld "$@"
 
 def complete(device: cl.Device) -> None:
     """Call before the device first compiles. Other drivers are left alone."""
-    if device.driver_version == _VERSION and find_spec("pocl_binary_distribution"):
+    if device.driver_version == VERSION and find_spec("pocl_binary_distribution"):
         _provide_linker()
         if device.version.endswith("-generic"):
-            _set_cpu_name(device)
+            set_cpu_name(device)
 
 
-def _set_cpu_name(device: cl.Device) -> None:
+def set_cpu_name(device: cl.Device) -> None:
     """Its LLVM calls a CPU such as Zen 5 "generic", and then refuses to compile for that.
 
     This PoCL has no setting for the name, so the one that it keeps is overwritten in place.
     """
-    features = set(Path("/proc/cpuinfo").read_text().split())
-    name = next((name for name, needs in _KNOWN_CPUS.items() if needs <= features), None)
-    address = ctypes.c_size_t.from_address(device.int_ptr + _CPU_NAME_OFFSET).value
+    name = next((name for name, needs in _KNOWN_CPUS.items() if needs <= features()), None)
+    address = ctypes.c_size_t.from_address(device.int_ptr + CPU_NAME_OFFSET).value
     # Unlike a pointer, this file cannot crash the process if the address is not what it should be.
-    with suppress(OSError, ValueError), Path("/proc/self/mem").open("rb", buffering=0) as memory:
+    with (
+        suppress(OSError, OverflowError, ValueError),
+        Path("/proc/self/mem").open("rb", buffering=0) as memory,
+    ):
         memory.seek(address)
         if name and memory.read(len(_UNKNOWN)) == _UNKNOWN:
             ctypes.memmove(address, name + b"\0", len(name) + 1)

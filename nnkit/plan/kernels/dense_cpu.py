@@ -15,7 +15,9 @@ from nnkit.plan.kernels.storing import Store
 # This many bytes of weights stay in a core's cache while the pixels stream by.
 _BLOCK_BYTES = 80 << 10
 # The input that one item on a CPU works through, and the most cycles that it takes.
-_BAND_BYTES, _BAND_EFFORT = 12 << 10, 20_000
+_BAND_BYTES, _BAND_EFFORT = 24 << 10, 20_000
+# With few registers and with many. Each pixel takes a pointer, and few shapes mean few kernels.
+_TILES = [(8, 1), (6, 2), (4, 3)], [(8, 1), (8, 2), (7, 3), (6, 4), (5, 5)]
 
 
 class Tile(NamedTuple):
@@ -28,8 +30,9 @@ class Tile(NamedTuple):
 def multiply(job: Job, product: Product, store: Store) -> None:
     windows, (groups, per_group, _) = product.windows, product.filters.shape
     lanes = job.lanes_for(per_group)
-    tile = cheapest_tile(job.tiling, windows.pixels, ceil_div(per_group, lanes))
-    kind, width = "long" if product.kind == "long" else "float", tile.vectors * lanes
+    kind = "long" if product.kind == "long" else "float"
+    tile = tile_for(job, product, lanes, kind)
+    width = tile.vectors * lanes
     base = dispatch_of(job, product, store, lanes, width, kind)
     operands, numbers = dict(base.operands), dict(base.numbers)
     if not windows.is_pointwise:
@@ -73,8 +76,9 @@ def _order(
     }
 
 
-def cheapest_tile(tiling: Tiling, pixels: int, vectors: int, spare: int = 1) -> Tile:
-    """The best that leaves `spare` registers beside its sums and weights."""
+def tile_for(job: Job, product: Product, lanes: int, kind: str, spare: int = 1) -> Tile:
+    """One that leaves `spare` registers beside its sums and weights, which are of `kind`."""
+    pixels, vectors = product.windows.pixels, ceil_div(product.filters.shape[1], lanes)
 
     def cycles(tile: Tile) -> float:
         """Two multiplications and two loads a cycle, each result four cycles after the last."""
@@ -82,13 +86,9 @@ def cheapest_tile(tiling: Tiling, pixels: int, vectors: int, spare: int = 1) -> 
         each = max(tile.pixels * tile.vectors, loads, 8) + loads / 2
         return each * ceil_div(pixels, tile.pixels) * ceil_div(vectors, tile.vectors)
 
-    # Each pixel takes a pointer, and few shapes mean few kernels to compile.
-    shapes = [(8, 1), (8, 2), (7, 3), (6, 4)] if tiling.registers > 16 else [(8, 1), (6, 2), (4, 3)]
-    return min(
-        (
-            Tile(min(p, pixels), min(v, vectors))
-            for p, v in shapes
-            if (p + 1) * v + spare <= tiling.registers
-        ),
-        key=cycles,
-    )
+    registers = job.tiling.registers
+    shapes = _TILES[registers > 16]
+    fitting = [(p, v) for p, v in shapes if (p + 1) * v + spare <= registers]
+    tiles = dict.fromkeys(Tile(min(p, pixels), min(v, vectors)) for p, v in fitting)
+    problem = f"{product.problem(job)} as {kind}"
+    return job.choose(problem, sorted(tiles, key=cycles), is_exact=product.reach is not None)

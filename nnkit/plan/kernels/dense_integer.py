@@ -7,6 +7,7 @@ the sum of each pixel's inputs is added.
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +15,8 @@ import numpy as np
 from nnkit.ir import Array
 from nnkit.plan.data import ALIGNMENT, Tiling
 from nnkit.plan.kernels.base import MAX_ELEMENTS, Dispatch, Job, ceil_div, need
-from nnkit.plan.kernels.dense import Product, dispatch_of, slots_of
-from nnkit.plan.kernels.dense_cpu import Tile, cheapest_tile
+from nnkit.plan.kernels.dense import Filters, Product, dispatch_of, slots_of
+from nnkit.plan.kernels.dense_cpu import Tile, tile_for
 from nnkit.plan.kernels.storing import Store
 
 # The bytes that an item keeps on its stack for inputs, and how many it usually takes.
@@ -63,10 +64,26 @@ def _span(terms: int, form: Form) -> int:
     return (ceil_div(terms * form.size, ALIGNMENT) + 1 | 1) * ALIGNMENT  # odd, to spread over sets
 
 
+def _joined_groups(product: Product, lanes: int) -> Product:
+    """Groups that fill no vector become one, with zeros between them. The last may overlap."""
+    source, (groups, filters, terms), _ = product.filters
+    count, taps = min(lanes // filters, groups), product.windows.taps
+    if count < 2 or product.batch_step is not None:
+        return product
+    by_tap = np.asarray(source).reshape(groups, filters, taps, -1)
+    members = by_tap[slots_of(groups, count, count).reshape(-1, count)]
+    joined = np.einsum("gmftd,mn->gmftnd", members, np.eye(count, dtype=members.dtype))
+    shape = len(joined), count * filters, count * terms
+    return replace(product, filters=Filters(joined.reshape(shape), shape))
+
+
 def multiply(job: Job, product: Product, form: Form, store: Store) -> None:
+    whole, joined = product.filters.shape, _joined_groups(product, job.tiling.lanes)
+    if not form.offset and form_for(job.tiling, joined) == form:
+        product = joined
     windows, (groups, filters, terms) = product.windows, product.filters.shape
     lanes, per_word = job.lanes_for(filters), 4 // form.size
-    tile = cheapest_tile(job.tiling, windows.pixels, ceil_div(filters, lanes), form.size)
+    tile = tile_for(job, product, lanes, form.dots, form.size)
     width, words = tile.vectors * lanes, ceil_div(terms, per_word)
     source: Array = np.asarray(product.filters.source)[:, slots_of(filters, lanes, width)]
     need(source.size <= MAX_ELEMENTS)
@@ -77,6 +94,9 @@ def multiply(job: Job, product: Product, form: Form, store: Store) -> None:
     operands = {**base.operands, "filter_sums": source.sum(-1, np.int32)}
     numbers = {**base.numbers, "words": words, "span": _span(terms, form)}
     run = numbers["depth"]
+    if product.batch_step is None:
+        numbers |= {"x_pitch": whole[0] * whole[2] // windows.taps, "channels": whole[0] * whole[1]}
+    numbers["last_x"] = numbers["x_pitch"] - run if product.batch_step is None else MAX_ELEMENTS
     if not windows.is_pointwise:
         is_run = groups == windows.columns.dilation == 1
         numbers["joined_taps"] = windows.columns.kernel if is_run else 1

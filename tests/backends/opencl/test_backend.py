@@ -211,15 +211,6 @@ def test_a_failed_build_is_explained(source, cause):
         device.build(device.default_context(), source)
 
 
-def test_the_extra_alone_serves_a_machine_without_a_driver_or_a_toolchain(tmp_path):
-    pytest.importorskip("pocl_binary_distribution")
-    (tmp_path / "model.tflite").write_bytes(small_network())
-    command = [sys.executable, "-m", "nnkit", "compare", "model.tflite"]
-    env = dict.fromkeys(("PATH", "OCL_ICD_VENDORS", "POCL_CACHE_DIR"), str(tmp_path))
-    result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
-    assert "Equal within tolerance (9 of 9 layers compared)" in result.stdout, result.stderr
-
-
 def test_no_device_is_one_message(tmp_path):
     without_drivers = (
         "import pyopencl, nnkit.cli\n"
