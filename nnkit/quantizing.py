@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -77,13 +77,7 @@ def quantize(
     """
     chosen = recipe_for(recipe, precision, io)
     goal = Goal(min_agreement, max_error, metric, min_metric)
-    if wider not in (FLOAT, "int16"):
-        raise InputError(f'wider must be "{FLOAT}" or "int16", not {wider!r}')
-    if goal and chosen.precision not in BITS:
-        raise InputError(f"a goal widens layers of {' or '.join(BITS)}, not of {chosen.precision}")
-    quantizer = quantizer_for(model, inputs, preprocess, held_out, metric, chosen.needs_inputs)
-    attempt = quantizer.reaching(chosen, goal, wider) if goal else quantizer.attempt(chosen)
-    result = model_of(model, quantizer, attempt, chosen)
+    result, _ = quantize_with_costs(model, inputs, preprocess, held_out, chosen, goal, wider)
     if result.report.is_ruined:
         advice = (
             "nnkit.sensitivity shows the layers at fault; min_agreement or max_error widens them"
@@ -94,16 +88,31 @@ def quantize(
     return result
 
 
+def quantize_with_costs(
+    model: Model, inputs: Dataset | None, preprocess: Mapping[str, Any] | None,
+    held_out: Dataset | None, recipe: Recipe, goal: Goal, wider: str,
+) -> tuple[QuantizedModel, Callable[[], pd.DataFrame]]:  # fmt: skip
+    """The model, and a function that gives its `sensitivity` table from the same calibration."""
+    if wider not in (FLOAT, "int16"):
+        raise InputError(f'wider must be "{FLOAT}" or "int16", not {wider!r}')
+    if goal and recipe.precision not in BITS:
+        raise InputError(f"a goal widens layers of {' or '.join(BITS)}, not of {recipe.precision}")
+    quantizer = quantizer_for(model, inputs, preprocess, held_out, goal.metric, recipe.needs_inputs)
+    attempt = quantizer.reaching(recipe, goal, wider) if goal else quantizer.attempt(recipe)
+    return model_of(model, quantizer, attempt, recipe), lambda: cost_table(quantizer.costs(attempt))
+
+
 def sensitivity(
     model: Model,
     inputs: Dataset,
     *,
     precision: str | None = None,
     preprocess: Mapping[str, Any] | None = None,
+    held_out: Dataset | None = None,
     recipe: GivenRecipe | None = None,
 ) -> pd.DataFrame:
     """A row for each layer: the outputs' relative error if it alone is quantized, worst first."""
-    quantizer = quantizer_for(model, inputs, preprocess)
+    quantizer = quantizer_for(model, inputs, preprocess, held_out)
     return cost_table(quantizer.costs(quantizer.attempt(recipe_for(recipe, precision, None))))
 
 

@@ -3,13 +3,15 @@
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 from PIL import Image
 
-from nnkit import Builder, load, quantize
+from nnkit import Builder, load, quantize, sensitivity
+from nnkit.quantization import quantizer
 from tests.cli.test_commands import folder, nnkit  # noqa: F401
 
 SAMPLES = Path(__file__).parents[2] / "sample_models"
@@ -73,6 +75,20 @@ def test_the_costliest_layers_are_listed_first():
     errors = [float(next(x for x in line.split() if x.endswith("%"))[:-1]) for line in lines]
     assert len(errors) > 5
     assert errors == sorted(errors, reverse=True)
+
+
+def test_the_costs_are_of_the_held_out_inputs_and_of_the_one_calibration(monkeypatch):
+    np.save("bright.npy", bright := 3 * DIGITS["images"][:4])
+    usual, held = (
+        f"{sensitivity(load('in.tflite'), DIGITS['images'], held_out=x)['error'][0]:.2%}"
+        for x in (None, bright)
+    )
+    monkeypatch.setattr(quantizer, "calibrated", calibrated := Mock(wraps=quantizer.calibrated))
+    text = nnkit(
+        "quantize in.tflite out.tflite -i digits.npy --held-out bright.npy --sensitivity", 1
+    )
+    assert usual != held and held in text.stdout.split("alone is quantized:\n")[1].splitlines()[1]
+    assert calibrated.call_count == 1
 
 
 def test_weights_need_no_inputs():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -20,6 +19,7 @@ from nnkit.data.datasets import Dataset
 from nnkit.data.images import Preprocessing
 from nnkit.files import replacing
 from nnkit.model import Model
+from nnkit.quantization.quality import Goal
 from nnkit.quantization.recipe import BITS, FLOAT, WEIGHTS_ONLY
 from nnkit.quantization.samples import kept_inputs
 
@@ -102,12 +102,12 @@ def quantize(
     target = None if spec is None else target_named(spec)
     source = load(source_file)
     inputs, held_out = (_dataset(source, each, preprocess) for each in (specs, held_specs))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "quantizing has ruined")  # said below, with our options
-        small = api.quantize(source, inputs, preprocess=preprocess, held_out=held_out, **choices)
-    report, costs = small.report, None
-    if sensitivity and inputs is not None:
-        costs = api.sensitivity(source, inputs, preprocess=preprocess, recipe=report.recipe)
+    recipe = api.recipe_for(choices["recipe"], choices["precision"], choices["io"])
+    goal = Goal(choices["min_agreement"], choices["max_error"])
+    small, measure_costs = api.quantize_with_costs(
+        source, inputs, preprocess, held_out, recipe, goal, choices["wider"]
+    )
+    report, costs = small.report, measure_costs() if sensitivity else None
 
     samples = None
     if spec == "litert:gpu" and inputs is not None and not report.recipe["io"]:
