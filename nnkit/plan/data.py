@@ -51,10 +51,17 @@ class Tiling:
     """The macro for instructions that the CPU has, although its OpenCL driver does not know."""
     schedules: Mapping[str, str] = field(default_factory=dict, hash=False)
     """For a problem, the candidate to take in place of the rule's. Any other text is ignored."""
+    merges: bool = True
+    """A GPU's kernels may share launches."""
 
     @property
     def largest_group(self) -> int:
         return max(self.group, self.group_limit)
+
+    @property
+    def shared_group(self) -> int:
+        """The work-group of most kernels that use local memory, which can then share launches."""
+        return min(self.largest_group, 256)
 
     @property
     def units(self) -> int:
@@ -101,12 +108,14 @@ class PlanStage:
 
     nodes: tuple[Node, ...]
     launches: tuple[Launch, ...] = ()
-    """Empty for a host step, and where the result is in its place already."""
+    """Empty for a host step, and where the result is in its place already or read where it is."""
     on_host: bool = False
     macs: int = 0
     traffic: int = 0
     """The bytes of its operands and results."""
     choices: tuple[Choice, ...] = ()
+    part_of: Node | None = None
+    """On a GPU, the first node of another stage, whose launches compute this one too."""
 
 
 class Place(NamedTuple):
@@ -144,6 +153,9 @@ class Plan:
     weights_size: int
     places: Mapping[str, Place]
     """Of each tensor in the arena. Constants, and what only host steps touch, have none."""
+    hidden: frozenset[str]
+    """Stages' results that a GPU's kernels work out as they load them, or use within the launch
+    that stores them. Either way the host cannot step in before their users."""
     checks: tuple[Check, ...]
     header_size: int
     arena_size: int

@@ -55,7 +55,7 @@ class Memory:
 
     def is_at(self, part: Value, whole: Value, start: int) -> bool:
         """Whether `part` already lies `start` elements into `whole`."""
-        (owner, inside), (other, offset) = self._owner(part), self._owner(whole)
+        (owner, inside), (other, offset) = self.owner(part), self.owner(whole)
         return owner.name == other.name and inside == offset + start
 
     def dtype(self, value: Value) -> np.dtype[Any]:
@@ -76,7 +76,7 @@ class Memory:
         members: dict[str, tuple[Value, str, int]] = {}
         for stage, values in enumerate(touched):
             for value in values:
-                owner, inside = self._owner(value)
+                owner, inside = self.owner(value)
                 members[value.name] = value, owner.name, inside * self.dtype(value).itemsize
                 size = math.prod(sizes(owner)) * self.dtype(owner).itemsize
                 born = lifetimes.get(owner.name, Lifetime(size, stage, stage))
@@ -88,7 +88,8 @@ class Memory:
         }
         return places, total, max(live_sizes(lifetimes).values(), default=0)
 
-    def _owner(self, value: Value) -> tuple[Value, int]:
+    def owner(self, value: Value) -> tuple[Value, int]:
+        """The tensor in whose memory `value` lies, and how many elements in."""
         start = 0
         while part := self._parts.get(value.name):
             value, start = self._graph.value(part.whole), start + part.start

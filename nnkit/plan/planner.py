@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
 
 from nnkit.errors import UnsupportedError
 from nnkit.ir import Array, Graph, Shape, Value
 from nnkit.ops import op_of, refuse_opaque
-from nnkit.plan.data import ALIGNMENT, Check, Choice, Launch, Plan, PlanStage, Tiling, aligned
+from nnkit.plan.data import ALIGNMENT, Check, Launch, Plan, PlanStage, Tiling, aligned
 from nnkit.plan.fusion import Group, fused
+from nnkit.plan.inlining import inline
 from nnkit.plan.kernels import GENERATORS, Dispatch, Job, Operand, Refusal, generate
 from nnkit.plan.memory import Memory
+from nnkit.plan.merging import Batch, Merged, merged, separate
 from nnkit.plan.preparation import decomposed, prepared
 from nnkit.plan.program import PROGRESS_BYTES, Program
+from nnkit.plan.work import Work
 
 # Offsets are 32-bit arguments.
 MAX_BYTES = 2**32 - 1
@@ -22,14 +24,6 @@ MAX_BYTES = 2**32 - 1
 _SAMPLED = 1024
 # In cycles: what a core takes on at a time, what another will wait for, and one call of `run`.
 _BATCH_EFFORT, _LONG_EFFORT, _CHAIN_EFFORT = 6_000, 500_000, 60_000_000
-
-
-class _Work(NamedTuple):
-    """A stage before its memory is laid out. None makes it a host step."""
-
-    nodes: Group
-    dispatches: Sequence[Dispatch] | None
-    choices: tuple[Choice, ...] = ()
 
 
 def make_plan(
@@ -70,20 +64,22 @@ def _planned(
 ) -> Plan:
     float16 = as_float16 is not None
     kept = {v.name for v in graph.values if any(origin.tensor in keep for origin in v.origins)}
-    groups = fused(graph, kept.union(graph.outputs))
+    groups = fused(graph, stored := kept.union(graph.outputs))
     memory = Memory(graph, groups, tiling, as_float16 or ())
     work = [
         item for group in groups for item in _choose_kernels(graph, group, memory, tiling, float16)
     ]
 
-    operands = [
-        x for _, made, _ in work for dispatch in made or () for x in dispatch.operands.values()
-    ]
+    operands = [x for stage in work for x in _operands(stage.dispatches or ())]
     refusals = dict.fromkeys(x for x in operands if isinstance(x, Refusal))
     counters = PROGRESS_BYTES if tiling.for_cpu else 0
     checks = {x: Check(counters + 4 * index, x.message) for index, x in enumerate(refusals)}
     header = aligned(counters + 4 * len(checks))
-    places, size, live_size = memory.lay_out(_touched(graph, work), header)
+    unstored = set() if tiling.for_cpu else inline(graph, work, memory, tiling, stored)
+    batches = (
+        merged(work, tiling, stored) if tiling.merges and not tiling.for_cpu else separate(work)
+    )
+    places, size, live_size = memory.lay_out(_touched(graph, batches, unstored), header)
     program, weights, chain = Program(tiling, memory.dtype), _Weights(), _Chain()
 
     def offset(operand: Operand | Refusal) -> int:
@@ -93,22 +89,21 @@ def _planned(
             return places[operand.name].offset if operand.data is None else offset(operand.data)
         return weights.add(operand)
 
-    def launch(dispatch: Dispatch) -> Launch:
-        arguments = tuple(map(offset, dispatch.operands.values()))
+    def launch(kernels: Merged) -> Launch:
+        offsets = [tuple(map(offset, _operands([part]))) for part in kernels.parts]
         if not tiling.for_cpu:
-            return Launch(program.add(dispatch), arguments, dispatch.items, dispatch.group)
+            return program.add_merged(kernels, offsets)
+        [dispatch], [arguments] = kernels.parts, offsets
         batch = min(dispatch.items, -(-_BATCH_EFFORT // max(dispatch.effort, 1)))
         arguments += tuple(dispatch.numbers.values())
         return Launch(program.add(dispatch), arguments, dispatch.items, batch, chain.add(dispatch))
 
     stages = []
-    for nodes, dispatches, choices in work:
-        if dispatches is None:
+    for members, launches in batches:
+        if members[0].dispatches is None:
             chain.end()
-        launches = tuple(map(launch, dispatches or ()))
-        traffic = _traffic(dispatches or (), memory)
-        macs = _macs(graph, nodes)
-        stages.append(PlanStage(nodes, launches, dispatches is None, macs, traffic, choices))
+        stages.append(_stage(graph, members[0], tuple(map(launch, launches)), memory))
+        stages += [_stage(graph, stage, (), memory) for stage in members[1:]]
     # A vector that starts inside the last tensor may end beyond it.
     arena_size, weights_size = header + size + ALIGNMENT, weights.size + ALIGNMENT
     if max(arena_size, weights_size) > MAX_BYTES:
@@ -123,6 +118,7 @@ def _planned(
         weights=tuple(weights.placed),
         weights_size=weights_size,
         places={name: place for name, place in places.items() if name in graph},
+        hidden=frozenset().union(*(stage.hidden for stage in work)),
         checks=tuple(checks.values()),
         header_size=header,
         arena_size=arena_size,
@@ -132,32 +128,53 @@ def _planned(
 
 def _choose_kernels(
     graph: Graph, group: Group, memory: Memory, tiling: Tiling, float16: bool
-) -> Iterator[_Work]:
+) -> Iterator[Work]:
     if memory.is_alias(group[0]):
-        yield _Work(group, ())
+        yield Work(group, [])
         return
     made = generate(job := Job(graph, group, tiling, memory, float16))
     if made is not None or len(group) == 1:
-        yield _Work(group, made, tuple(job.choices) if made else ())
+        yield Work(group, made, tuple(job.choices) if made else ())
     else:
         for node in group:
             yield from _choose_kernels(graph, (node,), memory, tiling, float16)
 
 
-def _touched(graph: Graph, work: Sequence[_Work]) -> list[list[Value]]:
-    """The arena's tensors that the caller, each stage, and the caller again need."""
+def _operands(dispatches: Iterable[Dispatch]) -> list[Operand | Refusal]:
+    return [x for dispatch in dispatches for _, x in dispatch.stored_operands()]
+
+
+def _touched(graph: Graph, batches: Sequence[Batch], unstored: set[str]) -> list[list[Value]]:
+    """The arena's tensors that the caller, each batch, and the caller again need."""
     needed = [[graph.value(name) for name in graph.inputs]]
     on_device: set[str] = set()
-    for nodes, dispatches, _ in work:
-        inner = {name for node in nodes[:-1] for name in node.outputs}
-        names = [name for node in nodes for name in node.present_inputs + node.outputs]
-        values = [graph.value(name) for name in names if name not in inner]
-        operands = [x for dispatch in dispatches or () for x in dispatch.operands.values()]
-        needed.append(values + [x for x in operands if isinstance(x, Value)])
-        if dispatches is not None:
-            on_device.update(value.name for value in needed[-1] if value.data is None)
+    for stages, _ in batches:
+        needed.append([])
+        for stage in stages:
+            inner = {name for node in stage.nodes[:-1] for name in node.outputs}
+            names = [name for node in stage.nodes for name in node.present_inputs + node.outputs]
+            values = [graph.value(x) for x in names if x not in inner and x not in unstored]
+            values += [x for x in _operands(stage.dispatches or ()) if isinstance(x, Value)]
+            needed[-1] += values
+            if stage.dispatches is not None:
+                on_device.update(value.name for value in values if value.data is None)
     needed.append([graph.value(name) for name in graph.outputs])
     return [[value for value in values if value.name in on_device] for values in needed]
+
+
+def _stage(graph: Graph, work: Work, launches: tuple[Launch, ...], memory: Memory) -> PlanStage:
+    user = work
+    while user.part_of:
+        user = user.part_of
+    return PlanStage(
+        nodes=work.nodes,
+        launches=launches,
+        on_host=work.dispatches is None,
+        macs=_macs(graph, work.nodes),
+        traffic=_traffic(work.dispatches or (), memory),
+        choices=work.choices,
+        part_of=None if user is work else user.nodes[0],
+    )
 
 
 def _macs(graph: Graph, nodes: Group) -> int:
@@ -166,7 +183,7 @@ def _macs(graph: Graph, nodes: Group) -> int:
 
 
 def _traffic(dispatches: Sequence[Dispatch], memory: Memory) -> int:
-    operands = {id(x): x for dispatch in dispatches for x in dispatch.operands.values()}
+    operands = {id(x): x for x in _operands(dispatches)}
     return sum(
         (x.type.size or 0) * memory.dtype(x).itemsize if isinstance(x, Value) else x.nbytes
         for x in operands.values()

@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jinja2
 import numpy as np
 
-from nnkit.ir import Array, Value
+from nnkit.ir import Array, Ints, Value
 from nnkit.ops.quantized.kernels.transcendental import fixed_constant
+from nnkit.plan.access import Access
 from nnkit.plan.data import ALIGNMENT, Launch, Tiling
 from nnkit.plan.kernels import Dispatch, Refusal
 from nnkit.plan.kernels.approximations import polynomials
+from nnkit.plan.kernels.base import Inlined
 from nnkit.plan.kernels.formula import C_TYPES
+from nnkit.plan.merging import Merged
 
 # The most parts into which `run` divides a launch, each with a counter in its own cache line.
 _SHARES = 16
 PROGRESS_BYTES = (_SHARES + 2) * ALIGNMENT
+# OpenCL promises a kernel only 128 arguments in 1,024 bytes. Further offsets are spelled out.
+_MAX_OFFSETS = 126
+_ACCESSES = ("load", "fetch", "fetched", "widened", "store")
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("nnkit.plan.kernels", "templates"),
@@ -42,34 +50,78 @@ class Program:
         self._names: dict[str, str] = {}
         self._needs_fixed_point = False
 
-    def add(self, dispatch: Dispatch) -> str:
-        """The name of the kernel for `dispatch`."""
-        buffers, types = {}, {}
+    def add(self, dispatch: Dispatch, role: str = "kernel") -> str:
+        """The name of the kernel for `dispatch`. On a GPU it may also be a function: a "part" of
+        a merged kernel, or a "piece" of an inlined tensor."""
+        buffers, types, readers = dict[str, str | None](), {}, {}
         for name, x in dispatch.operands.items():
-            if isinstance(x, Refusal):
+            if isinstance(x, Inlined):
+                buffers[name], types[name] = None, self._read_type(x.owner)
+                readers[name] = functools.partial(self._read, name, x)
+            elif isinstance(x, Refusal):
                 buffers[name], types[name] = "arena", "int"
             elif isinstance(x, Value) and x.data is None:
                 buffers[name], types[name] = "arena", C_TYPES[self._stored(x).name]
             else:
                 buffers[name], types[name] = "weights", C_TYPES[_data(x).dtype.name]
-        text = _render(
+        access = Access(types, dispatch.parameters["lanes"], readers, role == "piece")
+        if access.returns:
+            buffers["y"] = None
+        return self._named(
             dispatch.template,
             for_cpu=self._tiling.for_cpu,
+            role=role,
             buffers=buffers,
+            offsets=[name for name, _ in dispatch.stored_operands(access.returns)],
             types=types,
             numbers=dispatch.numbers,
             items=dispatch.items,
             group=dispatch.group,
             local_bytes=dispatch.local_bytes,
-            fetch=functools.partial(_fetch, types),
-            fetched=functools.partial(_fetched, types),
-            widened=functools.partial(_widened, types),
-            load=functools.partial(_load, types),
-            store=functools.partial(_store, types),
+            **{name: getattr(access, name) for name in _ACCESSES},
             **dispatch.parameters,
         )
+
+    def add_merged(self, launch: Merged, offsets: Sequence[Ints]) -> Launch:
+        """A GPU's launch, given the offsets of each part's stored operands."""
+        first, arguments = launch.parts[0], tuple(itertools.chain(*offsets))
+        if len(launch.parts) == 1 and len(arguments) <= _MAX_OFFSETS:
+            return Launch(self.add(first), arguments, first.items, first.group)
+        names = (f"at{index}" for index in itertools.count())
+        if len(arguments) > _MAX_OFFSETS:
+            names, arguments = (f"{offset}u" for offset in arguments), ()
+        calls = [
+            (self.add(part, "part"), list(itertools.islice(names, len(own))), part.teams)
+            for part, own in zip(launch.parts, offsets, strict=True)
+        ]
+        name = self._named(
+            "merged",
+            calls=calls,
+            count=len(arguments),
+            group=first.group,
+            local_bytes=max(part.local_bytes for part in launch.parts),
+            is_serial=launch.is_serial,
+        )
+        teams = 1 if launch.is_serial else sum(part.teams for part in launch.parts)
+        return Launch(name, arguments, teams * first.group, first.group)
+
+    def _read(self, name: str, x: Inlined, index: str, lanes: int) -> str:
+        """The call for `lanes` elements of the inlined operand `name`."""
+        own, kind = min(lanes, x.lanes), self._read_type(x.owner)
+        narrowed = (replace(p, parameters={**p.parameters, "lanes": own}) for p in x.pieces)
+        pieces = [(self.add(p, "piece"), len(p.stored_operands(True)), p.region) for p in narrowed]
+        reader = self._named("reader", pieces=pieces, kind=kind, lanes=lanes, own=own)
+        offsets = "".join(f"{name}_{n}_at, " for n in range(len(x.stored_operands())))
+        return f"{reader}(arena, weights, {offsets}{f'{x.start} + ' if x.start else ''}({index}))"
+
+    def _read_type(self, value: Value) -> str:
+        stored = C_TYPES[self._stored(value).name]
+        return "float" if stored == "half" else stored
+
+    def _named(self, template: str, **parameters: Any) -> str:
+        text = _render(template, **parameters)
         self._needs_fixed_point |= "fixed_" in text
-        return self._names.setdefault(text, f"{dispatch.template}_{len(self._names)}")
+        return self._names.setdefault(text, f"{template}_{len(self._names)}")
 
     def prelude(self) -> str:
         types = [name for name in dict.fromkeys(C_TYPES.values()) if name != "half"]
@@ -97,42 +149,3 @@ class Program:
 
 def _data(x: Value | Array) -> Array:
     return np.asarray(x.data) if isinstance(x, Value) else x
-
-
-def _load(types: Mapping[str, str], name: str, index: str, kind: str, one: bool = False) -> str:
-    """A vector of `kind` from the pointer `name`: a run of elements, or `one` in every lane."""
-    stored = types[name]
-    if one:
-        element = f"vload_half({index}, {name})" if stored == "half" else f"{name}[{index}]"
-        return f"SPLAT({kind}, {element})"
-    if stored == "half":
-        return f"LOAD_HALF({name} + {index})"
-    vector = f"LOAD({stored}, {name} + {index})"
-    return vector if stored == kind else f"CONVERT({kind}, {vector})"
-
-
-def _fetch(types: Mapping[str, str], name: str, index: str, lanes: int) -> str:
-    """Elements as they are stored. A GPU waits for them only once they are `_widened`."""
-    if types[name] == "half":
-        return f"LOAD_{lanes}(ushort, (global const ushort*){name} + ({index}))"
-    return f"LOAD_{lanes}({types[name]}, {name} + ({index}))"
-
-
-def _fetched(types: Mapping[str, str], name: str, lanes: int) -> str:
-    """The type of what `_fetch` gives."""
-    return f"{'ushort' if types[name] == 'half' else types[name]}{lanes if lanes > 1 else ''}"
-
-
-def _widened(types: Mapping[str, str], name: str, variable: str, kind: str, lanes: int) -> str:
-    stored = types[name]
-    if stored == "half":
-        stored = "float"
-        variable = f"vload_half{lanes if lanes > 1 else ''}(0, (const half*)&{variable})"
-    return variable if stored == kind else f"CONVERT_{lanes}({kind}, {variable})"
-
-
-def _store(types: Mapping[str, str], index: str, term: str, kind: str) -> str:
-    if (stored := types["y"]) == "half":
-        return f"STORE_HALF({term}, y + {index});"
-    vector = term if stored == kind else f"CONVERT({stored}, {term})"
-    return f"STORE({stored}, {vector}, y + {index});"

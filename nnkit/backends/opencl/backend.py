@@ -83,7 +83,7 @@ class OpenCLBackend(GraphBackend):
             if visit:
                 cuts |= self._exact_cuts(session, feeds)
             if cuts:
-                session = self._session(self._shapes(feeds), cuts)
+                session = self._cut(session, feeds, cuts)
             kept: dict[str, Array] = {}
 
             def see(name: str, array: Array) -> Array | None:
@@ -108,13 +108,7 @@ class OpenCLBackend(GraphBackend):
 
         They can where separate kernels end in the very bits that the fused one stores.
         """
-        graph = fused.plan.graph
-        hidden = {
-            origin.tensor: {o.tensor for o in graph.value(stage.nodes[-1].outputs[0]).origins}
-            for stage in fused.plan.stages
-            for node in stage.nodes[:-1]
-            for origin in graph.value(node.outputs[0]).origins
-        }
+        hidden = _ends(fused.plan)
         if not hidden:
             return set()
         real: dict[str, Array] = {}
@@ -127,9 +121,15 @@ class OpenCLBackend(GraphBackend):
                 return None
             return real.get(name)
 
-        apart = self._session(self._shapes(feeds), hidden)
+        apart = self._cut(fused, feeds, hidden)
         apart.run(feeds, _translated(apart.plan, check))
         return {name for name, ends in hidden.items() if ends and ends <= reproduced}
+
+    def _cut(
+        self, fused: DeviceSession, feeds: Mapping[str, Array], cuts: Collection[str]
+    ) -> DeviceSession:
+        """One that shows `cuts` too. Its smaller kernels could merge anew, and hide others."""
+        return self._session(self._shapes(feeds), _stored(fused.plan).union(cuts))
 
     def _shapes(self, feeds: Mapping[str, Array]) -> dict[str, Shape]:
         return {name: feeds[name].shape for name in self._graph.inputs}
@@ -156,9 +156,24 @@ class OpenCLBackend(GraphBackend):
         return plan
 
 
+def _hidden(plan: Plan) -> frozenset[str]:
+    return plan.hidden.union(node.outputs[0] for stage in plan.stages for node in stage.nodes[:-1])
+
+
 def _stored(plan: Plan) -> set[str]:
-    inner = {node.outputs[0] for stage in plan.stages for node in stage.nodes[:-1]}
-    return {o.tensor for v in plan.graph.values if v.name not in inner for o in v.origins}
+    hidden = _hidden(plan)
+    return {o.tensor for v in plan.graph.values if v.name not in hidden for o in v.origins}
+
+
+def _ends(plan: Plan) -> dict[str, set[str]]:
+    """For each layer inside a kernel, the first ones after it that can be seen."""
+    graph, hidden, seen = plan.graph, _hidden(plan), dict[str, set[str]]()
+    for node in reversed(graph.nodes):
+        for y in graph.outputs_of(node):
+            after = (seen[name] for user in graph.consumers(y.name) for name in user.outputs)
+            is_seen = y.origins and y.name not in hidden
+            seen[y.name] = {o.tensor for o in y.origins} if is_seen else set().union(*after)
+    return {origin.tensor: seen[name] for name in hidden for origin in graph.value(name).origins}
 
 
 def _translated(plan: Plan, visit: Visitor) -> Visitor:

@@ -34,8 +34,11 @@ def profile_table(plan: Plan, seconds: Sequence[float]) -> pd.DataFrame:
         row = _Row(node.layer_name, op, module=node.source.module, node=node.source.node)
         return rows.setdefault(node.layer_name, row)
 
+    for node in plan.graph.nodes if not plan.tiling.for_cpu else ():  # stages change places there
+        row_of(node)
     for stage, time in zip(plan.stages, seconds, strict=True):
-        head, *fused = map(row_of, stage.nodes)
+        fused = list(map(row_of, stage.nodes))
+        head = row_of(stage.part_of or stage.nodes[0])
         head.ms += 1000 * time
         head.macs += stage.macs
         head.bytes += stage.traffic

@@ -180,7 +180,7 @@ class DeviceSession:
 
     def _show(self, on_host: dict[str, Array], names: tuple[str, ...], visit: Visitor) -> None:
         for name in names:
-            if self.plan.graph.value(name).origins:
+            if self.plan.graph.value(name).origins and name not in self.plan.hidden:
                 substitute = visit(name, self._get(on_host, name))
                 if substitute is not None:
                     self._put(on_host, name, substitute)

@@ -125,7 +125,7 @@ def _timed(
     One that the device has no room for is left out.
     """
     schedules = {trial.choice.problem: trial.choice.candidates[turn] for trial in trials}
-    tiling = replace(plan.tiling, schedules=schedules)
+    tiling = replace(plan.tiling, schedules=schedules, merges=False)
     tried = make_plan(_graph_of(plan.graph.name, trials), {}, tiling, float16=float16)
     try:
         session = DeviceSession(context, tried)

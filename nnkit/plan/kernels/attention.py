@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnkit.ir import Ints, Value
+from nnkit.plan.kernels import attention_gpu
 from nnkit.plan.kernels.base import MAX_ELEMENTS, Dispatch, Job, ceil_div, generates, need, sizes
 from nnkit.plan.kernels.formula import Operand, literal, strides_of
 
@@ -39,7 +40,7 @@ def attention(
     job: Job, q: Value, k: Value, v: Value, mask: Value | None = None, *others: Value | None
 ) -> None:
     op = job.op
-    need(job.tiling.for_cpu and q.dtype == np.float32 and not any(others))
+    need(q.dtype == np.float32 and not any(others))
     tensors = {"y": _heads(job.y, op.q_num_heads), "q": _heads(q, op.q_num_heads)}
     tensors |= {"k": _heads(k, op.kv_num_heads), "v": _heads(v, op.kv_num_heads)}
     (batch, heads, queries, size), (_, groups, keys, width) = tensors["q"].shape, tensors["v"].shape
@@ -53,17 +54,9 @@ def attention(
         steps = zip(("start", "batch", "head", "token"), (x.start, *x.strides), strict=False)
         numbers |= {f"{name}_{part}": step for part, step in steps}
     left, right = (reach if reach is None else min(reach, queries + keys) for reach in op.reach)
-    lanes = min(job.tiling.lanes, 1 << (queries - 1).bit_length())
-    vectors = _vectors(job.tiling.registers, ceil_div(queries, lanes))
-    rows = min((job.tiling.registers - vectors - 1) // vectors, 8)
     parameters = {
-        "lanes": lanes,
-        "vectors": vectors,
-        "key_rows": min(rows, keys),
-        "value_rows": ceil_div(width, ceil_div(width, rows)),
         "size": size,
         "width": width,
-        "chunk": _CHUNK,
         "scale": literal(size**-0.5 if op.scale is None else op.scale),
         "cap": op.softcap and literal(op.softcap),
         "left": left,
@@ -71,10 +64,24 @@ def attention(
         "varies_by_query": bool(mask and tensors["mask"].strides[2]),
         "zeros_empty_rows": op.zeros_empty_rows and (mask or left is not None),
     }
+    operands = {name: x.source for name, x in tensors.items()}
+    if not job.tiling.for_cpu:
+        made = attention_gpu.dispatch_for(job, batch * heads, operands, parameters, numbers)
+        job.dispatches.append(made)
+        return
+    lanes = min(job.tiling.lanes, 1 << (queries - 1).bit_length())
+    vectors = _vectors(job.tiling.registers, ceil_div(queries, lanes))
+    rows = min((job.tiling.registers - vectors - 1) // vectors, 8)
+    parameters |= {
+        "lanes": lanes,
+        "vectors": vectors,
+        "key_rows": min(rows, keys),
+        "value_rows": ceil_div(width, ceil_div(width, rows)),
+        "chunk": _CHUNK,
+    }
     numbers["bands"] = bands = ceil_div(queries, vectors * lanes)
     need((items := batch * heads * bands) <= MAX_ELEMENTS)
     effort = vectors * keys * (size + width + 24) // 2
-    operands = {name: x.source for name, x in tensors.items()}
     job.dispatches.append(Dispatch("attention", items, 1, effort, operands, parameters, numbers))
 
 

@@ -15,6 +15,7 @@ from nnkit.ir import Array, Graph, Ints, Node, TensorType, Value
 from nnkit.ops import op_of
 from nnkit.plan.data import Choice, Tiling
 from nnkit.plan.kernels.formula import Operand, Refusal
+from nnkit.plan.kernels.regions import Region
 
 # Kernels index with ints, and need room to step past the end.
 MAX_ELEMENTS = 1 << 30
@@ -44,14 +45,54 @@ class Dispatch:
     group: int
     """Items in a GPU's work-group."""
     effort: int
-    """About how many cycles an item takes on a CPU."""
-    operands: Mapping[str, Operand | Refusal]
+    """About an item's cycles on a CPU, or its instructions besides `loads` on a GPU."""
+    operands: Mapping[str, Operand | Refusal | Inlined]
     """The kernel's pointers. Those that it writes have names that start with y."""
     parameters: Mapping[str, Any]
     numbers: Mapping[str, int] = field(default_factory=dict)
     """Ints that are arguments on a CPU, so that layers of other sizes share the kernel."""
-    local_bytes: int | None = None
-    """What a GPU's template uses of `memory`. With None, it may declare local arrays itself."""
+    local_bytes: int = 0
+    """What a GPU's template uses of `memory`. Without any, it must suit any size of `group`."""
+    loads: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    """On a GPU, how often an item loads an operand, and how many lanes. One that is listed is
+    reached only through `load` and `fetch`, so it can be inlined."""
+    region: Region | None = None
+    """If an item of a GPU stores just one vector of `y`, and would also do so with fewer lanes."""
+    only_moves: bool = False
+
+    @property
+    def teams(self) -> int:
+        return ceil_div(self.items, self.group)
+
+    def stored_operands(self, is_inlined: bool = False) -> list[tuple[str, Operand | Refusal]]:
+        """Those whose offsets are its arguments, with the ones that inlined operands need."""
+        found: list[tuple[str, Operand | Refusal]] = []
+        for name, x in self.operands.items():
+            if isinstance(x, Inlined):
+                found += [(f"{name}_{n}", inner) for n, inner in enumerate(x.stored_operands())]
+            elif not (is_inlined and name == "y"):
+                found.append((name, x))
+        return found
+
+
+@dataclass(frozen=True)
+class Inlined:
+    """An operand that is never stored. It lies `start` elements into what `pieces` would write."""
+
+    owner: Value
+    pieces: tuple[Dispatch, ...]
+    start: int = 0
+
+    @property
+    def lanes(self) -> int:
+        return int(min(piece.parameters["lanes"] for piece in self.pieces))
+
+    def stored_operands(self) -> list[Operand | Refusal]:
+        return [x for piece in self.pieces for _, x in piece.stored_operands(is_inlined=True)]
+
+    def all_pieces(self) -> list[Dispatch]:
+        inner = (x for p in self.pieces for x in p.operands.values() if isinstance(x, Inlined))
+        return [*self.pieces, *(piece for x in inner for piece in x.all_pieces())]
 
 
 class Storage(Protocol):
@@ -146,6 +187,10 @@ def known(value: Value | None) -> Array | None:
     """The elements of an optional operand, which must not depend on a run."""
     need(value is None or value.known is not None)
     return None if value is None else value.known
+
+
+def power_above(count: int) -> int:
+    return 1 << (count - 1).bit_length()
 
 
 def ceil_div(a: int, b: int) -> int:

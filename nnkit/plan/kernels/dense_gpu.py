@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -105,8 +106,7 @@ class _Problem(NamedTuple):
 
 def multiply(job: Job, product: Product, store: Store) -> None:
     windows, (groups, per_group, terms) = product.windows, product.filters.shape
-    for s in windows.sweeps:
-        need(abs(s.before) + s.positions * s.stride + s.kernel * s.dilation <= MAX_ELEMENTS)
+    windows.check_reach()
     # A GPU multiplies floats faster than integers.
     kind = "float" if product.reach and product.reach[1] <= EXACT_IN_FLOATS else product.kind
     pixels, padded = windows.pixels, ceil_div(per_group, _LANES) * _LANES
@@ -147,21 +147,26 @@ def multiply(job: Job, product: Product, store: Store) -> None:
         "blocks": (ceil_div(padded, tile.filters), ceil_div(pixels, tile.pixels), groups),
     }
     # Where the slices do not fill a work-group, its last items idle.
-    group = tile.items if tile.terms else _thin_group(job.tiling)
+    group = tile.items if tile.terms else job.tiling.shared_group
     items = problem.teams(tile) * tile.parts * group
     need(items <= MAX_ELEMENTS)
     operands = dict(store.operands)
     if tile.parts > 1:
         operands = {"y": job.scratch((tile.parts, parameters["all_sums"]), DTYPES[kind])}
-    local_bytes = tile.local_elements * itemsize
-    job.dispatches.append(
-        Dispatch("tiled", items, group, 0, operands | factors, parameters, numbers, local_bytes)
-    )
+    loads, stored = {"x": (steps * tile.rows, 1), "w": (steps, _LANES)}, tile.pixels * tile.filters
+    if tile.terms:
+        loads["x"] = steps * ceil_div(tile.pixels * tile.step // run, group), run
+        loads["w"] = steps * ceil_div(tile.filters * tile.step // _LANES, group), _LANES
+    if tile.parts == 1:
+        loads |= store.loads(ceil_div(stored // lanes, group), lanes)
+    effort = steps * max(tile.terms, 1) * tile.rows * tile.vectors * _LANES
+    first = Dispatch("tiled", items, group, effort, operands | factors, parameters, numbers)
+    job.dispatches.append(replace(first, local_bytes=tile.local_elements * itemsize, loads=loads))
     if tile.parts > 1:
         operands = {**store.operands, "parts": operands["y"]}
-        items = parameters["all_sums"] // lanes
+        items, loads = parameters["all_sums"] // lanes, store.loads(1, lanes)
         job.dispatches.append(
-            Dispatch("parts", items, job.tiling.group, 0, operands, parameters, numbers, 0)
+            Dispatch("parts", items, job.tiling.group, 0, operands, parameters, numbers, 0, loads)
         )
 
 
@@ -234,13 +239,9 @@ def _fitted(problem: _Problem, tile: Tile) -> Tile:
     return tile
 
 
-def _thin_group(tiling: Tiling) -> int:
-    return min(tiling.largest_group, _BY_RULE[0].items)
-
-
 def _thin_schedules(problem: _Problem) -> Iterator[Tile]:
     """A small layer takes as few work-groups as it can, so that it may share a launch."""
-    group, vectors = _thin_group(problem.tiling), problem.filters // _LANES
+    group, vectors = problem.tiling.shared_group, problem.filters // _LANES
     widths = [across for across in (64, 32, 16, 8, 4) if across <= min(vectors, group)]
     spread = [n for n in widths if problem.groups * vectors >= n * problem.tiling.units]
     alone = ceil_div(vectors, ceil_div(vectors, group))

@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from typing import NamedTuple
 
 from nnkit.ir import Value
+from nnkit.plan.kernels import lines_gpu
 from nnkit.plan.kernels.base import Dispatch, Job, ceil_div, sizes
 from nnkit.plan.kernels.formula import Formula, IndexMap, Operand, Term, kind_of, strides_of
 from nnkit.plan.kernels.mapping import computed
@@ -71,8 +72,6 @@ def along(
         lanes = job.lanes_for(inner)
     vectors, steps = ceil_div(inner, lanes), ceil_div(length, lanes) if is_across else length
     lines = math.prod(shape) // length // inner * vectors
-    wanted = max(min(tiling.busy_items // lines, steps // 4, tiling.local_bytes // 64), 1)
-    team = 1 if in_order else min(1 << wanted.bit_length() - 1, tiling.group)
     parameters = {
         "lanes": lanes,
         "kind": kind,
@@ -82,8 +81,7 @@ def along(
         "is_across": is_across and lanes > 1,
         "steps": steps,
         # One running total would lose digits on a long line.
-        "block": steps if in_order else max(math.isqrt(steps // team), 64) * team,
-        "team": team,
+        "block": steps if in_order else max(math.isqrt(steps), 64),
         "folds": folds,
         "result": result,
         "each": each,
@@ -93,7 +91,9 @@ def along(
     with storing(job, result.kind, *tail, channels) if tail else nullcontext(plain) as store:
         effort = 20 * len(folds) + steps * (4 * len(folds) + each * (4 + store.formula.cost))
         operands = {**store.operands, "x": x, **(tables or {})}
-        group = tiling.group if team == 1 else team
+        parameters["finish"] = store
         job.dispatches.append(
-            Dispatch("line", lines * team, group, effort, operands, parameters | {"finish": store})
+            Dispatch("line", lines, 1, effort, operands, parameters)
+            if tiling.for_cpu
+            else lines_gpu.dispatch_for(tiling, lines, in_order, operands, parameters)
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from nnkit.ir import Ints, Value
 from nnkit.plan.kernels.base import Dispatch, Job, ceil_div, sizes
 from nnkit.plan.kernels.expressions import with_followers
 from nnkit.plan.kernels.formula import Formula, IndexMap, Operand, Refusal, Term, strides_of
+from nnkit.plan.kernels.regions import Region
 
 # Elements for one item on a CPU: enough to hide its start-up.
 _RUN = 2048
@@ -88,8 +90,28 @@ def launch_map(
     }
     effort = 4 + run // lanes * (len(maps) + len(formula.statements)) * (1 + lanes // 8)
     items = math.prod(outer) * runs
-    job.dispatches.append(
-        Dispatch("map", items, job.tiling.group, effort, operands | formula.pointers, parameters)
+    dispatch = Dispatch(
+        "map", items, job.tiling.group, effort, operands | formula.pointers, parameters
+    )
+    job.dispatches.append(dispatch if job.tiling.for_cpu else _for_gpu(dispatch, axes, target))
+
+
+def _for_gpu(dispatch: Dispatch, axes: list[tuple[int, Steps]], target: IndexMap) -> Dispatch:
+    """With what it takes to decide on inlining it, or its operands."""
+    formula, lanes = dispatch.parameters["formula"], dispatch.parameters["lanes"]
+    length, inner = axes[-1]
+    strides = [(size, steps[0]) for size, steps in axes if isinstance(steps[0], int)]
+    # Each neighbour's element that lies far away takes a transfer of its own.
+    scattered = sum(isinstance(step, int) and abs(step) > 1 for step in inner[1:])
+    reads = zip(formula.reads, inner[1:], strict=True)
+    return replace(
+        dispatch,
+        effort=4 * len(axes) + lanes * formula.cost + 4 * scattered * min(length, 32),
+        loads={
+            name: (1, 1 if isinstance(step, int) and not step else lanes) for name, step in reads
+        },
+        region=Region.of(target.start, strides) if len(strides) == len(axes) else None,
+        only_moves=not formula.statements,
     )
 
 

@@ -35,6 +35,10 @@ class Store(NamedTuple):
         }
         return {"y": self.y, **reads, **self.formula.pointers}
 
+    def loads(self, count: int, lanes: int) -> dict[str, tuple[int, int]]:
+        """Those of an item that stores `count` vectors."""
+        return {name: (count, 1 if one else lanes) for name, (_, one) in self.indices.items()}
+
 
 @contextmanager
 def storing(job: Job, kind: str, formula: Formula, result: Term, channels: int) -> Iterator[Store]:

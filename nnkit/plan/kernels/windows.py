@@ -12,10 +12,13 @@ from nnkit.ir import Array
 from nnkit.ops.nn.window import Sweep
 from nnkit.plan.kernels.base import MAX_ELEMENTS, Dispatch, Job, ceil_div, need
 from nnkit.plan.kernels.formula import Operand
+from nnkit.plan.kernels.regions import Region
 from nnkit.plan.kernels.storing import Store
 
 # A wider window is looped over, not written out.
 _MAX_UNROLLED = 9
+# A GPU's item loads up to so many taps at once.
+_MAX_TAPS = 64
 # Channels for one item on a CPU.
 _RUN = 256
 
@@ -54,11 +57,14 @@ class Windows(NamedTuple):
     def is_pointwise(self) -> bool:
         return all(s.is_pointwise and not s.before for s in self.sweeps)
 
+    def check_reach(self) -> None:
+        for s in self.sweeps:
+            need(abs(s.before) + s.positions * s.stride + s.kernel * s.dilation <= MAX_ELEMENTS)
+
     def row_starts(self) -> Array:
         """For each row and each of its taps, the first pixel of the input's row; -1 in padding."""
-        s = self.columns
         need(self.rows * self.row_taps <= MAX_ELEMENTS)
-        need(abs(s.before) + s.positions * s.stride + s.kernel * s.dilation <= MAX_ELEMENTS)
+        self.check_reach()
         starts = np.arange(self.batch)[:, None]
         for s in self.sweeps[:-1]:
             at = np.add.outer(np.arange(s.positions) * s.stride, np.arange(s.kernel) * s.dilation)
@@ -79,6 +85,32 @@ class Accumulation(NamedTuple):
     """Takes the place of `combine` where a tap has a weight."""
 
 
+def _for_single_pixels(
+    job: Job, windows: Windows, operands: Mapping[str, Operand], how: Accumulation, store: Store
+) -> Dispatch:
+    """Where a GPU has too few pixels for its items to take several each."""
+    windows.check_reach()
+    lanes = job.lanes_for(channels := int(operands["x"].shape[-1]))
+    loads = {name: (windows.taps, lanes) for name in ("x", "taps") if name in operands}
+    return Dispatch(
+        "taps",
+        windows.pixels * channels // lanes,
+        job.tiling.group,
+        windows.taps * (2 * lanes + 2) + lanes * store.formula.cost,
+        {**store.operands, **operands},
+        {
+            "lanes": lanes,
+            "taps": windows.taps,
+            "sweeps": windows.sweeps,
+            "how": how,
+            "finish": store,
+        },
+        {"channels": channels, "pitch": store.pitch},
+        loads=loads | store.loads(1, lanes),
+        region=Region.of(0, [(windows.pixels, store.pitch), (channels, 1)]),
+    )
+
+
 def slide(
     job: Job, windows: Windows, operands: Mapping[str, Operand], how: Accumulation, store: Store
 ) -> None:
@@ -93,6 +125,9 @@ def slide(
         tile = ceil_div(columns.positions, ceil_div(columns.positions, 8))
     else:
         tile = max(min(windows.pixels * runs // tiling.busy_items, columns.positions, 4), 1)
+    if not tiling.for_cpu and tile == 1 and windows.taps <= _MAX_TAPS:
+        job.dispatches.append(_for_single_pixels(job, windows, operands, how, store))
+        return
     tiles, runs = ceil_div(columns.positions, tile), ceil_div(channels, run)
     last = columns.positions - tile if tiling.for_cpu else (tiles - 1) * tile
     users: dict[int, list[tuple[int, int]]] = {}
