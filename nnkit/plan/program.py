@@ -91,8 +91,8 @@ class Program:
         if len(arguments) > _MAX_OFFSETS:
             names, arguments = (f"{offset}u" for offset in arguments), ()
         calls = [
-            (self.add(part, "part"), list(itertools.islice(names, len(own))), part.teams)
-            for part, own in zip(launch.parts, offsets, strict=True)
+            (self.add(x, "part"), list(itertools.islice(names, len(own))), x.teams, x.local_bytes)
+            for x, own in zip(launch.parts, offsets, strict=True)
         ]
         name = self._named(
             "merged",

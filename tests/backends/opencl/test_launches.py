@@ -103,6 +103,11 @@ def test_results_under_oclgrind():
     assert run_under_oclgrind(check_blocks) == ""
 
 
+def test_branches_with_barriers_on_this_device(large_gpu):
+    inputs = seeded_feeds((model := model_of(branches)).graph, 0)
+    assert_all_close(model.run(inputs, "opencl"), run_onnxruntime(exported(model), inputs))
+
+
 @pytest.mark.parametrize("block", [separable, gated])
 def test_a_layer_inside_a_launch_can_be_kept_compared_and_profiled(block, large_gpu):
     model = model_of(block)
