@@ -21,7 +21,7 @@ NOISY_SECONDS, ROUNDING_SECONDS = 15, 0.5
 # An error this far below the signal is the rounding of float32.
 _ROUNDING_DB = 100
 
-_LABEL_LENGTHS = {"label": 40, "short_label": 28}
+_LABEL_LENGTHS = {"label": 40, "short_label": 25}
 _ERRORS = ("accumulated", "isolated", "tolerance")
 _TEXTS = ("layer", "op", "status", "note", "counterpart", "module", "node")
 
@@ -45,9 +45,12 @@ class Findings:
         return any(_is_noisy(x) for x in self._verdicts if x.status == "ok")
 
     def worst_first(self) -> list[int]:
-        """The culprits in running order, then the report's ranking, then the other rows."""
+        """The culprits, then the report's ranking, then the other rows."""
         culprits = [n for n, verdict in enumerate(self._verdicts) if verdict.status == "culprit"]
         ranked = self.report.details.ranking().index.tolist()
+        if self.leads_by_effect:  # one without a rank has another shape, which is worse still
+            ranks = {number: rank for rank, number in enumerate(ranked)}
+            culprits.sort(key=lambda number: ranks.get(number, -1))
         return list(dict.fromkeys([*culprits, *ranked, *range(len(self.rows))]))
 
     def content(self, graph: GraphContent) -> dict[str, Any]:

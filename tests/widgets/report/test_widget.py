@@ -61,6 +61,19 @@ def test_without_a_culprit_the_selection_starts_on_the_worst_layer():
     assert close.view().selected == "middle"
 
 
+def test_among_noisy_layers_the_culprit_that_ranks_first_is_selected():
+    def chain(factors):
+        b = nnkit.Builder()
+        x = b.input("x", (1, 8))
+        for name, factor in zip("abc", factors, strict=True):
+            x = b.op("Mul", x, factor, name=name)
+        return b.build(x)
+
+    for noise, selected in (0, "a"), (5e-5, "c"):
+        report = nnkit.compare(chain([2, 2, 2]), chain([2.1, 2 + noise, 3]))
+        assert (report.culprits, report.view().selected) == (["a", "c"], selected)
+
+
 def test_what_there_is_no_time_to_rank_is_said_and_ranked_on_request(monkeypatch):
     monkeypatch.setattr(findings, "NOISY_SECONDS", 0)
     monkeypatch.setattr(findings, "ROUNDING_SECONDS", 0)

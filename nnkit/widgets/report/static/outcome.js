@@ -22,7 +22,9 @@ function reasonList({ rows, reasons }, onSelect) {
     const { label, layer, note } = rows[number];
     const properties = { type: "button", title: layer, onclick: () => onSelect(number) };
     const name = h("button.nn-link", properties, label);
-    return h("li.nn-bad", {}, h("div.nn-folded", { title: note }, name, `: ${briefly(note)}`));
+    // A weight's name could fill both lines.
+    const text = briefly(note).replace(/\S{50,}/g, (word) => `…${word.slice(-36)}`);
+    return h("li.nn-bad", {}, h("div.nn-folded", { title: note }, name, `: ${text}`));
   };
   const unlisted = culprits.length - MOST_CULPRITS_LISTED;
   return h(
