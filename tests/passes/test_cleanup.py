@@ -165,7 +165,7 @@ def test_a_cut_has_the_sources_names_and_layout_also_after_passes(d):
         source.apply(passes.cut(outputs=["nope"]))
 
 
-@pytest.mark.parametrize("size", [1, 4, "side"])
+@pytest.mark.parametrize("size", [1, 3, 4, "side"])
 @pytest.mark.parametrize("start", ["a", "b"])
 def test_a_cut_can_start_where_a_pass_has_changed_the_layout(d, start, size):
     a = d.Conv(d.input("n", 2, size, size), d.noise(3, 2, 1, 1), name="a")
@@ -178,6 +178,7 @@ def test_a_cut_can_start_where_a_pass_has_changed_the_layout(d, start, size):
     assert [(x.name, x.type) for x in part.inputs] == [(start, plain.inputs[0].type)]
     feeds = {start: d.noise(2, 3, *[4 if size == "side" else size] * 2)}
     assert_all_close(*(run_onnxruntime(exported(each), feeds) for each in (part, plain)))
+    assert nnkit.compare(source.apply(passes.to_nhwc), part).ok
 
 
 def test_a_cut_takes_an_unknown_op_away(d):

@@ -99,9 +99,21 @@ def inner_inputs(first: GraphIndex, second: GraphIndex) -> list[Pair]:
     theirs = [second.value(value.name) for value in second.graph.own_inputs]
     ours = [first.value(names[value.name]) for value in theirs if value.name in names]
     is_cut = are_akin(first, second) and any(value.name in first.layer_of for value in ours)
-    if not is_cut or [value.type for value in ours] != [value.type for value in theirs]:
+    if not is_cut or len(ours) != len(theirs):
         return []
-    return [Pair(a, b, Layout()) for a, b in zip(ours, theirs, strict=True)]
+    pairs = [Pair(a, b, _layout_at_cut(a, b)) for a, b in zip(ours, theirs, strict=True)]
+    return pairs if all(pair.layout for pair in pairs) else []
+
+
+def _layout_at_cut(ours: Value, theirs: Value) -> Layout | None:
+    """A cut's input has the source's layout, also where a pass had changed that."""
+    origin = next((x for x in ours.origins if x.tensor == theirs.name != ours.name), None)
+    if origin and origin.steps and ours.dtype == theirs.dtype:
+        a, b = (tuple(x if isinstance(x, int) else 1 for x in v.shape) for v in (ours, theirs))
+        is_known = ours.type.size is not None or all(x.kind == "transpose" for x in origin.steps)
+        if is_known and (layout := Layout(tuple(origin.steps_back(a)))).fits(a, b):
+            return layout
+    return Layout() if ours.type == theirs.type else None
 
 
 def as_given(ours: Value, theirs: Value, layout: Layout) -> Pair:

@@ -147,7 +147,8 @@ class Session:
         """Compare the entry's stage with the model before it, unless that has been done."""
         if (stage := self.stage(number)) and not self.known_check(number):
             # With other inputs or outputs, a comparison would blame a layer that is right.
-            is_edit = isinstance(self.entries[number].step.function, ModulePass)
+            step = self.entries[number].step
+            is_edit = isinstance(step.function, ModulePass) or step.name == "set_input_shape"
             is_intended = is_edit and stage.before.graph.log != stage.model.graph.log
             check = _INTENDED if is_intended else self._compared(stage)
             self._checks[_lineage(self.entries[: number + 1])] = check

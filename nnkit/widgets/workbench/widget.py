@@ -33,6 +33,7 @@ from nnkit.widgets.workbench.stored import StoredSteps
 
 _SOURCE = -1
 """The number of the stage before any step."""
+_COMMONEST = ("simplify", "to_nchw", "to_nhwc", "quantize")
 
 
 class Workbench(assets.Widget):
@@ -192,12 +193,12 @@ class Workbench(assets.Widget):
         self._sides.select_as(earlier)
         script = Script(session.source, session.steps)
         code = str(script)
-        offered = sorted(enumerate(session.offered), key=lambda pair: not pair[1].is_own)
+        offered = sorted(enumerate(session.offered), key=lambda pair: _rank(pair[1]))
         with self.hold_sync():
             self._graphs = [{"key": x.key, "data": x.content.data} for x in self._sides.sides]
             self._state = {
                 "name": visible(session.source.name),
-                "stem": visible(Path(session.source.name).stem),
+                "file": visible(_file_for(session.source)),
                 "shown": number,
                 "steps": [self._listed(at, script) for at in range(len(session.entries))],
                 "offered": [
@@ -264,9 +265,20 @@ def _described(step: WorkbenchStep, script: Script) -> dict[str, Any]:
         "doc": _doc(inner.doc),
         "fields": EditForm.of(edit).fields
         if isinstance(edit, EditPass)
-        else fields_of(step.options),
+        else fields_of(
+            {k: "" if x is step.defaults.get(k) is None else x for k, x in step.options.items()}
+        ),
         "is_edit": step.is_edit,
     }
+
+
+def _file_for(model: Model) -> str:
+    path = Path(model.name)
+    return f"{path.stem}_changed{'.tflite' if path.suffix.lower() == '.tflite' else '.onnx'}"
+
+
+def _rank(step: WorkbenchStep) -> int:
+    return -1 if step.is_own else (*_COMMONEST, step.name).index(step.name)
 
 
 def _offered_edit(name: str, model: Model) -> dict[str, Any]:
@@ -279,8 +291,11 @@ def _doc(text: str | None) -> str:
 
 
 def _configured(step: WorkbenchStep, typed: dict[str, Any]) -> WorkbenchStep:
+    """An empty field has its default."""
     if isinstance(step.function, EditPass):
         return WorkbenchStep.of(EditForm.of(step.function).edit(typed))
     annotations = {name: p.annotation for name, p in parameters_of(step.function).items()}
-    changed = changed_values(typed, step.options, annotations)
-    return step.configured({**step.given, **changed}) if changed else step
+    filled = {key: text for key, text in typed.items() if str(text).strip()}
+    changed = changed_values(filled, step.options, annotations)
+    kept = {key: x for key, x in step.given.items() if key in filled or key not in typed}
+    return step.configured(kept | changed) if changed or len(kept) < len(step.given) else step

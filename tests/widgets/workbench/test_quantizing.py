@@ -61,6 +61,9 @@ def test_ruin_is_shown_without_the_check_and_a_goal_mends_it(open_bench):  # noq
     expect(page.locator(".nn-check")).to_have_text("≈")
     assert bench.model.report.error <= 0.01
     assert "max_error=0.01" in bench.code
+    with pytest.warns(UserWarning, match="ruined"):
+        type_in(page, "max_error", "")
+    assert "max_error" not in bench.code
 
 
 def test_inputs_that_do_not_fit_are_refused_at_once():

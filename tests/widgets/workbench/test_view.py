@@ -242,6 +242,17 @@ def test_the_graphs_move_together_and_a_cut_can_start_after_a_layout_change(open
     np.testing.assert_array_equal(run_onnxruntime(exported(bench.model), {"middle": x})["end"], x)
 
 
+def test_a_block_opens_the_one_with_its_layers_on_the_other_side(open_bench, corpus):
+    model = nnkit.load(corpus / "tflite/face_detection_front.tflite")
+    _, page = open_bench(model, [passes.cut(inputs=["activation_9"])], verify=False)
+    before, after = page.locator(".nn-side").all()
+    for side in before, after:
+        side.get_by_label("Collapse all blocks").click()
+    after.get_by_label("Fit the whole graph").click()
+    after.get_by_label("Expand residual block 1", exact=True).click()
+    expect(before.locator(".box.open > title")).to_have_text(["residual block 10"])
+
+
 def test_a_layer_inside_a_subgraph_is_edited(open_bench, tmp_path):
     bench, page = open_bench(branching(tmp_path), verify=False)
     choose(page, bench, "z")

@@ -7,9 +7,33 @@ class Pairing {
     const named = first.tree.nodes
       .map(({ kind, name }, n) => [n, numbers.get(`${kind} ${name}`)])
       .filter(([, n]) => n !== undefined);
-    this.blocks = named.filter(([n]) => first.tree.isBlock(n));
     this.pairs = pairs ?? named.filter(([n]) => !first.tree.isBlock(n));
+    this.blocks = this.pairedBlocks();
     this.lead(first);
+  }
+
+  /** Those that mostly hold the same layers. A name such as "block 2" shifts after a cut. */
+  pairedBlocks() {
+    const blocks = [];
+    const [first, second] = this.views.map(({ tree }) => tree);
+    const [sizes, shared] = [[new Map(), new Map()], new Map()];
+    const count = (counts, key) => counts.set(key, (counts.get(key) ?? 0) + 1);
+    for (const [a, b] of this.pairs) {
+      const paths = [first.path(a), second.path(b)].map((path) => path.slice(0, -1));
+      paths.forEach((path, side) => path.forEach((block) => count(sizes[side], block)));
+      for (const x of paths[0]) for (const y of paths[1]) count(shared, `${x} ${y}`);
+    }
+    const taken = [new Set(), new Set()];
+    const scored = [...shared].map(([key, common]) => {
+      const pair = key.split(" ").map(Number);
+      return [common / Math.max(sizes[0].get(pair[0]), sizes[1].get(pair[1])), pair];
+    });
+    for (const [share, pair] of scored.sort((a, b) => b[0] - a[0])) {
+      if (share <= 0.5 || pair.some((block, side) => taken[side].has(block))) continue;
+      pair.forEach((block, side) => taken[side].add(block));
+      blocks.push(pair);
+    }
+    return blocks;
   }
 
   end() {

@@ -39,8 +39,8 @@ function editPanel(layer, act, enter) {
 }
 
 /** `clear` takes away an outcome that is no longer about this model or the name in the field. */
-function exportPanel(stem, act) {
-  const path = textInput("File", `${stem}_changed.onnx`);
+function exportPanel(file, act) {
+  const path = textInput("File", file);
   const outcome = h("div.nn-row.nn-name", { role: "status" });
   const clear = () => fill(outcome);
   async function save(text, replace) {

@@ -10,7 +10,7 @@ function fieldInputs(fields) {
   const labels = fields.map(({ name }, at) =>
     inputs[at].type === "checkbox"
       ? h("label.nn-flag", {}, inputs[at], name)
-      : h("label.nn-field", {}, h("span.nn-faint", {}, name), inputs[at]),
+      : h("label.nn-field", {}, h("span.nn-faint", { title: name }, name), inputs[at]),
   );
   const valueOf = (input) => (input.type === "checkbox" ? input.checked : input.value);
   const read = () => Object.fromEntries(fields.map(({ name }, at) => [name, valueOf(inputs[at])]));
@@ -27,9 +27,9 @@ function stepDetails(step, label, onSubmit, ...buttons) {
   const element = form(
     ".nn-details",
     () => onSubmit(read()),
-    step.doc && h("p.nn-faint", {}, withCode(step.doc)),
     labels,
     h("div.nn-row", {}, label && submitButton(label), buttons),
+    step.doc && h("p.nn-faint", {}, withCode(step.doc)),
   );
   return Object.assign(element, { read });
 }

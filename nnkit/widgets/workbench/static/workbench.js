@@ -82,7 +82,7 @@ function render({ model, el, kernel }) {
   });
 
   const { code, element: codeElement } = codePanel();
-  const exporting = exportPanel(state().stem, act);
+  const exporting = exportPanel(state().file, act);
   const panels = {
     Edit: h("div.nn-tab"),
     Code: h("div.nn-tab.nn-code-tab", {}, codeElement),
