@@ -13,7 +13,7 @@ from nnkit.comparing import compare
 from nnkit.comparison.align.inputs import first_feeds
 from nnkit.comparison.align.interface import Interface
 from nnkit.comparison.graph_index import GraphIndex
-from nnkit.comparison.layer_changes import LayerChanges, count_of, is_same_node
+from nnkit.comparison.layer_changes import LayerChanges, count_of, is_same_node, type_of
 from nnkit.data.datasets import Dataset, labelled_feeds
 from nnkit.data.images import Preprocessing
 from nnkit.errors import InputError, NNKitError
@@ -114,7 +114,7 @@ def _counted_ops(graph: Graph) -> Iterator[str]:
 
 
 def _interface(model: Model) -> list[object]:
-    return [[(v.name, v.type) for v in values] for values in (model.inputs, model.outputs)]
+    return [[(v.name, type_of(v)) for v in values] for values in (model.inputs, model.outputs)]
 
 
 def _is_same(graphs: tuple[Graph, Graph], old: Node, new: Node) -> bool:

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from nnkit.ir import Graph, Layer, Node, Value, layers_of, tensor_names
+from nnkit.ir import UNKNOWN, Graph, Layer, Node, TensorType, Value, layers_of, tensor_names
 from nnkit.render.diagram import main_node
 
 Change = Literal["added", "removed", "changed"]
@@ -92,7 +92,7 @@ class LayerChanges:
             if old not in known[1] and new not in known[0]
         } | {name: name for name in olds if name in news}
         for old, new in pairs.items():
-            differs = old != new or graphs[0].value(old).type != graphs[1].value(new).type
+            differs = old != new or type_of(graphs[0].value(old)) != type_of(graphs[1].value(new))
             self._pair(Place(was, kind, old), Place(now, kind, new), differs)
         self.before |= {Place(was, kind, x): "removed" for x in olds if x not in pairs}
         self.after |= {Place(now, kind, x): "added" for x in news if x not in pairs.values()}
@@ -155,8 +155,13 @@ def is_same_node(graphs: tuple[Graph, Graph], old: Node, new: Node) -> bool:
     return plain[0] == plain[1] and all(map(_is_same_operand, a, b))
 
 
+def type_of(value: Value) -> TensorType:
+    """Without the numbers of unknown dims, which change whenever types are inferred again."""
+    return value.type.with_shape([UNKNOWN if UNKNOWN in str(dim) else dim for dim in value.shape])
+
+
 def _is_same_operand(a: Value | None, b: Value | None) -> bool:
-    if a is None or b is None or a.type != b.type:
+    if a is None or b is None or type_of(a) != type_of(b):
         return a is b
     if a.data is None or b.data is None:
         return a.data is b.data

@@ -72,6 +72,13 @@ def test_refusals(step, message, tmp_path):
         branching(tmp_path).apply(step)
 
 
+def test_an_edit_in_a_real_models_branch_counts_only_what_it_changes(corpus):
+    model = nnkit.load(corpus / "onnx/silero_vad.onnx")
+    relu = "If_0_then_branch__Inline_0__/encoder/0/activation/Relu_output_0"
+    step = edits.inside("If_0_outputs_0", "then_branch", edits.bypass(relu))
+    assert nnkit.run_pipeline(model, [step])[0].summary == "-1 Relu, 1 changed"
+
+
 def test_litert_runs_an_edited_loop(corpus, tmp_path):
     model = nnkit.load(corpus / "tflite/multi_subgraphs_while.tflite")
     tripling = edits.inside("while", "body", edits.replace_weight("while/scalar_mul/scalar", 3))

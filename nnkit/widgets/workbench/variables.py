@@ -60,8 +60,10 @@ class Variables:
         name = self.argument(model, "model")
         if name not in self._expected and (call := _loading(model)):
             self._loads[name] = f"{name} = {call}"
-        complaint = literal(f"{name} is not the {visible(model.name)} that this was made for")
-        self._guard = f'assert {name}.fingerprint == "{model.fingerprint}", {complaint}'
+        self._guard = (
+            f"# For {visible(model.name)}. Delete the next line to use another model.\n"
+            f'assert {name}.fingerprint == "{model.fingerprint}", "{name} is another model"'
+        )
         return name
 
     @property

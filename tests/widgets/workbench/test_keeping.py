@@ -34,7 +34,7 @@ def test_the_code_names_the_notebooks_own_variables(notebook):
     ):
         exec(code := widget.code, notebook)
         assert notebook[result].fingerprint == widget.model.fingerprint
-        with pytest.raises(AssertionError, match="net is not the digits"):
+        with pytest.raises(AssertionError, match="net is another model"):
             exec(code, {**notebook, "net": net.apply(passes.to_nhwc)})
 
 
@@ -57,7 +57,7 @@ def test_what_no_variable_or_file_holds_gets_a_name_that_is_free(notebook):
 
 
 def test_outside_a_notebook_the_code_refuses_other_weights():
-    with pytest.raises(AssertionError, match="model is not the sound"):
+    with pytest.raises(AssertionError, match="model is another model"):
         exec(nnkit.explore(network(), [passes.to_nchw]).code, {"model": network(fault=1)})
 
 

@@ -253,6 +253,16 @@ def test_a_block_opens_the_one_with_its_layers_on_the_other_side(open_bench, cor
     expect(before.locator(".box.open > title")).to_have_text(["residual block 10"])
 
 
+def test_a_removed_layer_is_in_view_however_far_down_it_is(open_bench, mobilenet):
+    _, page = open_bench(mobilenet, [edits.bypass("block_9/depthwise")], verify=False)
+    expect(page.locator('.box:has(> title:text-is("block_9/depthwise"))')).to_be_in_viewport(
+        ratio=1
+    )
+    expect(
+        page.locator(".nn-side").last.locator('.box:has(> title:text-matches("block_9"))').last
+    ).to_be_in_viewport()
+
+
 def test_a_layer_inside_a_subgraph_is_edited(open_bench, tmp_path):
     bench, page = open_bench(branching(tmp_path), verify=False)
     choose(page, bench, "z")

@@ -344,6 +344,7 @@ class GraphView {
     viewport.room = { width: pane.clientWidth, height: pane.clientHeight };
     this.minimap.draw(this.drawing);
     if (before) return viewport.pan((pane.clientWidth - before) / 2, 0);
+    if (this.pairing?.catchUp(this)) return;
     this.home();
     if (this.tree.sceneOf[this.destination] === this.scene) this.goTo(this.destination);
   }

@@ -76,6 +76,15 @@ class Pairing {
     });
   }
 
+  /** A view that gets its size second follows the other, if only that has something to show. */
+  catchUp(view) {
+    const other = this.views.find((each) => each !== view);
+    const interest = ({ selected, destination }) => (selected !== null) + (destination !== undefined);
+    const follows = other.viewport.room.width > 0 && interest(other) > interest(view);
+    if (follows) this.lead(other);
+    return follows;
+  }
+
   keepSelectionInView(leader) {
     this.follow(leader, ({ viewport, drawing, selected }) => {
       const box = selected !== null && viewport.room.width && drawing.boxFor(selected);
