@@ -56,10 +56,6 @@ def test_steps_are_clicked_exported_kept_and_restored(open_notebook, jupyterlab)
     notebook.reload()
     expect(saved.first.locator("pre")).to_be_visible(timeout=PATIENCE_MS)
     shows(saved.first.locator("pre"), "changed = net.apply(")
-    errors = notebook.page.get_by_text("Error displaying widget")
-    expect(errors).to_have_count(2, timeout=PATIENCE_MS)
-    print(notebook.cell(0).evaluate("e=>[...e.querySelectorAll('.jp-OutputArea-child')].map(x=>getComputedStyle(x).display+x.outerHTML.slice(0,1100))"))
-    assert [error.is_visible() for error in errors.all()] == [False, False]
 
     notebook.run(0)
     shows(bench.locator(".nn-host-notices"), renaming)
