@@ -7,12 +7,28 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any, NoReturn
 
 from tqdm import tqdm
 
 # A shorter wait needs no bar.
 _DELAY = 1.0
 _has_bar = ContextVar("has_bar", default=False)
+
+
+def text_bar(description: str, total: int | None, **options: Any) -> tqdm[NoReturn]:
+    """Text also in a notebook, where a closed widget is saved as "Error displaying widget"."""
+    in_notebook = "ipykernel" in sys.modules
+    return tqdm(
+        desc=description,
+        total=total,
+        delay=_DELAY,
+        leave=False,
+        position=0 if in_notebook else None,
+        disable=False if in_notebook else None,
+        file=sys.stdout if in_notebook else sys.stderr,  # there, stderr leaves a red strip behind
+        **options,
+    )
 
 
 @contextmanager
@@ -24,17 +40,7 @@ def progress(description: str, steps: int) -> Iterator[Callable[[], object]]:
     if _has_bar.get():  # a notebook has one line to redraw
         yield lambda: None
         return
-    in_notebook = "ipykernel" in sys.modules
-    bar = tqdm(
-        desc=description,
-        total=steps,
-        delay=_DELAY,
-        leave=False,
-        miniters=0,
-        disable=False if in_notebook else None,
-        file=sys.stdout if in_notebook else sys.stderr,  # there, stderr leaves a red strip behind
-        bar_format="{desc} {bar} {elapsed}",
-    )
+    bar = text_bar(description, steps, miniters=0, bar_format="{desc} {bar} {elapsed}")
     done = threading.Event()
 
     def keep_time() -> None:  # one step may take most of the time

@@ -29,10 +29,10 @@ def labelled_feeds(
     if items is None:
         yield label_of(inputs, 0), _feeds(graph, inputs, options)
         return
-    from tqdm.auto import tqdm
+    from nnkit.progress import text_bar
 
     total = len(items) if isinstance(items, Sized) else None
-    with tqdm(total=total, desc=title, unit="input", leave=False, disable=None) as bar:
+    with text_bar(title, total, unit="input") as bar:
         for number, item in enumerate(items):
             label = label_of(item, number)
             try:

@@ -10,10 +10,11 @@ from tests.widgets.workbench.test_view import listed
 
 CELLS = [
     """
-import os, time, nnkit
+import os, time, nnkit, numpy
 from tests.widgets.planted import network
 net = network()
-bench, other = nnkit.explore(net), nnkit.explore(network(fault=1))
+bench = nnkit.explore(net, inputs=[numpy.ones((1, 6, 8, 5), "f4")] * 2)
+other = nnkit.explore(network(fault=1))
 display(bench, other)
 """,
     "while not os.path.exists('go'): time.sleep(0.05)",
@@ -51,7 +52,7 @@ def test_steps_are_clicked_exported_kept_and_restored(open_notebook, jupyterlab)
     )
     shows(saved.first, renaming)
     expect(saved.first).to_be_hidden()
-    notebook.save()
+    assert len(notebook.save().cells[0].outputs) == 4  # and no closed progress bar
     notebook.restart()
     notebook.reload()
     expect(saved.first.locator("pre")).to_be_visible(timeout=PATIENCE_MS)
