@@ -55,9 +55,9 @@ def _root() -> Path:
 
 
 def _valid_tag(root: Path, record: Path) -> str | None:
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError, RecursionError, TypeError, LookupError):
         tag, digests = json.loads(record.read_bytes())
-        if all(_digest((root / name).read_bytes()) == digests[name] for name in digests):
+        if digests and all(_digest((root / x).read_bytes()) == digests[x] for x in digests):
             return bytes.fromhex(tag).hex()
     return None
 

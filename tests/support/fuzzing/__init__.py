@@ -1,0 +1,1 @@
+"""Seeded damage to each kind of file that nnkit reads. `benchmarks/bad_input.py` runs a million."""
