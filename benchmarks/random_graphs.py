@@ -16,7 +16,7 @@ class Subject(NamedTuple):
     feeds: Callable[[np.random.Generator], Feeds]
 
 
-class _Graph:
+class OnnxGraph:
     """`g.Relu(x)` adds a node and gives its output's name. Other operands become constants."""
 
     def __init__(self, seed: int) -> None:
@@ -61,7 +61,7 @@ class _Graph:
         )(x)
 
 
-def _image_network(g: _Graph) -> list[str]:
+def _image_network(g: OnnxGraph) -> list[str]:
     c, h, w = g.pick((4, 4, 4), (4, 6, 6), (6, 5, 7))
     tensors = [g.input("x", c, h, w), *([g.input("z", c, h, w)] if g.rng.random() < 0.3 else [])]
 
@@ -118,7 +118,7 @@ def _image_network(g: _Graph) -> list[str]:
     )()
 
 
-def _text_network(g: _Graph) -> list[str]:
+def _text_network(g: OnnxGraph) -> list[str]:
     length, heads, size = g.pick((8, 2, 4), (6, 3, 4), (4, 4, 4))
     width, whole = heads * size, onnx.TensorProto.INT64
     x = g.Gather(g.noise(VOCABULARY, width), g.input("ids", length, kind=whole))
@@ -150,7 +150,7 @@ def _text_network(g: _Graph) -> list[str]:
     return g.pick(lambda: [dense(x)], lambda: [x, g.Tanh(g.Gather(x, 0, axis=1))])()
 
 
-def _arithmetic(g: _Graph) -> list[str]:
+def _arithmetic(g: OnnxGraph) -> list[str]:
     n = g.pick(4, 6)
     tensors = [g.input("x", n, n), g.input("z", n, n)]
     tensors.append(g.Sub(g.Tanh("x"), "z"))
@@ -184,7 +184,7 @@ def _arithmetic(g: _Graph) -> list[str]:
 
 
 def random_graph(seed: int) -> Subject:
-    g = _Graph(seed)
+    g = OnnxGraph(seed)
     outputs = g.pick(_image_network, _image_network, _text_network, _arithmetic)(g)
     batch = g.pick(1, 2, "batch")
     graph = helper.make_graph(

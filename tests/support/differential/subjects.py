@@ -1,0 +1,117 @@
+"""A random network, with what an outside runtime makes of its file."""
+
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+import nnkit
+from nnkit import passes
+from tests.support.differential.float_networks import float_network
+from tests.support.differential.integer_networks import integer_network
+from tests.support.onnx_models import load
+from tests.support.operator_files import reference
+from tests.support.oracles import run_onnxruntime
+from tests.support.tflite_files import load_bytes
+
+EXACT, ROUNDED = "exact", "rounded"
+"""Whether a route promises the bits of LiteRT's reference kernels for integers."""
+
+
+class Subject:
+    """`feeds` has two inputs, so that a second run shows what the first has left behind."""
+
+    def __init__(self, model, feeds):
+        self.model, self.feeds = model, [feeds(0), feeds(1)]
+        self.expected = list(map(self.reference, self.feeds))
+
+    @property
+    def fixed(self):
+        """The model, without a named batch."""
+        return self.model.apply(passes.fix_input_shapes(shapes={"x": self.feeds[0]["x"].shape}))
+
+    def check(self, run, arithmetic=EXACT, inputs=2):
+        for feeds, expected in zip(self.feeds[:inputs], self.expected, strict=False):
+            results = list(run(feeds))
+            assert [(y.shape, y.dtype) for y in results] == [(y.shape, y.dtype) for y in expected]
+            for at, (result, wanted) in enumerate(zip(results, expected, strict=True)):
+                difference = np.abs(result.astype(float) - wanted)
+                assert self.allows(difference, feeds, at, wanted, arithmetic), (
+                    f"output {at} is off by {difference.max():.3g} at most and "
+                    f"{difference.mean():.3g} on average, and reaches {np.abs(wanted).max():.3g}"
+                )
+
+
+class FloatSubject(Subject):
+    def __init__(self, seed, steps):
+        self.proto, feeds = float_network(seed, steps)
+        super().__init__(load(self.proto), feeds)
+
+    def reference(self, feeds):
+        return list(run_onnxruntime(self.proto, feeds).values())
+
+    def allows(self, difference, feeds, at, wanted, arithmetic):
+        """1e-4 of the largest result, or what errors in the last bits of its operands explain."""
+        bits, share = (10, 5e-3) if arithmetic == "float16" else (22, 1e-4)
+        if difference.max() <= share * np.abs(wanted).max() + 1e-6:
+            return True
+        rng, proto = np.random.default_rng(0), onnx.ModelProto()
+
+        def disturbed(x):
+            return (x * (1 - rng.uniform(0, 2.0 ** (1 - bits), x.shape))).astype(x.dtype)
+
+        proto.CopyFrom(self.proto)
+        for tensor in proto.graph.initializer:
+            if (x := numpy_helper.to_array(tensor)).dtype.kind == "f" and (x * 2 % 1 > 0).any():
+                tensor.CopyFrom(numpy_helper.from_array(disturbed(x), tensor.name))
+        other = list(run_onnxruntime(proto, {"x": disturbed(feeds["x"])}).values())[at]
+        return difference.max() <= 10 * np.abs(other - wanted).max()
+
+
+class IntegerSubject(Subject):
+    def __init__(self, seed, steps):
+        self.data, feeds = self.made(seed, steps)
+        super().__init__(load_bytes(self.data), feeds)
+
+    made = staticmethod(integer_network)
+
+    def reference(self, feeds):
+        return reference(self.data, list(feeds.values()))
+
+    def allows(self, difference, feeds, at, wanted, arithmetic):
+        """Another rounding may do on average a step more than changing the input by a step."""
+        if arithmetic == EXACT or not difference.any():
+            return not difference.any()
+        x, limits = feeds["x"], np.iinfo(feeds["x"].dtype)
+        moved = x + np.random.default_rng(0).choice([-1, 1], x.shape)
+        other = self.reference({"x": moved.clip(limits.min, limits.max).astype(x.dtype)})[at]
+        return difference.mean() <= 1 + 3 * np.abs(other.astype(float) - wanted).mean()
+
+
+class QuantizedSubject(IntegerSubject):
+    """A float network after `quantize`, which has attention and norms among its integer layers."""
+
+    def made(self, seed, steps):
+        proto, feeds = float_network(seed, steps)
+        model = load(proto, shapes={"x": feeds(0)["x"].shape})
+        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+            small = nnkit.quantize(model, [feeds(n) for n in range(2, 12)], io=True)
+            small.save(path := Path(folder, "small.tflite"))
+            quant = small.inputs[0].quant
+            return path.read_bytes(), lambda n: {"x": quant.quantize(feeds(n)["x"])}
+
+    def allows(self, difference, feeds, at, wanted, arithmetic):
+        """Layers that stay in float can tip a rounding after them."""
+        graph = self.model.graph
+        has_floats = any(value.dtype.kind == "f" for value in graph.values)
+        if arithmetic == EXACT and has_floats:
+            if difference.max() <= 1 and difference.mean() < 0.02:
+                return True
+            arithmetic = ROUNDED
+        return super().allows(difference, feeds, at, wanted, arithmetic)
+
+
+KINDS = {"float": FloatSubject, "int8": IntegerSubject, "quantized": QuantizedSubject}
