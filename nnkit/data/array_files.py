@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import re
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -16,13 +17,20 @@ from nnkit.errors import FileError
 from nnkit.files import read_file, replacing
 from nnkit.ir import Array
 
+DAMAGE = (
+    *(ValueError, EOFError, MemoryError, OverflowError),
+    *(SyntaxError, TypeError, tokenize.TokenError),  # from the header, which is Python text
+    *(zipfile.BadZipFile, RuntimeError, OSError, zlib.error),  # from an archive
+)
+"""What NumPy raises for a damaged file."""
+
 
 def read_arrays(path: Path) -> Array | dict[str, Array]:
     data = read_file(path)
     try:
         loaded = np.load(io.BytesIO(data), allow_pickle=False)
         return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except DAMAGE as error:
         raise FileError(f"cannot read {path}: it is not a whole NumPy file of numbers") from error
 
 

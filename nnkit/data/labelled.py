@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnkit.data.array_files import read_arrays
+from nnkit.data.array_files import DAMAGE, read_arrays
 from nnkit.data.datasets import ARRAY_SUFFIXES, inputs_in, several_inputs
 from nnkit.data.label_tables import TABLE_SUFFIXES, LabelTable
 from nnkit.errors import FileError, InputError
@@ -88,7 +88,7 @@ def _read(path: Path) -> Array | dict[str, Array]:
         return read_arrays(path)
     try:
         return np.lib.format.open_memmap(path, "r")
-    except (OSError, ValueError, EOFError) as error:
+    except DAMAGE as error:
         cause = getattr(error, "strerror", None) or "it is not a whole NumPy file of numbers"
         raise FileError(f"cannot read {path}: {cause}") from error
 

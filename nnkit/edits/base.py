@@ -11,12 +11,14 @@ from typing import Any, Concatenate, ParamSpec
 import numpy as np
 
 from nnkit.edits.editable import EditableModel
+from nnkit.errors import InputError
 from nnkit.ir import Graph, Module
 from nnkit.passes.base import EntryPass, ModulePass, Pass
 
 EDITS: dict[str, Callable[..., Pass]] = {}
 
 _Arguments = ParamSpec("_Arguments")
+_NAMES = ("str", "str | None", "LayerName")
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = 80
 
@@ -69,7 +71,10 @@ def model_edit(
 def _maker(change: Callable[..., None], kind: type[EditPass]) -> Callable[..., Pass]:
     @functools.wraps(change)
     def make(*args: Any, **kwargs: Any) -> Pass:
-        signature.bind(*args, **kwargs)
+        for name, given in signature.bind(*args, **kwargs).arguments.items():
+            is_name = signature.parameters[name].annotation in _NAMES
+            if is_name and isinstance(given, list | dict | set):
+                raise InputError(f"{change.__name__} takes one name as {name}, not {_brief(given)}")
         return kind(change, args, kwargs)
 
     whole = inspect.signature(change)

@@ -7,10 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnkit.ir import Array, Value
+from nnkit.ir import Value
 from nnkit.lowering.decompositions.computed_resize import resized
 from nnkit.lowering.patch import NodePatch, need
 from nnkit.lowering.registry import decomposes
+from nnkit.ops.nn.interpolation import SparseWeights
 from nnkit.ops.nn.resize import CROP, GRIDS, Grid, Resize
 from nnkit.rewrite import Operand
 
@@ -30,7 +31,7 @@ def gathered(
 
 def resize_weights(
     op: Resize, x: Value, y: Value, others: tuple[Value | None, ...]
-) -> dict[int, Array] | None:
+) -> dict[int, SparseWeights] | None:
     """`Resize.weights` of the axes that change, if all that they depend on is known."""
     roi, scales, sizes = (*others, None, None)[:3]
     is_cropped = op.coordinate_transformation_mode == CROP
@@ -49,7 +50,7 @@ def resize_weights(
     old, new = ([1 if axis in free else dim for axis, dim in enumerate(v.shape)] for v in (x, y))
     wanted = sizes and (np.array([new[axis] for axis in axes]) if is_stretched else sizes.known)
     found = op.weights(tuple(old), roi and roi.known, scales and scales.known, wanted)  # type: ignore[arg-type]
-    return {axis: m for axis, m in found.items() if not np.array_equal(m, np.eye(m.shape[1]))}
+    return {axis: m for axis, m in found.items() if not m.is_close(m.identity(m.shape[1]), 0)}
 
 
 @decomposes("Resize")
@@ -60,18 +61,15 @@ def resize_as_fixed_gathers(
         return None
     if (weights := resize_weights(op, x, at.y, others)) is None:
         return None
-    y = x
-    for axis, matrix in weights.items():
-        count = max(np.count_nonzero(matrix, axis=1).max(), 1)
-        indices = np.argsort(matrix == 0, axis=1, kind="stable")[:, :count]
-        factors = np.take_along_axis(matrix, indices, 1)
-        only_picks = count == 1 and np.isin(factors, (0, 1)).all()
+    y, taps = x, {axis: matrix.taps() for axis, matrix in weights.items()}
+    for axis, (indices, factors) in taps.items():
+        only_picks = factors.shape[1] == 1 and np.isin(factors, (0, 1)).all()
         columns = (None if only_picks else at.constant(column, x.dtype) for column in factors.T)
         y = gathered(at, y, axis, zip(indices.T, columns, strict=True))
     if op.coordinate_transformation_mode == CROP:
         need(not x.quant, "it is quantized")
-        for axis, matrix in weights.items():
-            is_inside = matrix.any(axis=1).reshape(-1, *(1,) * (x.rank - axis - 1))
+        for axis, (_, factors) in taps.items():
+            is_inside = factors.any(axis=1).reshape(-1, *(1,) * (x.rank - axis - 1))
             if not is_inside.all():
                 y = at.op("Where", is_inside, y, np.array(op.extrapolation_value).astype(x.dtype))
     return y

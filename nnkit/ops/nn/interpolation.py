@@ -53,3 +53,42 @@ def resampled(x: Array, axis: int, indices: Array, weights: Array, exclude_outsi
     along = (-1,) + (1,) * (x.ndim - axis - 1)
     taps = zip(inside.T, weights.T, strict=True)
     return np.asarray(sum(x.take(index, axis) * weight.reshape(along) for index, weight in taps))
+
+
+class SparseWeights(NamedTuple):
+    """A [sample, element] matrix by its nonzero entries in row order, as an axis may be long."""
+
+    shape: tuple[int, int]
+    places: Array
+    """In the flattened matrix."""
+    factors: Array
+
+    @classmethod
+    def of(cls, old: int, indices: Array, weights: Array) -> SparseWeights:
+        """From [sample, tap] arrays. The taps of one element add up."""
+        places = indices + old * np.arange(len(indices))[:, None]
+        return cls((len(indices), old), *_summed(places.ravel(), weights.ravel()))
+
+    @classmethod
+    def identity(cls, size: int) -> SparseWeights:
+        return cls((size, size), np.arange(size) * (size + 1), np.ones(size, np.float32))
+
+    def is_close(self, other: SparseWeights, tolerance: float) -> bool:
+        places = np.concatenate([self.places, other.places])
+        _, differences = _summed(places, np.concatenate([self.factors, -other.factors]))
+        return self.shape == other.shape and bool((abs(differences) <= tolerance).all())
+
+    def taps(self) -> tuple[Array, Array]:
+        """As few as there can be, as [sample, tap]. A sample with fewer gets weights of 0."""
+        samples, elements = np.divmod(self.places, self.shape[1])
+        ranks = np.arange(len(samples)) - np.searchsorted(samples, samples)
+        indices = np.zeros((self.shape[0], ranks.max(initial=0) + 1), np.int64)
+        weights = np.zeros(indices.shape, np.float32)
+        indices[samples, ranks], weights[samples, ranks] = elements, self.factors
+        return indices, weights
+
+
+def _summed(places: Array, factors: Array) -> tuple[Array, Array]:
+    distinct, numbers = np.unique(places, return_inverse=True)
+    sums = np.bincount(numbers, factors, len(distinct)).astype(np.float32)
+    return distinct[sums != 0], sums[sums != 0]

@@ -7,13 +7,18 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from nnkit.errors import UnsupportedError
 from nnkit.ir import UNKNOWN, Array, Dim, Ints, TensorType, Value, dim_product
 from nnkit.ops.base import NUMBERS, Op, Permuted, op, require, require_choice
 from nnkit.ops.dims import axes_of, length_of, listed_dims
-from nnkit.ops.nn.interpolation import LINEAR, cubic, normalized, resampled
+from nnkit.ops.nn.interpolation import LINEAR, SparseWeights, cubic, normalized, resampled
+from nnkit.settings import beyond, limits
 
 _FRACTION_BITS = 10
+# About what working out the taps of one sample takes.
+_SAMPLE_BYTES = 256
 
 
 class Grid(NamedTuple):
@@ -232,15 +237,23 @@ class Resize(Op):
 
     def weights(
         self, shape: Ints, roi: Array | None, scales: Array | None, sizes: Array | None
-    ) -> dict[int, Array]:
+    ) -> dict[int, SparseWeights]:
         """For each resized axis, each sample's weight of each element. One outside has none."""
         found = {}
         for target in self._targets(shape, roi, scales, sizes):
             old = shape[target.axis]
-            found[target.axis] = self._along(np.eye(old, dtype=np.float32), target._replace(axis=0))
+            if (longest := max(old, target.size)) * _SAMPLE_BYTES > limits.tensor_bytes:
+                raise UnsupportedError(
+                    f"the weights for an axis of {longest:,} elements are {beyond('tensor_bytes')}"
+                )
+            if self._stays(old, target):
+                found[target.axis] = SparseWeights.identity(old)
+                continue
+            indices, weights = self._taps_along(old, target, np.float32)
             if target.crop is not None:
                 positions = self._positions(old, target)
-                found[target.axis][(positions < 0) | (positions > old - 1)] = 0
+                weights[(positions < 0) | (positions > old - 1)] = 0
+            found[target.axis] = SparseWeights.of(old, indices, weights)
         return found
 
     def taps(
@@ -254,27 +267,26 @@ class Resize(Op):
 
         Only the shape and dtype of `x` count. Signed integers have weights in fixed point.
         """
-        found = {}
-        for target in self._targets(x.shape, roi, scales, sizes):
-            axis, new, scale, crop = target
-            old, is_rounded = x.shape[axis], self.mode == "linear" and x.dtype.kind != "f"
-            if self._stays(old, target) and not is_rounded:
-                continue
-            if self.mode == "nearest":
-                found[axis] = self.nearest(old, new, scale, crop)[:, None], np.ones((new, 1))
-            elif self._filters:
-                indices, weights = self._filter_taps(old, target)
-                found[axis] = normalized(indices, weights, old, self.exclude_outside, x.dtype)
-            else:
-                positions, one = self._positions(old, target), 1
-                if x.dtype.kind == "i":
-                    grid, one = GRIDS[self.coordinate_transformation_mode], 1 << _FRACTION_BITS
-                    positions = grid.fixed_point_positions(old, new)
-                _, first, second, weight = _Taps.around(positions, x, axis, one)
-                weights = np.stack([one - weight.ravel(), weight.ravel()], 1)
-                narrow: Array = weights.astype(np.float32 if one == 1 else np.int32)
-                found[axis] = np.stack([first, second], 1), narrow
-        return found
+        is_rounded = self.mode == "linear" and x.dtype.kind != "f"
+        return {
+            target.axis: self._taps_along(x.shape[target.axis], target, x.dtype)
+            for target in self._targets(x.shape, roi, scales, sizes)
+            if is_rounded or not self._stays(x.shape[target.axis], target)
+        }
+
+    def _taps_along(self, old: int, target: _Target, dtype: DTypeLike) -> tuple[Array, Array]:
+        _, new, scale, crop = target
+        if self.mode == "nearest":
+            return self.nearest(old, new, scale, crop)[:, None], np.ones((new, 1))
+        if self._filters:
+            return normalized(*self._filter_taps(old, target), old, self.exclude_outside, dtype)
+        positions, one = self._positions(old, target), 1
+        if np.dtype(dtype).kind == "i":
+            grid, one = GRIDS[self.coordinate_transformation_mode], 1 << _FRACTION_BITS
+            positions = grid.fixed_point_positions(old, new)
+        _, first, second, weight = _Taps.around(positions, np.broadcast_to(0, old), 0, one)
+        weights = np.stack([one - weight, weight], 1)
+        return np.stack([first, second], 1), weights.astype(np.float32 if one == 1 else np.int32)
 
     def _targets(
         self, shape: Ints, roi: Array | None, scales: Array | None, sizes: Array | None

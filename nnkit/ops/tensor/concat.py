@@ -96,6 +96,9 @@ class Pad(Indexing):
         require(pads.rank == 1, f"its pads must be a vector, not {pads.type}")
         require(axes is None or axes.rank == 1, "its axes must be a vector")
         require(fill is None or fill.type.size == 1, "it must pad with a single value")
+        count = axes.shape[0] if axes else x.rank
+        fits = isinstance(count, str) or pads.type.admits([2 * count])
+        require(fits, f"{count} axes have {pads.shape[0]} pads")
         if (amounts := self.known_amounts(x, pads, axes)) is not None:
             return x.type.with_shape(list(map(self._padded_dim, x.shape, amounts)))
         if axes or pads.contents is None or pads.shape != (2 * x.rank,):

@@ -120,7 +120,7 @@ class Widget(anywidget.AnyWidget):
         if request["want"] == "restore":
             try:
                 self._restore(json.loads(request["state"]))
-            except (LookupError, TypeError, json.JSONDecodeError) as error:
+            except (LookupError, TypeError, ValueError, RecursionError) as error:
                 raise InputError("the notebook's record of it is damaged") from error
         elif self._displayed_state is not None:
             stand_in = self._stand_in(self._repr_mimebundle_() or ({}, {}))

@@ -126,7 +126,7 @@ def _check(export: Export) -> None:
             light.graph.output.remove(entry)
     try:
         onnx.checker.check_model(light, full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
         raise UnsupportedError(
             f"cannot {ACTION} {export.graph.name}: ONNX's checker says: {str(error).strip()}"
         ) from None

@@ -72,6 +72,7 @@ def draft(name: str, inputs: Sequence[Input], outputs: Sequence[Value], **option
     """A builtin, once it is known that LiteRT has a kernel for these operands."""
     operands = [x if x is None or isinstance(x, Value) else constant(x, np.int32) for x in inputs]
     check_kernel(name, operands, outputs)
+    _check_int32([x for x in options.values() if isinstance(x, int | np.integer)])
     table = _TABLES.get(name, f"{name.title().replace('_', '')}Options") if options else "NONE"
     return Draft(name, [*operands], list(outputs), table, options)
 
@@ -79,8 +80,15 @@ def draft(name: str, inputs: Sequence[Input], outputs: Sequence[Value], **option
 def constant(
     data: ArrayLike, dtype: Any = None, quant: Quantization | None = None, name: str = ""
 ) -> Value:
+    if dtype is np.int32:
+        _check_int32(data)
     array = np.asarray(data, dtype)
     return Value(name, TensorType(array.dtype, array.shape, quant), array)
+
+
+def _check_int32(numbers: ArrayLike) -> None:
+    wide = np.asarray(numbers, float)
+    need(((wide >= -(2**31)) & (wide < 2**31)).all(), "one of its numbers does not fit into int32")
 
 
 def type_number(dtype: np.dtype[Any]) -> int:

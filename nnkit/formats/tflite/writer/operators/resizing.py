@@ -10,10 +10,12 @@ from nnkit.formats.tflite.writer.drafts import NodeWriter, lowers, writes
 from nnkit.ir import Value
 from nnkit.lowering import NodePatch, need
 from nnkit.lowering.decompositions.resize import resize_weights
+from nnkit.ops.nn.interpolation import SparseWeights
 from nnkit.ops.nn.resize import CROP, GRIDS, Resize
 
 # Weights that differ by less than this, for each element of the axis, are equal but for rounding.
 _ROUNDING = 2e-7
+_MOST_ROUNDING = 0.01
 
 
 @writes("Resize", quantized="alike")
@@ -91,10 +93,12 @@ def resize_to_fixed_sizes(
     plane = _plane(x, list(weights))
     if plane and all(isinstance(x.shape[axis], int) for axis in plane):
         olds, news = ([int(v.shape[axis]) for axis in plane] for v in (x, at.y))
-        wanted = [weights.get(axis, np.eye(old)) for axis, old in zip(plane, olds, strict=True)]
         for builtin in _candidates(op):
             theirs = builtin.weights(tuple(olds), None, None, np.array(news))
-            if all(np.allclose(theirs[i], wanted[i], 0, _ROUNDING * olds[i]) for i in range(2)):
+            wanted = (
+                weights.get(a) or SparseWeights.identity(olds[i]) for i, a in enumerate(plane)
+            )
+            if all(map(_are_alike, theirs.values(), wanted)):
                 return _as_builtin(at, builtin, x, plane, news)
     return None
 
@@ -130,7 +134,11 @@ def resize_by_whole_factors(
 def _samples_alike(op: Resize, builtin: Resize, size: int, factors: list[int]) -> bool:
     ours = replace(op, axes=()).weights((size, size), None, np.array(factors, np.float32), None)
     theirs = builtin.weights((size, size), None, None, size * np.array(factors))
-    return all(np.allclose(ours[axis], theirs[axis], 0, _ROUNDING * size) for axis in range(2))
+    return all(_are_alike(ours[axis], theirs[axis]) for axis in range(2))
+
+
+def _are_alike(first: SparseWeights, second: SparseWeights) -> bool:
+    return first.is_close(second, min(_ROUNDING * first.shape[1], _MOST_ROUNDING))
 
 
 @lowers("Resize")
