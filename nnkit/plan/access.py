@@ -51,7 +51,10 @@ class Access(NamedTuple):
         if (stored := self.types["y"]) == "half":
             if not self.returns:
                 return f"STORE_HALF({term}, y + {index});"
-            rounding = f"{vector_type('vstore_half', self.lanes)}({term}, 0, (half*)&bits);"
+            rounding = (
+                f"const VECTOR(float) unrounded = {term}; CHECK_HALF(unrounded); "
+                f"{vector_type('vstore_half', self.lanes)}(unrounded, 0, (half*)&bits);"
+            )
             return f"VECTOR(ushort) bits; {rounding} return {_from_half('bits', self.lanes)};"
         vector = term if stored == kind else f"CONVERT({stored}, {term})"
         return f"return {vector};" if self.returns else f"STORE({stored}, {vector}, y + {index});"

@@ -9,6 +9,7 @@ from nnkit.errors import UnsupportedError
 from nnkit.ir import Array, Graph, Shape, Value
 from nnkit.ops import op_of, refuse_opaque
 from nnkit.plan.data import ALIGNMENT, Check, Launch, Plan, PlanStage, Tiling, aligned
+from nnkit.plan.float16 import OVERFLOW, weights_fit
 from nnkit.plan.fusion import Group, fused
 from nnkit.plan.inlining import inline
 from nnkit.plan.kernels import GENERATORS, Dispatch, Job, Operand, Refusal, generate
@@ -32,15 +33,17 @@ def make_plan(
     tiling: Tiling,
     keep: Collection[str] = (),
     float16: bool = False,
+    wide: Collection[str] = (),
 ) -> Plan:
     """Plan `graph` for inputs of `shapes`. No fusion hides a value in `keep`.
 
-    With `float16`, float32 weights and inner tensors are stored as float16.
+    With `float16`, float32 weights and inner tensors are stored as float16, except for the
+    tensors of the plan's graph that `wide` names.
     """
     refuse_opaque(graph, "run")
     graph = prepared(graph, shapes, keep)
     # What a decomposition adds stays float32, as the inside of a kernel does.
-    as_float16 = {value.name for value in graph.values} if float16 else None
+    as_float16 = {value.name for value in graph.values} - set(wide) if float16 else None
     planned = partial(_planned, tiling=tiling, keep=set(keep), as_float16=as_float16)
     lowered = decomposed(graph, (node for node in graph.nodes if node.op not in GENERATORS), tiling)
     # A plan that is too large falls back on host steps, which need no room in the arena.
@@ -71,7 +74,8 @@ def _planned(
     ]
 
     operands = [x for stage in work for x in _operands(stage.dispatches or ())]
-    refusals = dict.fromkeys(x for x in operands if isinstance(x, Refusal))
+    overflow = [Refusal(OVERFLOW)] if float16 else []
+    refusals = dict.fromkeys(x for x in (*overflow, *operands) if isinstance(x, Refusal))
     counters = PROGRESS_BYTES if tiling.for_cpu else 0
     checks = {x: Check(counters + 4 * index, x.message) for index, x in enumerate(refusals)}
     header = aligned(counters + 4 * len(checks))
@@ -111,7 +115,7 @@ def _planned(
     return Plan(
         graph=graph,
         tiling=tiling,
-        prelude=program.prelude(),
+        prelude=program.prelude(overflow_at=counters if float16 else None),
         kernels=program.kernels(),
         entry=program.entry([launch for stage in stages for launch in stage.launches]),
         stages=tuple(stages),
@@ -132,7 +136,8 @@ def _choose_kernels(
     if memory.is_alias(group[0]):
         yield Work(group, [])
         return
-    made = generate(job := Job(graph, group, tiling, memory, float16))
+    job = Job(graph, group, tiling, memory, float16 and weights_fit(graph, group[0]))
+    made = generate(job)
     if made is not None or len(group) == 1:
         yield Work(group, made, tuple(job.choices) if made else ())
     else:

@@ -123,10 +123,13 @@ class Program:
         self._needs_fixed_point |= "fixed_" in text
         return self._names.setdefault(text, f"{template}_{len(self._names)}")
 
-    def prelude(self) -> str:
+    def prelude(self, overflow_at: int | None) -> str:
+        """`overflow_at` is where a kernel notes a number that is too large for float16."""
         types = [name for name in dict.fromkeys(C_TYPES.values()) if name != "half"]
         widths = [lanes for lanes in (2, 4, 8, 16) if lanes <= self._tiling.lanes]
-        return _render("prelude", **vars(self._tiling), widths=widths, types=types)
+        return _render(
+            "prelude", **vars(self._tiling), widths=widths, types=types, overflow_at=overflow_at
+        )
 
     def kernels(self) -> str:
         texts = [text.replace("NAME", name, 1) for text, name in self._names.items()]

@@ -12,13 +12,14 @@ import numpy as np
 from nnkit.backends.base import GraphBackend
 from nnkit.backends.opencl.device import KernelsTooLarge, context_for, refuse_after_fork, tiling_for
 from nnkit.backends.opencl.schedules import add_schedules, read_schedules
-from nnkit.backends.opencl.session import DeviceSession
+from nnkit.backends.opencl.session import DeviceSession, Float16Overflow
 from nnkit.backends.opencl.session_cache import SessionCache
 from nnkit.backends.opencl.tuning import best_schedules
 from nnkit.errors import InputError
 from nnkit.ir import Array, Graph, Shape
 from nnkit.ops import Visitor, refuse_opaque
 from nnkit.plan import Plan, make_plan
+from nnkit.plan.float16 import large_tensors
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,6 +53,7 @@ class OpenCLBackend(GraphBackend):
             raise InputError(f"tune must be True or False, not {tune!r}")
         self._tunes = tunes
         self._graph, self.stores_float16 = graph, storage == "float16"
+        self._wide = frozenset[str]()  # what has proved too large for float16
         self._context = context_for(device)
         [chosen] = self._context.devices
         how = ", float16 storage" if self.stores_float16 else ""
@@ -76,30 +78,47 @@ class OpenCLBackend(GraphBackend):
         refuse_after_fork()
         wanted = set(keep).difference(self._graph.outputs)
         with self._lock:
-            session = self._session(self._shapes(feeds))
-            if not (visit or wanted):
-                return session.run(feeds)
-            cuts = wanted - _stored(session.plan)
-            if visit:
-                cuts |= self._exact_cuts(session, feeds)
-            if cuts:
-                session = self._cut(session, feeds, cuts)
-            kept: dict[str, Array] = {}
+            if visit and self.stores_float16:  # a run that has shown tensors cannot start again
+                self._widen(feeds)
+            while True:
+                try:
+                    return self._run(feeds, wanted, visit)
+                except Float16Overflow:
+                    if visit or not self._widen(feeds):
+                        raise
 
-            def see(name: str, array: Array) -> Array | None:
-                if name in wanted:
-                    kept[name] = array
-                return visit(name, array) if visit else None
+    def _widen(self, feeds: Mapping[str, Array]) -> bool:
+        """Whether further tensors now stay float32."""
+        known = self._wide
+        self._wide |= large_tensors(self._session(self._shapes(feeds)).plan.graph, feeds)
+        return self._wide != known
 
-            return session.run(feeds, _translated(session.plan, see)) | kept
+    def _run(
+        self, feeds: Mapping[str, Array], wanted: set[str], visit: Visitor | None
+    ) -> dict[str, Array]:
+        session = self._session(self._shapes(feeds))
+        if not (visit or wanted):
+            return session.run(feeds)
+        cuts = wanted - _stored(session.plan)
+        if visit:
+            cuts |= self._exact_cuts(session, feeds)
+        if cuts:
+            session = self._cut(session, feeds, cuts)
+        kept: dict[str, Array] = {}
+
+        def see(name: str, array: Array) -> Array | None:
+            if name in wanted:
+                kept[name] = array
+            return visit(name, array) if visit else None
+
+        return session.run(feeds, _translated(session.plan, see)) | kept
 
     def profile(self, feeds: Mapping[str, Array], runs: int) -> pd.DataFrame:
         from nnkit.backends.opencl.profiling import profile_table  # pandas is slow to load
 
-        refuse_after_fork()
+        self.run(feeds)  # a driver may compile at a first launch
         with self._lock:
             session = self._session(self._shapes(feeds))
-            session.run(feeds)  # a driver may compile at a first launch
             seconds = np.median([session.seconds(feeds) for _ in range(runs)], axis=0)
         return profile_table(session.plan, seconds.tolist())
 
@@ -135,7 +154,7 @@ class OpenCLBackend(GraphBackend):
         return {name: feeds[name].shape for name in self._graph.inputs}
 
     def _session(self, shapes: Mapping[str, Shape], keep: Collection[str] = ()) -> DeviceSession:
-        key = (*shapes.values(), frozenset(keep))
+        key = (*shapes.values(), frozenset(keep), self._wide)
         try:
             session = self._sessions.get(key, lambda: self._plan(shapes, keep))
         except KernelsTooLarge as refusal:
@@ -148,11 +167,13 @@ class OpenCLBackend(GraphBackend):
         return session
 
     def _plan(self, shapes: Mapping[str, Shape], keep: Collection[str]) -> Plan:
-        plan = make_plan(self._graph, shapes, self._tiling, keep, self.stores_float16)
+        plan = make_plan(self._graph, shapes, self._tiling, keep, self.stores_float16, self._wide)
         if self._tunes and (best := best_schedules(self._context, plan, self.stores_float16)):
             add_schedules(self._context.devices[0], self._tiling.for_cpu, best)
             self._tiling = replace(self._tiling, schedules={**self._tiling.schedules, **best})
-            return make_plan(self._graph, shapes, self._tiling, keep, self.stores_float16)
+            return make_plan(
+                self._graph, shapes, self._tiling, keep, self.stores_float16, self._wide
+            )
         return plan
 
 

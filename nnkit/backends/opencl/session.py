@@ -28,7 +28,12 @@ from nnkit.errors import DeviceError, InputError
 from nnkit.ir import Array
 from nnkit.ops import Kernel, Visitor
 from nnkit.plan import Launch, Place, Plan, PlanStage
+from nnkit.plan.float16 import LARGEST, OVERFLOW, peak
 from nnkit.progress import progress
+
+
+class Float16Overflow(InputError):
+    """A finite number was too large for the float16 in which the plan stores it."""
 
 
 class _Call(NamedTuple):
@@ -190,8 +195,9 @@ class DeviceSession:
             on_host[name] = array
             return
         self._settle()
-        with np.errstate(over="ignore"):
-            self._arena.write(place, array)
+        if place.dtype == np.float16 and peak(array) > LARGEST:
+            raise Float16Overflow(OVERFLOW)
+        self._arena.write(place, array)
 
     def _get(self, on_host: dict[str, Array], name: str) -> Array:
         if (place := self.plan.places.get(name)) is None:
@@ -217,7 +223,9 @@ class DeviceSession:
             header = self._arena.read(Place(0, np.dtype(np.int32), (count,), count))
             for check in checks:
                 if header[check.offset // 4]:
-                    raise InputError(check.message)
+                    raise (Float16Overflow if check.message == OVERFLOW else InputError)(
+                        check.message
+                    )
 
     def _clear(self) -> None:
         """All ones are a NaN, which makes it plain if a kernel reads what none has written."""

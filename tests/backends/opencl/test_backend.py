@@ -126,6 +126,23 @@ def test_float16_storage_halves_the_weights_and_the_diff_shows_its_error():
     assert 1e-5 < report.table.set_index("layer").loc["stem", "isolated"] < 5e-3
 
 
+@pytest.mark.parametrize("tiling", ["cpu", "gpu"])
+def test_float16_storage_widens_what_it_cannot_hold(tiling):
+    b, weights = nnkit.Builder(), [noise(9, 9, seed=seed) for seed in range(2)]
+    large = b.op("MatMul", b.input("x", (5, 9)), weights[0] * 1e5, name="large")
+    size = b.op("ReduceMax", b.op("Abs", large), [1], name="size")
+    # Dividing by an infinity would give zeros, which no output shows to be wrong.
+    usual = b.op("Div", b.op("Clip", large, -6e4, 6e4), size, name="usual")
+    model = b.build(b.op("MatMul", usual, weights[1] * 1e-7, name="y"))
+    runner = model.compile("opencl", storage="float16", tiling=tiling)
+    for scale, stored in (1e-4, np.float16), (1, np.float32):
+        x = noise(5, 9) * np.float32(scale)
+        expected = run_onnxruntime(exported(model), {"x": x})["y"]
+        np.testing.assert_allclose(runner.run(x)["y"], expected, atol=3e-3 * abs(expected).max())
+        assert runner.backend.plan.places["large"].dtype == stored
+    assert nnkit.compare(model, backends=("numpy", "opencl:storage=float16"), inputs=x).ok
+
+
 def test_a_bad_index_is_refused_and_the_runner_goes_on():
     b = nnkit.Builder()
     taken = b.op("Gather", np.float32([1, 2, 3]), b.input("i", (1,), "int32"), name="y")
