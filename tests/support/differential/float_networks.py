@@ -32,7 +32,9 @@ class Network(OnnxGraph):
     def shape(self, x):
         if x in self.inputs:
             return self.inputs[x][1]
-        graph = onnx.shape_inference.infer_shapes(self.proto(), strict_mode=True, data_prop=True).graph
+        graph = onnx.shape_inference.infer_shapes(
+            self.proto(), strict_mode=True, data_prop=True
+        ).graph
         [type_] = (value.type for value in graph.value_info if value.name == x)
         return tuple(dim.dim_value for dim in type_.tensor_type.shape.dim)
 

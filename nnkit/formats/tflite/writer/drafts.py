@@ -72,7 +72,7 @@ def draft(name: str, inputs: Sequence[Input], outputs: Sequence[Value], **option
     """A builtin, once it is known that LiteRT has a kernel for these operands."""
     operands = [x if x is None or isinstance(x, Value) else constant(x, np.int32) for x in inputs]
     check_kernel(name, operands, outputs)
-    _check_int32([x for x in options.values() if isinstance(x, int | np.integer)])
+    _check_int32([int(x) for x in options.values() if isinstance(x, int | np.integer)])
     table = _TABLES.get(name, f"{name.title().replace('_', '')}Options") if options else "NONE"
     return Draft(name, [*operands], list(outputs), table, options)
 

@@ -1,0 +1,93 @@
+"""Damaged files give a result or a refusal: a slice of `benchmarks/bad_input.py`, and its finds."""
+
+import io
+import os
+from collections import Counter
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+
+import nnkit
+from nnkit import edits
+from nnkit.data.array_files import read_arrays
+from tests.support.caffe_files import declared, layer, load_caffe
+from tests.support.exports import parsed
+from tests.support.fuzzing import stored
+from tests.support.fuzzing.kinds import SHARES
+from tests.support.fuzzing.trials import Trial
+from tests.support.onnx_models import load
+from tests.support.oracles import assert_close, exported, run_onnxruntime
+from tests.support.saved import run_saved
+from tests.support.tflite_exports import written
+from tests.support.tflite_files import noise
+
+CASES = int(os.environ.get("NNKIT_EXAMPLES", 60))
+
+
+@pytest.mark.parametrize("kind", SHARES)
+def test_damage_ends_in_a_refusal_at_worst(kind, tmp_path, monkeypatch):
+    monkeypatch.setattr(nnkit.limits, "tensor_bytes", 16 << 20)
+    monkeypatch.setattr(nnkit.limits, "loop_rounds", 1000)
+    passed = Counter()
+    for seed in range(CASES):
+        kind(trial := Trial(seed, tmp_path))
+        for stage, error in trial.faults:
+            raise AssertionError(f"seed {seed} fails in the stage {stage}") from error
+        passed.update(trial.passed)
+    assert passed["load"]
+
+
+@pytest.mark.parametrize("save", [np.save, np.savez])
+def test_any_byte_of_an_array_files_headers(tmp_path, save):
+    save(file := io.BytesIO(), np.zeros(1))
+    data, refused = file.getvalue(), 0
+    for at in range(len(data)):
+        for byte in (1, 12, ord("("), 255):
+            (path := tmp_path / "x.npz").write_bytes(data[:at] + bytes([byte]) + data[at + 1 :])
+            try:
+                read_arrays(path)
+            except nnkit.FileError:
+                refused += 1
+    assert refused > len(data)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_a_resize_of_seconds_of_sound_is_saved(mode):
+    """Its weights as a matrix would take 140 GB."""
+    proto = parsed(
+        f'(float[1, 1, 1, 131072] x) => (float[] y) {{ y = Resize <mode = "{mode}"> (x, , scales) }}',
+        scales=np.float32([1, 1, 1, 2]),
+    )
+    feeds = {"x": noise(1, 1, 1, 131072)}
+    assert_close(*run_saved(load(proto), feeds, ".tflite"), run_onnxruntime(proto, feeds)["y"])
+
+
+def test_a_number_that_tflite_cannot_store():
+    pool = layer("Pooling", "pooling_param { pool: AVE kernel_size: 3 stride: 4294967295 pad: 1 }")
+    with pytest.raises(nnkit.UnsupportedError, match="does not fit into int32"):
+        written(load_caffe(declared(data=(1, 4, 5, 5)) + pool))
+
+
+def test_pads_that_are_too_few_whatever_their_values():
+    with pytest.raises(nnkit.FileError, match="2 axes have 2 pads"):
+        load(parsed("(float[2, 3] x, int64[2] pads) => (float[] y) { y = Pad (x, pads) }"))
+
+
+def test_an_opaque_layer_of_no_dtype_is_not_saved():
+    proto = parsed(
+        "(int32 n, float f) => (float[] y) { y = MelWeightMatrix <output_datatype = 1> (n, n, n, f, f) }"
+    )
+    proto.graph.node[0].attribute[0].i = TensorProto.UNDEFINED
+    with pytest.raises(nnkit.UnsupportedError, match="checker"):
+        exported(load(proto))
+
+
+def test_an_edit_takes_one_name():
+    with pytest.raises(nnkit.InputError, match=r"one name as layer, not \['relu'\]"):
+        edits.bypass(["relu"])
+
+
+def test_kept_state_that_is_nested_too_deeply():
+    with pytest.raises(nnkit.InputError, match="damaged"):
+        stored.classifier().view()._answer_host({"want": "restore", "state": "[" * 100_000})
