@@ -6,7 +6,6 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from onnx import TensorProto
 
 import nnkit
 from nnkit import edits
@@ -56,8 +55,8 @@ def test_any_byte_of_an_array_files_headers(tmp_path, save):
 def test_a_resize_of_seconds_of_sound_is_saved(mode):
     """Its weights as a matrix would take 140 GB."""
     proto = parsed(
-        f'(float[1, 1, 1, 131072] x) => (float[] y) {{ y = Resize <mode = "{mode}"> (x, , scales) }}',
-        scales=np.float32([1, 1, 1, 2]),
+        f'(float[1, 1, 1, 131072] x) => (float[] y) {{ y = Resize <mode = "{mode}"> (x, , by) }}',
+        by=np.float32([1, 1, 1, 2]),
     )
     feeds = {"x": noise(1, 1, 1, 131072)}
     assert_close(*run_saved(load(proto), feeds, ".tflite"), run_onnxruntime(proto, feeds)["y"])
@@ -76,9 +75,9 @@ def test_pads_that_are_too_few_whatever_their_values():
 
 def test_an_opaque_layer_of_no_dtype_is_not_saved():
     proto = parsed(
-        "(int32 n, float f) => (float[] y) { y = MelWeightMatrix <output_datatype = 1> (n, n, n, f, f) }"
+        """(int32 n, float f) => (float[] y) {
+            y = MelWeightMatrix <output_datatype = 0> (n, n, n, f, f) }"""
     )
-    proto.graph.node[0].attribute[0].i = TensorProto.UNDEFINED
     with pytest.raises(nnkit.UnsupportedError, match="checker"):
         exported(load(proto))
 
