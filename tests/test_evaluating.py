@@ -147,6 +147,7 @@ def test_class_names_that_are_numbers_come_before_places():
         ",label,path,notes\n0,0,{0},\n1,7.0,{1},blurred\n",
         'id\tdigit\n"p0"\t0\np14\t7\n',
         "file,label\nzero\\p0.png,0\np14.png,7\n",
+        "file,label,weight\n,(class),(kg)\n{0},0,1.5\n{1},\uff17,2\n",
     ],
 )
 def test_a_csv_file_as_people_save_it(photos, text):
@@ -162,6 +163,7 @@ def test_a_csv_file_as_people_save_it(photos, text):
         ("zero/gone.png,0\nzero/p0.png,0", "row 1, 'zero/gone.png' is no file"),
         ("file,label\nzero/p0.png,0\nzero/p0.png,1", "rows 2 and 3"),
         ("file,label\nzero/p0.png,0\nzero/p1.png,", "row 3 has no label"),
+        ("file,label,weight\nzero/p0.png,,1", "row 2 has no label"),
         ("file,a,b\nzero/p0.png,0,1", "several columns"),
         ("file,label\nzero/p0.png,0,5", "longer than the header"),
         ("a,b\n1,2", "none of its columns names files"),
@@ -171,6 +173,28 @@ def test_a_doubtful_csv_file_is_refused(photos, text, message):
     (photos / "truth.csv").write_text(text)
     with pytest.raises(nnkit.FileError, match=message):
         nnkit.evaluate(MODEL, photos / "truth.csv")
+
+
+@pytest.mark.parametrize("number", ["1203", "1,203", "1.203", "1\xa0203", "1'203"])
+def test_a_label_whose_digits_are_grouped(tmp_path, number):
+    (path := tmp_path / "truth.csv").write_text(f"id;label\n1;{number}\n2;7\n", "utf-8")
+    assert nnkit.evaluate(echo(2000), answering(2000, [1203, 7]), path).top1 == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("id,label\n1,\n2,", "row 2 has no label"),
+        ("id,label\n2,0\n1,5", "column 1 numbers the rows in another order"),
+        (",label\n1,0\n0,5", "column 1 numbers the rows in another order"),
+        ("id;label\n1;1.000\n2;5", "'1.000' is no plain whole number"),
+        ("id,label\n1,#N/A\n2,5", "'#N/A' is no plain whole number"),
+    ],
+)
+def test_doubtful_labels_for_arrays_are_refused(tmp_path, text, message):
+    (path := tmp_path / "truth.csv").write_text(text)
+    with pytest.raises(nnkit.NNKitError, match=message):
+        nnkit.evaluate(echo(9), answering(9, [5, 0]), path)
 
 
 def test_labels_in_the_order_of_a_folder(photos, tmp_path):

@@ -15,7 +15,9 @@ from nnkit.errors import InputError
 _WITH_BACKGROUND = 1001
 _BACKGROUNDS = ("background", "???", "dummy", "unlabeled", "unlabelled")
 # As spreadsheets and np.savetxt write them. "1.000" may be a thousand.
-_NUMBER = re.compile(r"[+-]?[0-9]{1,9}([.,]0{1,2}|([.,][0-9]+)?e[+-]?[0-9]{1,2})?", re.I)
+_NUMBER = re.compile(r"[+-]?\d{1,9}([.,]0{1,2}|([.,][0-9]+)?e[+-]?[0-9]{1,2})?", re.I)
+# A class is whole, so the sign in "1,203" can only group its digits.
+_GROUPED = re.compile(r"([1-9][0-9]{0,2})(?:[\s']|[.,](?!000))([0-9]{3})")
 _SYNSET = re.compile(r"(n[0-9]{8})\W*(.*)")
 
 
@@ -31,6 +33,12 @@ def score_indices(
     index = _NameIndex(names)
     numbers = {label: number for label in distinct if (number := _number(label)) is not None}
     are_named = all(isinstance(label, str) and index.places(label) for label in distinct)
+    if not names and 0 < len(numbers) < len(distinct):
+        odd = next(label for label in distinct if label not in numbers)
+        raise InputError(
+            f"the label {odd!r} is no plain whole number, as others are; correct it, or give "
+            "classes (--classes) if the labels are names"
+        )
     if are_named or len(numbers) < len(distinct):
         first = sorted(distinct, key=lambda label: label in numbers)
         places = {label: index.place(str(label), count, len(distinct)) for label in first}
@@ -55,6 +63,8 @@ def _aligned(classes: Sequence[str], count: int, offset: int | None) -> list[str
 def _number(label: Label) -> int | None:
     if isinstance(label, int):
         return label
+    if grouped := _GROUPED.fullmatch(label.strip()):
+        return int(grouped[1] + grouped[2])
     if not _NUMBER.fullmatch(label.strip()):
         return None
     return int(number) if (number := float(label.replace(",", "."))).is_integer() else None

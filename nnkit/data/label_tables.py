@@ -8,7 +8,7 @@ import unicodedata
 from collections import defaultdict
 from pathlib import Path
 
-from nnkit.data.labels import Row, read_text, table_rows
+from nnkit.data.labels import INDEX_HEADER, Row, counted_order, read_text, table_rows
 from nnkit.errors import FileError
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -51,7 +51,19 @@ class LabelTable:
         start = next((n for n, row in firsts if any(map(_LABEL_HEADER.fullmatch, row))), 0)
         header = self._rows.get(start)
         body = {n: row for n, row in self._rows.items() if n > start}
-        return self._labels(header, body, self._columns)
+        labels = self._labels(header, body, self._columns)
+        # Whether the inputs were sorted along with the rows, nothing tells.
+        for at, title in enumerate(header or ()):
+            is_index = (not title or INDEX_HEADER.fullmatch(title)) and not _LABEL_HEADER.match(
+                title
+            )
+            order = is_index and counted_order([row[at] for row in body.values()])
+            if order and order != sorted(order):
+                raise self._refusal(
+                    f"its column {at + 1} numbers the rows in another order; sort by that column, "
+                    "or remove it if the rows are in the inputs' order"
+                )
+        return labels
 
     def by_file(self, folder: Path, files: list[Path]) -> dict[Path, str]:
         """A row gives a path from `folder`, or just the name or stem of one of the `files`."""
@@ -82,7 +94,8 @@ class LabelTable:
         above = [(n, row) for n, row in self._rows.items() if n < start and sum(map(bool, row)) > 1]
         if above and any(map(str.isdecimal, above[-1][1])):  # no header, but a missing file
             start, _ = above.pop()
-        header = above[-1][1] if above else None
+        titled = [row for _, row in above if any(map(_LABEL_HEADER.fullmatch, row))]
+        header = titled[-1] if titled else above[-1][1] if above else None
         body = {n: row for n, row in self._rows.items() if n >= start and row != header}
         paths: dict[Path, int] = {}
         for number, row in body.items():
@@ -97,10 +110,12 @@ class LabelTable:
     def _labels(self, header: Row | None, body: dict[int, Row], columns: list[int]) -> list[str]:
         filled = [at for at in columns if any(row[at] for row in body.values())]
         titles = header or [""] * (max(self._columns) + 1)
-        plain = [at for at in filled if titles[at].lower() == "label"]
-        chosen = plain or [at for at in filled if _LABEL_HEADER.fullmatch(titles[at])] or filled
-        if len(chosen) != 1:
-            problem = "several columns could hold them" if chosen else "no column holds them"
+        plain = [at for at in columns if titles[at].lower() == "label"]
+        named = [at for at in columns if _LABEL_HEADER.fullmatch(titles[at])]
+        # If the labels' own column is empty, another must not stand in for it.
+        chosen = plain or [at for at in named if at in filled] or named or filled
+        if len(chosen) != 1 or not body:
+            problem = "several columns could hold them" if chosen[1:] else "no column holds them"
             raise self._refusal(f"{problem}; give one column the header 'label'")
         [column] = chosen
         for number, row in body.items():

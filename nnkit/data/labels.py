@@ -20,7 +20,7 @@ _NUMBERED = re.compile(r"(\d{1,9})(?:\s*[:,;.)]\s+|[:,;]|\s+)(\S.*)")
 _NAME_HEADER = re.compile(
     r"((class|label|category|display)[ _-]?)?names?|labels?|class(es)?|categor(y|ies)", re.I
 )
-_INDEX_HEADER = re.compile(r"((class|label|category)[ _-]?)?(id|index|idx|number|no\.?)|#", re.I)
+INDEX_HEADER = re.compile(r"((class|label|category)[ _-]?)?(id|index|idx|number|no\.?)|#", re.I)
 _DELIMITERS = ",;\t|"
 
 
@@ -30,7 +30,7 @@ class _Column(NamedTuple):
 
     @property
     def is_index(self) -> bool:
-        return bool(_INDEX_HEADER.fullmatch(self.header))
+        return bool(INDEX_HEADER.fullmatch(self.header))
 
     @property
     def is_numbers(self) -> bool:
@@ -61,12 +61,12 @@ def read_text(path: Path) -> str:
 
 def _lines(text: str) -> list[Row]:
     """A label may hold commas. Only a number that starts every line is a column of its own."""
-    lines = [line.strip() for line in io.StringIO(text, newline=None)]
+    lines = [" ".join(line.split()) for line in io.StringIO(text, newline=None)]
     matches = [_NUMBERED.fullmatch(line) for line in lines if line]
     rows = [list(match.groups()) for match in matches if match]
     # In "2 stars" and "3 stars" the number is part of the name.
     are_names = len({name for _, name in rows}) > 0.9 * len(matches)
-    if are_names and all(matches) and _order([number for number, _ in rows]):
+    if are_names and all(matches) and counted_order([number for number, _ in rows]):
         return rows
     return [[line] for line in lines]
 
@@ -88,7 +88,7 @@ def table_rows(text: str, path: Path) -> list[Row]:
     return best if share_split(best) > 0.5 else split("\0")
 
 
-def _order(cells: Sequence[str]) -> list[int] | None:
+def counted_order(cells: Sequence[str]) -> list[int] | None:
     """The rows by their numbers, if the cells count them from 0 or 1."""
     if not all(re.fullmatch(r"[0-9]{1,9}(\.0)?", cell) for cell in cells):
         return None
@@ -129,7 +129,7 @@ def _header_and_body(
     for at, row in enumerate(rows[:-1][:10]):
         cells, body = [cell for cell in row if cell], rows[at + 1 :]
         if len(cells) > 1:
-            is_named = any(names_labels(cell) or _INDEX_HEADER.fullmatch(cell) for cell in cells)
+            is_named = any(names_labels(cell) or INDEX_HEADER.fullmatch(cell) for cell in cells)
             if is_named and not any(map(str.isdecimal, cells)):
                 return row, body
         elif names_labels(cells[0]):
@@ -158,7 +158,7 @@ def _label_column(columns: Sequence[_Column], name: str | None) -> _Column:
 
 
 def _stated_order(columns: Sequence[_Column]) -> Sequence[int] | None:
-    orders = {tuple(order) for each in columns if (order := _order(each.cells))}
+    orders = {tuple(order) for each in columns if (order := counted_order(each.cells))}
     if len(orders) > 1:
         raise ValueError("two of its columns number the labels, in different orders")
     for each in columns:
