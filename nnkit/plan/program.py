@@ -135,10 +135,13 @@ class Program:
         texts = [text.replace("NAME", name, 1) for text, name in self._names.items()]
         helpers = [_render("fixed_point", fixed=fixed_constant)] if self._needs_fixed_point else []
         whole = "".join(texts)
+        widths = sorted(set(map(int, re.findall(r"#define LANES (\d+)", whole))))
+        if helpers or "DIVIDE(" in whole:
+            helpers.insert(0, _render("division", widths=sorted({1, *widths})))
         functions = _render(
             "vectors",
             for_cpu=self._tiling.for_cpu,
-            widths=sorted(set(map(int, re.findall(r"#define LANES (\d+)", whole)))),
+            widths=widths,
             uses=lambda names: re.search(rf"\b(?:{names})\(", whole),
             polynomials=polynomials() if self._tiling.for_cpu else None,
         )

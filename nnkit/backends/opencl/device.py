@@ -71,12 +71,16 @@ def build(context: cl.Context, source: str) -> cl.Program:
     [device] = context.devices
     name, options = device.name.strip(), ["-w", "-cl-std=CL1.2"]
     # Quantizing divides, and a last bit can move the result by a step.
-    if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
-        options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+    is_exact = divides_exactly(device)
+    options.append("-cl-fp32-correctly-rounded-divide-sqrt" if is_exact else "-DROUGH_DIVISION")
     with refusing_failures(f"compile for {name}"), warnings.catch_warnings():
         warnings.simplefilter("ignore", cl.CompilerWarning)
         program: cl.Program = cl.Program(context, source).build(options=options)
     return program
+
+
+def divides_exactly(device: cl.Device) -> bool:
+    return bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
 
 
 def is_gpu(device: cl.Device) -> bool:
@@ -172,13 +176,14 @@ def ranked(devices: list[cl.Device]) -> list[cl.Device]:
     """GPUs first, and those with memory of their own before built-in ones.
 
     Each vendor has its own idea of a compute unit, so memory decides between vendors. Within one,
-    more units come first, and of two drivers for a device the newer.
+    more units come first, and of two drivers for a device the newer. On a CPU, PoCL comes before
+    other drivers, since it takes the kernels' assembly and compiles them sooner.
     """
 
     def kind(device: cl.Device) -> tuple[bool, bool, int]:
-        return (
-            (True, _is_discrete(device), device.vendor_id) if is_gpu(device) else (False, False, 0)
-        )
+        if is_gpu(device):
+            return True, _is_discrete(device), device.vendor_id
+        return False, device.platform.name == POCL, 0
 
     def merit(device: cl.Device) -> tuple[object, ...]:
         *place, vendor = own = kind(device)

@@ -82,7 +82,7 @@ def quantized(formula: Formula, term: Term, y: Value) -> Term:
         return term
     need(y.dtype.itemsize <= 2)
     scale, zero_point = _parameters(formula, y.quant, y.rank)
-    steps = formula.let("float", f"{formula.converted('float', term)} / {scale}")
+    steps = formula.let("float", f"DIVIDE({formula.converted('float', term)}, {scale})")
     rounded = formula.let("float", f"ROUND({steps} == {steps} ? {steps} : ALL(0)) + {zero_point}")
     least, greatest = (Term(literal(limit), "float") for limit in y.quant.limits)
     return formula.converted("int", formula.clamped(rounded, least, greatest))
@@ -125,7 +125,8 @@ def _linear(
     if node.op == "DequantizeLinear":
         return formula.let("float", f"CONVERT(float, {term(x)} - {zero}) * {scale}")
     limits = np.iinfo(y.dtype)
-    steps = formula.let("float", f"RINT({term(x)} / {scale}) + CONVERT(float, {zero})")
+    quotient = f"DIVIDE({formula.converted('float', term(x))}, {scale})"
+    steps = formula.let("float", f"RINT({quotient}) + CONVERT(float, {zero})")
     least, greatest = (Term(literal(limit), "float") for limit in (limits.min, limits.max))
     return formula.converted("int", formula.clamped(steps, least, greatest))
 

@@ -14,6 +14,7 @@ import pytest
 
 import nnkit
 from nnkit.backends.opencl import backend, buffers, device, session
+from nnkit.backends.opencl.cache import POCL
 from nnkit.data.feeds import seeded_feeds
 from tests.support.graphs import random_network
 from tests.support.oracles import (
@@ -198,8 +199,9 @@ def test_a_terminal_shows_a_bar_while_compiling(monkeypatch):
 
 
 def test_devices_are_ranked_without_comparing_the_compute_units_of_vendors():
-    def fake(kind, vendor, units, gigabytes, is_built_in=False, version="1.0"):
+    def fake(kind, vendor, units, gigabytes, is_built_in=False, version="1.0", driver=POCL):
         return SimpleNamespace(
+            platform=SimpleNamespace(name=driver),
             type=getattr(cl.device_type, kind),
             vendor_id=vendor,
             max_compute_units=units,
@@ -215,6 +217,7 @@ def test_devices_are_ranked_without_comparing_the_compute_units_of_vendors():
         fake("GPU", 2, 96, 30, is_built_in=True),
         fake("CPU", 3, 64, 20, version="10.1"),
         fake("CPU", 4, 64, 64, version="3.0-rc2"),
+        fake("CPU", 5, 128, 64, version="2026.20", driver="Intel(R) OpenCL"),
     ]
     assert device.ranked(best_first[::-1]) == best_first
 
