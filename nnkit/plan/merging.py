@@ -18,6 +18,8 @@ from nnkit.plan.work import LAUNCH_CYCLES, Work, instructions
 
 # More would lengthen the compilation, and every part gets the registers of the greediest.
 _MAX_PARTS = 6
+# Copies are short, and need few registers.
+_MAX_COPIES = 32
 # A stage moves ahead of no more than so many, since its result then has to be kept for longer.
 _LOOKAHEAD = 48
 # In cycles: a work-group's wait for its first load and its last store, and for each further load.
@@ -89,9 +91,16 @@ def _side_by_side(work: Sequence[Work], tiling: Tiling) -> Iterator[Batch]:
 
 
 def _levels(stages: Iterable[Work]) -> list[list[Dispatch]]:
-    """The first dispatch of each stage, the second of each, and so on."""
-    rows = itertools.zip_longest(*(stage.dispatches or () for stage in stages))
-    return [list(filter(None, row)) for row in rows]
+    """The first step of each stage, the second of each, and so on."""
+    rows = itertools.zip_longest(*(_steps(stage) for stage in stages), fillvalue=[])
+    return [list(itertools.chain(*row)) for row in rows]
+
+
+def _steps(stage: Work) -> Iterator[list[Dispatch]]:
+    """Its dispatches, with those together that can run at once, like the copies of a Concat."""
+    for together, run in itertools.groupby(stage.dispatches or (), lambda x: x.is_independent):
+        while step := list(itertools.islice(run, _MAX_COPIES if together else 1)):
+            yield step
 
 
 def _fit_together(stages: Sequence[Work], tiling: Tiling) -> bool:

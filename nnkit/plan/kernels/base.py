@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -59,6 +60,8 @@ class Dispatch:
     region: Region | None = None
     """If an item of a GPU stores just one vector of `y`, and would also do so with fewer lanes."""
     only_moves: bool = False
+    is_independent: bool = False
+    """Its stage's other such dispatches neither read nor write the elements that it writes."""
 
     @property
     def teams(self) -> int:
@@ -134,6 +137,13 @@ class Job:
         names = (f"scratch {self.node.id}.{count}" for count in self._counter)
         name = next(name for name in names if name not in self.graph)
         return Value(name, TensorType(np.dtype(dtype), tuple(shape)))
+
+    @contextmanager
+    def independently(self) -> Iterator[None]:
+        """The dispatches that are added meanwhile may run at the same time."""
+        first = len(self.dispatches)
+        yield
+        self.dispatches[first:] = [replace(x, is_independent=True) for x in self.dispatches[first:]]
 
     def choose(self, problem: str, candidates: Sequence[Schedule], is_exact: bool) -> Schedule:
         """The schedule that the tiling names for `problem`, or else the first: the rule's.

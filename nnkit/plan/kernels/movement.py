@@ -40,7 +40,8 @@ def view(job: Job, x: Value, *others: Value | None) -> None:
     views = job.op.run(stand_in, *map(known, others))
     for seen, y in zip(views if isinstance(views, list) else [views], job.outputs, strict=True):
         start = seen.ctypes.data - stand_in.ctypes.data
-        copy(job, IndexMap(x, seen.strides, start), y)
+        with job.independently():
+            copy(job, IndexMap(x, seen.strides, start), y)
 
 
 @generates("Reshape", "Squeeze", "Unsqueeze", "Identity", integers=True)
@@ -93,7 +94,8 @@ def concat(job: Job, *operands: Value) -> None:
                 line = Stored(every.astype(x.dtype), x.quant)
                 table = np.asarray(INTEGER_KERNELS["Concat"](type(job.op)(axis=0), y.quant, line))
                 term = formula.look_up(table, formula.let("int", f"{term} & {every.size - 1}"))
-            launch_map(job, formula, term, whole._replace(start=at * step), sizes(x))
+            with job.independently():
+                launch_map(job, formula, term, whole._replace(start=at * step), sizes(x))
         at += sizes(x)[axis]
 
 

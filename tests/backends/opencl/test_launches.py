@@ -144,15 +144,21 @@ def test_what_would_be_worked_out_too_often_is_stored():
     assert (len(plan.launches), plan.hidden) == (2, set())
 
 
-def test_no_kernel_has_more_arguments_than_opencl_promises(opencl):
+def check_many_operands():
     b = Cases(0)
-    b.op("Sum", *(b.fresh(5) for _ in range(300)))
-    runner, inputs = (
-        (model := b.model()).compile("opencl", tiling="gpu"),
-        seeded_feeds(model.graph, 0),
-    )
-    assert max(len(launch.arguments) for launch in runner.backend.plan.launches) <= 126
+    parts = [b.fresh(2, 3) for _ in range(300)]
+    b.op("Sum", *parts)
+    b.op("Split", b.op("Concat", *parts, axis=1), [1, 17] * 50, axis=1)
+    model = b.model()
+    runner, inputs = model.compile("opencl", tiling="gpu"), seeded_feeds(model.graph, 0)
+    launches = runner.backend.plan.launches
+    assert len(launches) <= 15
+    assert max(len(launch.arguments) for launch in launches) <= 126
     assert_all_close(runner.run(inputs), run_onnxruntime(exported(model), inputs))
+
+
+def test_many_operands_take_few_launches_and_no_more_arguments_than_opencl_promises():
+    assert run_under_oclgrind(check_many_operands) == ""
 
 
 @pytest.mark.parametrize(("group", "local_bytes"), [(32, 8 << 10), (2, 512)])
