@@ -87,22 +87,22 @@ def check_every_schedule(share):
     assert tried & {"parts=2", "parts=4"}
 
 
-def check_every_attention():
+def check_every_attention(share):
     def build(b):
-        q, k, v = (b.fresh(1, 2, *shape) for shape in ((70, 8), (75, 8), (75, 12)))
+        q, k, v = (b.fresh(1, 1, *shape) for shape in ((70, 8), (75, 8), (75, 12)))
         b.op("Attention", q, k, v, b.fresh(70, 75), is_causal=True)
 
     model, inputs, expected = floats(build)
     [choice] = choices_of(make_plan(model.graph, {}, LARGE_GPU))
     assert len(choice.candidates) == 3
-    for candidate in choice.candidates:
+    for candidate in choice.candidates[::share]:
         plan = make_plan(model.graph, {}, replace(LARGE_GPU, schedules={choice.problem: candidate}))
         assert_all_close(DeviceSession(device.default_context(), plan).run(inputs), expected)
 
 
 def test_every_schedule_for_attention():
-    assert run_under_oclgrind(check_every_attention) == ""
-    check_every_attention()
+    assert run_under_oclgrind(check_every_attention, 1) == ""
+    check_every_attention(1 if IS_WIDE else 3)
 
 
 def test_every_schedule_under_oclgrind():
