@@ -1,16 +1,14 @@
 """Time a backend beside its peers, in one process and on equal threads.
 
 The peers on a CPU are LiteRT with XNNPACK, and onnxruntime if there is a MODEL.onnx beside
-MODEL.tflite. Given an ONNX file, LiteRT runs nnkit's conversion of it. On a GPU, PyTorch with cuDNN
-joins them if it is installed. Each figure is the median of interleaved, warm runs, with the copies
-of input and output. All must give the same answer.
+MODEL.tflite. Given an ONNX file, LiteRT runs nnkit's conversion of it. Each figure is the median of
+interleaved, warm runs, with the copies of input and output. All must give the same answer.
 """
 
 import argparse
 import os
 import statistics
 import tempfile
-import time
 from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -19,15 +17,12 @@ import numpy as np
 import onnx
 import onnxruntime
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
-from pytorch_peer import on_cuda
+from timing import milliseconds
 
 import nnkit
 from nnkit.data.feeds import seeded_feeds
 
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-ROUNDS, TURN = 7, 0.3
-# Thread pools spin for a while after a run, and would take cores from the next contestant.
-PAUSE = 0.3
 
 
 def litert(path, arrays, kernels=OpResolverType.AUTO):
@@ -63,19 +58,6 @@ def onnx_runtime(path, arrays):
     return lambda: session.run(None, feeds)
 
 
-def milliseconds(contestants):
-    times = {name: [] for name in contestants}
-    for _ in range(ROUNDS):
-        for name, run in contestants.items():
-            time.sleep(PAUSE)
-            run()
-            end = time.perf_counter() + TURN
-            while (start := time.perf_counter()) < end:
-                run()
-                times[name].append(1000 * (time.perf_counter() - start))
-    return {name: statistics.median(samples) for name, samples in times.items()}
-
-
 def sample(path, batch):
     """The model with fixed sizes, and its inputs. A PyTorch export has them in a file beside it."""
     inputs = nnkit.load(path).inputs
@@ -101,8 +83,6 @@ def contestants_for(path, batch, backend, folder):
         contestants["LiteRT"] = litert(tflite, arrays)
     if path.with_suffix(".onnx").exists():
         contestants["onnxruntime"] = onnx_runtime(path.with_suffix(".onnx"), arrays)
-    if backend == "opencl" and not is_quantized and (pytorch := on_cuda(model, arrays[0])):
-        contestants["PyTorch"] = lambda: [pytorch()]
     if is_quantized:  # XNNPACK rounds otherwise
         reference = litert(tflite, arrays, OpResolverType.BUILTIN_REF)
         for y, expected in zip(contestants["nnkit"](), reference(), strict=True):

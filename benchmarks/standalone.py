@@ -16,7 +16,8 @@ import timeit
 from contextlib import suppress
 from pathlib import Path
 
-from inference import PAUSE, onnx_runtime
+from inference import onnx_runtime
+from timing import PAUSE
 
 import nnkit
 from nnkit.data.feeds import seeded_feeds
