@@ -21,11 +21,11 @@ from nnkit.data.datasets import Dataset, labelled_feeds
 from nnkit.data.images import Preprocessing
 from nnkit.data.labelled import Labels, labelled
 from nnkit.data.labels import read_labels
+from nnkit.data.scores import class_count
 from nnkit.errors import InputError
 from nnkit.files import PathLike
 from nnkit.ir import Array, Graph, Value
 from nnkit.model import Model
-from nnkit.ops import OPS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -106,7 +106,7 @@ def evaluate(
     if not isinstance(offset, Integral | None):
         raise InputError(f"offset must be a whole number, not {offset!r}")
     options, scores = Preprocessing.of(preprocess or {}), _scores(model.graph, output)
-    count, batch = _class_count(scores), _batch_dim(model.graph, scores)
+    count, batch = class_count(model.graph, scores), _batch_dim(model.graph, scores)
     graph = model.graph if batch is None else _with_any_batch(model.graph)
     items, given = labelled(graph, inputs, labels)
     if not given:
@@ -142,7 +142,7 @@ def evaluate(
 
 def _scores(graph: Graph, output: str | None) -> Value:
     outputs = [y for y in graph.own_outputs if output in (None, y.name)]
-    fitting = [y for y in outputs if _class_count(y) > 1 and not _is_sorted(graph, y)]
+    fitting = [y for y in outputs if class_count(graph, y)]
     if len(fitting) == 1:
         return fitting[0]
     listing = ", ".join(f"{y.name!r} ({y.type.real})" for y in fitting or graph.own_outputs)
@@ -152,22 +152,6 @@ def _scores(graph: Graph, output: str | None) -> Value:
     raise InputError(
         f"{graph.name} has no output{named} with a score for each class; it has {listing}"
     )
-
-
-def _class_count(y: Value) -> int:
-    """0 unless it is a vector of scores for each sample."""
-    dims = [dim for dim in y.shape[y.rank > 1 :] if dim != 1]
-    is_score = y.type.real.dtype.kind == "f" or y.dtype in (np.int8, np.uint8)
-    sizes = [dim for dim in dims if isinstance(dim, int)]
-    return sizes[0] if is_score and len(sizes) == 1 else 0
-
-
-def _is_sorted(graph: Graph, y: Value) -> bool:
-    """Whether it holds the best scores, whose places are no longer their classes."""
-    node = graph.producer(y.name)
-    while node and (OPS[node.op].elementwise or OPS[node.op].moves_data or node.op == "Softmax"):
-        node = graph.producer(node.present_inputs[0])
-    return bool(node and node.op == "TopK")
 
 
 def _batch_dim(graph: Graph, scores: Value) -> int | str | None:

@@ -71,3 +71,14 @@ def files_in(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
     if files := [path for path in all_files_in(folder) if path.suffix.lower() in suffixes]:
         return files
     raise FileError(f"{folder} holds no {', '.join(suffixes)} files")
+
+
+def mapped_arrays(path: Path) -> Array | dict[str, Array]:
+    """A .npy file is mapped, so that it may be larger than the memory."""
+    if path.suffix.lower() == ".npz":
+        return read_arrays(path)
+    try:
+        return np.lib.format.open_memmap(path, "r")
+    except DAMAGE as error:
+        cause = getattr(error, "strerror", None) or "it is not a whole NumPy file of numbers"
+        raise FileError(f"cannot read {path}: {cause}") from error

@@ -56,6 +56,35 @@ def several_inputs(graph: Graph, inputs: Any) -> Iterable[Any] | None:
     return inputs if isinstance(inputs, Iterable) and not is_one else None
 
 
+def without_labels(graph: Graph, inputs: Any) -> tuple[Any, Any]:
+    """A dict's inputs, and its entry "labels". A model's only input may have any name there."""
+    names, labels = [value.name for value in graph.own_inputs], None
+    if isinstance(inputs, Mapping) and "labels" in inputs and "labels" not in names:
+        inputs = dict(inputs)
+        labels = inputs.pop("labels")
+    if isinstance(inputs, Mapping) and len(inputs) == len(names) == 1:
+        inputs = dict(zip(names, inputs.values(), strict=True))
+    return inputs, labels
+
+
+def samples_in(graph: Graph, inputs: Any) -> list[Any]:
+    """Views of each sample in an array, or in a dict of arrays."""
+    ranks = {value.name: value.rank for value in graph.own_inputs}
+
+    def rows(name: str, given: Any) -> list[Array]:
+        array = np.asarray(given)
+        if not array.ndim:
+            raise InputError(f"inputs must be a folder, a CSV file or arrays, not {given!r}")
+        return list(array if array.ndim > ranks.get(name, array.ndim) else array[:, None])
+
+    if not isinstance(inputs, Mapping):
+        return rows(next(iter(ranks), ""), inputs)
+    columns = {name: rows(name, given) for name, given in inputs.items()}
+    if len(counts := set(map(len, columns.values()))) > 1:
+        raise InputError(f"the inputs have different numbers of samples: {sorted(counts)}")
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
 def inputs_in(folder: Path, besides: Path | None = None) -> list[Path]:
     """Other files get a warning, apart from `besides`."""
     inputs: list[Path] = []

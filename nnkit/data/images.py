@@ -27,6 +27,8 @@ _NHWC, _NCHW = (0, 1, 2, 3), (0, 3, 1, 2)
 _MOST_CHANNELS = 4
 # The share of its contrast on black that a transparent image must keep on white.
 _LEAST_CONTRAST = 0.25
+# A mean or a deviation above this is one of pixels from 0 to 255, and never of those from 0 to 1.
+SURELY_PIXELS = 8
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,11 @@ class Preprocessing:
                 )
                 for given, default in ((self.mean, 0), (self.std, 1))
             )
+            if not self.range and max(np.abs(mean).max(), std.max()) > SURELY_PIXELS:
+                raise InputError(
+                    "the mean and the std seem to be for pixels from 0 to 255, but by default they "
+                    "apply to pixels from 0 to 1; add range=(0, 255) (--range 0 255)"
+                )
             with np.errstate(all="raise"):
                 return np.asarray((black + pixels * ((white - black) / 255) - mean) / std)
         except (TypeError, ValueError, FloatingPointError):

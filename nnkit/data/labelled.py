@@ -10,12 +10,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnkit.data.array_files import DAMAGE, read_arrays
-from nnkit.data.datasets import ARRAY_SUFFIXES, inputs_in, several_inputs
+from nnkit.data.array_files import mapped_arrays
+from nnkit.data.datasets import (
+    ARRAY_SUFFIXES,
+    inputs_in,
+    samples_in,
+    several_inputs,
+    without_labels,
+)
 from nnkit.data.label_tables import TABLE_SUFFIXES, LabelTable
-from nnkit.errors import FileError, InputError
+from nnkit.errors import InputError
 from nnkit.files import PathLike
-from nnkit.ir import Array, Graph
+from nnkit.ir import Graph
 
 Label = int | str
 Labels = Iterable[Any] | PathLike
@@ -38,19 +44,14 @@ def labelled(graph: Graph, inputs: Any, labels: Labels | None) -> Labelled:
                 raise InputError(f"{path} has the labels itself; class names go into classes")
             by_file = LabelTable(path).by_file(path.parent, [])
             return Labelled(list(by_file), list(by_file.values()))
-        inputs = _read(path) if path.suffix.lower() in ARRAY_SUFFIXES else [inputs]
-    names = [value.name for value in graph.own_inputs]
-    if isinstance(inputs, Mapping) and "labels" in inputs and "labels" not in names:
-        inputs = dict(inputs)
-        own = inputs.pop("labels")
-        labels = own if labels is None else labels
-    if isinstance(inputs, Mapping) and len(inputs) == len(names) == 1:
-        [inputs] = inputs.values()
+        inputs = mapped_arrays(path) if path.suffix.lower() in ARRAY_SUFFIXES else [inputs]
+    inputs, own = without_labels(graph, inputs)
+    labels = own if labels is None else labels
     if labels is None:
         raise InputError("these inputs need labels: a class's number or name for each sample")
     listed = _listed(labels)
     if (items := several_inputs(graph, inputs)) is None:
-        items = _samples(graph, inputs)
+        items = samples_in(graph, inputs)
         if len(items) != len(listed):
             raise InputError(f"there are {len(listed)} labels for {len(items)} inputs")
     return Labelled(items, listed)
@@ -82,40 +83,11 @@ def _in_folder(folder: Path, labels: Labels | None) -> Labelled:
     return Labelled(list(by_file), list(by_file.values()))
 
 
-def _read(path: Path) -> Array | dict[str, Array]:
-    """A .npy file is mapped, so that it may be larger than the memory."""
-    if path.suffix.lower() == ".npz":
-        return read_arrays(path)
-    try:
-        return np.lib.format.open_memmap(path, "r")
-    except DAMAGE as error:
-        cause = getattr(error, "strerror", None) or "it is not a whole NumPy file of numbers"
-        raise FileError(f"cannot read {path}: {cause}") from error
-
-
-def _samples(graph: Graph, inputs: Any) -> list[Any]:
-    """Views of each sample in an array, or in a dict of arrays."""
-    ranks = {value.name: value.rank for value in graph.own_inputs}
-
-    def rows(name: str, given: Any) -> list[Array]:
-        array = np.asarray(given)
-        if not array.ndim:
-            raise InputError(f"inputs must be a folder, a CSV file or arrays, not {given!r}")
-        return list(array if array.ndim > ranks.get(name, array.ndim) else array[:, None])
-
-    if not isinstance(inputs, Mapping):
-        return rows(next(iter(ranks), ""), inputs)
-    columns = {name: rows(name, given) for name, given in inputs.items()}
-    if len(counts := set(map(len, columns.values()))) > 1:
-        raise InputError(f"the inputs have different numbers of samples: {sorted(counts)}")
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-
-
 def _listed(labels: Labels) -> list[Label]:
     if isinstance(labels, str | os.PathLike):
         if (path := Path(labels)).suffix.lower() != ".npy":
             return list(LabelTable(path).in_order())
-        labels = np.asarray(_read(path))
+        labels = np.asarray(mapped_arrays(path))
     if isinstance(labels, Mapping | set) or not isinstance(labels, Iterable):
         raise InputError(f"labels must list one for each sample, not be a {type(labels).__name__}")
     if hasattr(labels, "__array__"):

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from nnkit.data.labels import read_labels
+from nnkit.data.scores import is_sorted
 from nnkit.edits import preprocessing
 from nnkit.edits.base import model_edit
 from nnkit.edits.dtypes import check_readable, indexed_size
@@ -144,7 +145,7 @@ def _class_counts(graph: Graph, y: Value) -> dict[int, int]:
         return {node.attrs["num_classes"]: VALUE_LABELS} if node and port == 1 else {}
     if isinstance(count := indexed_size(graph, y), int):
         return {count: VALUE_LABELS}
-    if (node := graph.producer(y.name)) and node.op == "TopK":
+    if is_sorted(graph, y):
         return {}
     # Scores are along the last axis that is no 1, or else along an image's channels.
     sizes = [dim for dim in y.shape[y.rank > 1 :] if dim != 1][-1:] or [1]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nnkit.data.images import SURELY_PIXELS
 from nnkit.errors import InputError
 from nnkit.formats.tflite.metadata_schema import Record
 from nnkit.ir import Array, Graph, Value
@@ -15,8 +16,6 @@ from nnkit.ops.axis_roles import axis_roles, channel_places
 Numbers = float | Sequence[float]
 
 _OPTIONS = "NormalizationOptions"
-# A mean or a deviation above this is one of pixels from 0 to 255, and never of those from 0 to 1.
-_SURELY_PIXELS = 8
 
 
 class Normalization(NamedTuple):
@@ -90,7 +89,7 @@ PIXELS = Normalization(np.zeros(1), np.ones(1))
 
 def _implied_range(mean: Array, std: Array) -> tuple[int, int]:
     largest = max(np.abs(mean).max(), std.max())
-    if largest > _SURELY_PIXELS and std.min() >= 1:
+    if largest > SURELY_PIXELS and std.min() >= 1:
         return 0, 255
     if largest > 1 or (not mean.any() and (std == 1).all()):
         raise InputError(

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nnkit.data.scores import class_count
 from nnkit.errors import InputError
 from nnkit.ir import Array, Graph
 from nnkit.ops import OPS, Interpreter
@@ -41,8 +42,8 @@ def scores_of(graph: Graph) -> str | None:
     if len(graph.own_outputs) != 1:
         return None
     [y] = graph.own_outputs
-    sizes = [dim for dim in y.shape[y.rank > 1 :] if dim != 1]
-    if y.type.real.dtype.kind != "f" or len(sizes) != 1 or isinstance(sizes[0], str):
+    is_one_row = not any(isinstance(dim, str) for dim in y.shape[1:])
+    if not (class_count(graph, y) and is_one_row and y.type.real.dtype.kind == "f"):
         return None
     name = y.name
     while (node := graph.producer(name)) and (OPS[node.op].rearranges or OPS[node.op].converts):

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnkit.data.array_files import read_arrays
-from nnkit.data.datasets import ARRAY_SUFFIXES, Dataset, labelled_feeds
+from nnkit.data.array_files import mapped_arrays
+from nnkit.data.datasets import ARRAY_SUFFIXES, Dataset, labelled_feeds, samples_in, without_labels
 from nnkit.data.feeds import state_feeds
 from nnkit.data.images import Preprocessing
 from nnkit.errors import InputError
@@ -81,25 +81,22 @@ def _rows(graph: Graph, inputs: Dataset, options: Preprocessing) -> Iterator[Fee
             yield feeds
 
 
-def _as_several(graph: Graph, inputs: Dataset) -> Dataset:
+def _as_several(graph: Graph, given: Dataset) -> Dataset:
     """An array of samples, one at a time, so that it is not copied whole."""
     ends = graph.own_inputs
-    if isinstance(inputs, str | os.PathLike) and Path(inputs).suffix.lower() in ARRAY_SUFFIXES:
-        inputs = read_arrays(Path(inputs))
+    if isinstance(given, str | os.PathLike) and Path(given).suffix.lower() in ARRAY_SUFFIXES:
+        given = mapped_arrays(Path(given))
+    inputs: Dataset = without_labels(graph, given)[0]
     named = {ends[0].name: inputs} if isinstance(inputs, np.ndarray) and len(ends) == 1 else inputs
     if not (isinstance(named, Mapping) and set(named) == {x.name for x in ends}):
         return inputs
-    arrays = {x.name: np.asarray(named[x.name]) for x in ends}
-    counts = {array.shape[:1] for array in arrays.values()}
-    is_stacked = all(arrays[x.name].ndim == x.rank + 1 for x in ends)
+    shapes = {x.name: np.shape(named[x.name]) for x in ends}
+    is_stacked = all(len(shapes[x.name]) == x.rank + 1 for x in ends)
     is_batched = len({x.shape[:1] for x in ends}) == 1 and all(
-        arrays[x.name].ndim == x.rank > 1 and x.type.admits((1, *arrays[x.name].shape[1:]))
-        for x in ends
+        len(shapes[x.name]) == x.rank > 1 and x.type.admits((1, *shapes[x.name][1:])) for x in ends
     )
-    if len(counts) > 1 or not (is_stacked or is_batched):
-        return inputs
-    rows = range(len(next(iter(arrays.values()))))
-    return [{k: x[i] if is_stacked else x[i : i + 1] for k, x in arrays.items()} for i in rows]
+    is_one_count = len({shape[:1] for shape in shapes.values()}) == 1
+    return samples_in(graph, named) if is_one_count and (is_stacked or is_batched) else inputs
 
 
 def _with_state(graph: Graph, stream: Iterator[Feeds]) -> Iterator[Feeds]:

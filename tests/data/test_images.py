@@ -181,3 +181,16 @@ def test_an_image_that_cannot_be_read_is_not_skipped(red, name):
         red.with_name(name).write_bytes(b"not for Pillow")
     with pytest.raises(nnkit.NNKitError, match=f"cannot read .*{name}"):
         count_of(red.parent)
+
+
+@pytest.mark.parametrize("numbers", [{"mean": (104, 117, 123)}, {"mean": 127.5, "std": 127.5}])
+def test_a_mean_in_pixels_needs_its_range(tmp_path, numbers):
+    """Of pixels from 0 to 1, it would leave nearly the same number everywhere."""
+    Image.new("RGB", (8, 8), (255, 0, 200)).save(path := tmp_path / "a.png")
+    model = one_op("Identity", np.zeros((1, 8, 8, 3), np.float32))
+    with pytest.raises(nnkit.InputError, match="--range 0 255"):
+        nnkit.compare(model, model, inputs=path, preprocess=numbers)
+    options = Preprocessing(range=(0, 255), **numbers)
+    expected = (np.array([255, 0, 200]) - numbers["mean"]) / numbers.get("std", 1)
+    found = read_image(path, model.graph, model.inputs[0].name, options)
+    np.testing.assert_allclose(found[0, 0, 0], expected, rtol=1e-6)

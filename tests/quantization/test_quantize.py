@@ -276,3 +276,20 @@ def test_bad_options_are_refused(model, digits, options, message):
 def test_a_quantized_model_is_refused(small, digits):
     with pytest.raises(nnkit.NNKitError, match="quantized"):
         nnkit.quantize(small, digits)
+
+
+def test_the_best_scores_are_not_taken_for_a_score_of_each_class(digits):
+    """Their first is always the highest, so every answer would seem to agree."""
+    b = nnkit.Builder()
+    weights = np.random.default_rng(0).normal(size=(64, 10)).astype(np.float32)
+    scores = b.op("MatMul", b.input("x", (1, 64)), weights)
+    model, rows = b.build(b.op("TopK", scores, [3])[0]), digits.reshape(-1, 64)
+    assert nnkit.quantize(model, rows).report.agreement is None
+    with pytest.raises(nnkit.InputError, match="no classifier"):
+        nnkit.quantize(model, rows, min_agreement=0.9)
+
+
+def test_a_file_of_labelled_inputs_calibrates_as_its_inputs_do():
+    model, path = nnkit.load(MOBILENET), SAMPLES / "digits.npz"
+    expected = nnkit.quantize(model, np.load(path)["images"])
+    assert nnkit.quantize(model, path).fingerprint == expected.fingerprint
