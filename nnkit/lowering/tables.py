@@ -18,7 +18,8 @@ def gather_before_dequantizing(
     if quant.zero_point.any() or quant.dtype.itemsize > 2:
         return None
     if quant.block_size:
-        return _rows_of_blocks(at, op, table, indices) if _has_int4_rows(op, table) else None
+        has_rows = axis == 0 and has_int4_blocks(table, channel_axis=0)
+        return _rows_of_blocks(at, op, table, indices) if has_rows else None
     if quant.axis not in (None, axis):
         return None
     stored = at.constant(table.data, name=table.name)
@@ -31,14 +32,15 @@ def gather_before_dequantizing(
     return at.op("Mul", steps, at.op("Gather", scales, indices, strict=op.strict))
 
 
-def _has_int4_rows(op: Gather, table: Value) -> bool:
-    """Whether it looks up rows that consist of whole blocks of int4."""
-    quant = table.quant
-    if not (quant and quant.block_size and table.data is not None and table.rank == 2):
+def has_int4_blocks(weights: Value, channel_axis: int | None) -> bool:
+    """Whether it is a constant matrix whose channels are whole blocks of pairs of signed int4."""
+    quant = weights.quant
+    if not (quant and quant.block_size and weights.data is not None and weights.rank == 2):
         return False
-    is_int4 = quant.bits == 4 and quant.dtype == np.int8 and not quant.zero_point.any()
-    is_whole = quant.block_size % 2 == 0 and table.data.shape[1] % quant.block_size == 0
-    return is_int4 and is_whole and (op.axis % 2, quant.axis) == (0, 1)
+    if quant.bits != 4 or quant.dtype != np.int8 or {quant.axis, channel_axis} != {0, 1}:
+        return False
+    depth = weights.data.shape[quant.axis or 0]
+    return not (quant.block_size % 2 or depth % quant.block_size or quant.zero_point.any())
 
 
 def _rows_of_blocks(at: NodePatch, op: Gather, table: Value, indices: Value) -> Value:

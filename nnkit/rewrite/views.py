@@ -27,6 +27,7 @@ from nnkit.ops import op_of
 from nnkit.ops.base import names_of
 from nnkit.ops.dims import known_ints, raised
 from nnkit.ops.tensor.shape import Regrouping, Transpose
+from nnkit.ops.tensor.slice import known_cuts, picks_of
 from nnkit.rewrite.shape_code import constant_target, reshaped
 from nnkit.rewrite.sketch import Sketch
 
@@ -255,21 +256,17 @@ def _cuts(
         start, end = (dim_sum(*(y.shape[axis] for y in some)) for some in (parts[:-1], parts))
         is_fixed = isinstance(start, int) and isinstance(end, int)
         return {axis: range(int(start), int(end))} if is_fixed else None
-    if any(other and other.known is None for other in others):
-        return None
-    lists = [(other and known_ints(other)) or () for other in (*others, None, None, None)]
     if node.op == "Gather":
         size = x.shape[axis := node.attrs["axis"] % x.rank]
-        if len(lists[0]) != 1 or isinstance(size, str) or not -size <= lists[0][0] < size:
+        indices = (others[0] and known_ints(others[0])) or ()
+        if len(indices) != 1 or isinstance(size, str) or not -size <= indices[0] < size:
             return None
-        return {axis: range(size)[lists[0][0] :][:1]}
-    starts, ends, axes, steps = lists[:4]
+        return {axis: range(size)[indices[0] :][:1]}
     cuts = {}
-    for index, axis in enumerate(axes or range(len(starts))):
-        size, step = x.shape[axis], steps[index] if steps else 1
-        if isinstance(size, int):
-            cuts[axis % x.rank] = range(size)[starts[index] : ends[index] : step]
-        elif step != 1 or output.shape[axis] != size:
+    for axis, cut in (known_cuts(x, *others) or {}).items():
+        if isinstance(size := x.shape[axis], int):
+            cuts[axis] = picks_of(size, cut)
+        elif cut.step != 1 or output.shape[axis] != size:
             return None
     return cuts
 

@@ -10,7 +10,6 @@ from dataclasses import replace
 from nnkit.errors import InputError, UnsupportedError
 from nnkit.formats.tflite.originals import original_of
 from nnkit.formats.tflite.writer.drafts import write_node
-from nnkit.formats.tflite.writer.fusing import fused
 from nnkit.formats.tflite.writer.subgraph import SubgraphWriter
 from nnkit.formats.tflite.writer.target import TfliteTarget
 from nnkit.formats.tflite.writer.verbatim import unchanged_layers
@@ -22,7 +21,7 @@ from nnkit.passes.cleanup import drop_dead_nodes, merge_regroupings, remove_iden
 from nnkit.rewrite import Rule, apply_rules, edited_everywhere, with_input_shapes
 from nnkit.targets import interface
 from nnkit.targets.integers import in_floats_up_to, narrow_integers
-from nnkit.targets.operators import Operator, operators_of
+from nnkit.targets.operators import Operator, operators_of, with_activation
 from nnkit.targets.rewrites import REWRITES
 from nnkit.targets.rewrites.loops import UNROLLING
 from nnkit.targets.rewrites.signs import skip_change_of_sign
@@ -132,18 +131,9 @@ class LiteRTTarget(Target):
 
     def why_not(self, graph: Graph, node: Node) -> str | None:
         reason = self.own_refusal(graph, node)
-        return None if reason and self._is_fused(graph, node) else reason
-
-    def _is_fused(self, graph: Graph, node: Node) -> bool:
-        """Whether it is an activation that becomes an option of the operator before it."""
-        if node.op not in ("Relu", "Clip") or not graph.only_consumer(x := node.present_inputs[0]):
-            return False
-        if not (maker := graph.producer(x)):
-            return False
-        drafts = [[op.draft for op in self.operators(graph, each)] for each in (maker, node)]
-        joined = fused(graph, [*drafts[0], *drafts[1]], True)
-        is_joined = all(drafts) and len(joined) == len(drafts[0])
-        return is_joined and not any(map(self.refusal, operators_of(graph, joined)))
+        if reason and (joined := with_activation(graph, node)):
+            return reason if any(map(self.refusal, operators_of(graph, joined))) else None
+        return reason
 
     def own_refusal(self, graph: Graph, node: Node) -> str | None:
         """Whatever the node's place in the graph."""

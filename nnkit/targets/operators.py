@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from nnkit.formats.tflite.writer.drafts import Draft, Stored
-from nnkit.ir import Graph, TensorType, Value
+from nnkit.errors import UnsupportedError
+from nnkit.formats.tflite.writer.drafts import Draft, Stored, write_node
+from nnkit.formats.tflite.writer.fusing import joins_as_activation
+from nnkit.ir import Graph, Node, TensorType, Value
 
 
 class Operator(NamedTuple):
@@ -50,6 +53,20 @@ def operators_of(
         operands = tuple(x and retyped(x) for x in inputs)
         outputs = tuple(map(retyped, draft.outputs))
         yield Operator(draft.name, operands, outputs, draft.options, found, draft)
+
+
+def with_activation(graph: Graph, node: Node) -> list[Draft]:
+    """The operators of the node before an activation, if the last of them applies it."""
+    if node.op not in ("Relu", "Clip") or not graph.only_consumer(x := node.present_inputs[0]):
+        return []
+    if not (maker := graph.producer(x)):
+        return []
+    with suppress(UnsupportedError):
+        hosts, own = write_node(graph, maker), write_node(graph, node)
+        if hosts and len(own) == 1 and joins_as_activation(hosts[-1], own[0]):
+            hosts[-1].outputs = own[0].outputs
+            return hosts
+    return []
 
 
 def _operand(draft: Draft, port: int) -> Value | None:

@@ -14,13 +14,11 @@ from itertools import islice
 from typing import NamedTuple
 
 from nnkit.ir import Graph, Node, Value
-from nnkit.ops import OPS
+from nnkit.targets.operators import with_activation
 
 _BEAM = 48
 _CHOICES = 8
 """How many of the layers that are ready are tried next, from the first in the given order."""
-_FUSED = ("Relu", "Clip")
-_FUSING = ("Add", "Sub", "Mul", "Div")
 
 
 def least_memory(graph: Graph) -> Graph:
@@ -53,17 +51,23 @@ class _Search:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._layers: list[list[Node]] = []
+        # No tensor lies between an activation and the node whose operator applies it.
+        hosts = {
+            node.id: graph.producer(node.present_inputs[0])
+            for node in graph.nodes
+            if with_activation(graph, node)
+        }
         previous = None
         for node in graph.nodes:
             is_alike = previous and node.sources and node.sources[-1:] == previous.sources[-1:]
-            if not (is_alike or (previous and _fused_into(graph, node) is previous)):
+            if not (is_alike or (previous and hosts.get(node.id) is previous)):
                 self._layers.append([])
             self._layers[-1].append(previous := node)
         layer_of = {node.id: n for n, layer in enumerate(self._layers) for node in layer}
         self._bytes = {x.name: _bytes(x) for x in graph.values}
         self._written = {x.id: sum(self._bytes[y] for y in x.outputs) for x in graph.nodes}
         for node in graph.nodes:
-            if producer := _fused_into(graph, node):
+            if producer := hosts.get(node.id):
                 self._written[producer.id], self._written[node.id] = self._written[node.id], 0
                 self._bytes[node.present_inputs[0]] = 0
         self._readers: dict[str, dict[int, int]] = {name: {} for name in self._bytes}
@@ -128,16 +132,6 @@ class _Search:
             if all(done >> feeder & 1 for feeder in self._feeders[later]):
                 ready |= 1 << later
         return _State(peak, live, done, ready, layer, state)
-
-
-def _fused_into(graph: Graph, node: Node) -> Node | None:
-    """The node whose operator will apply this activation, so that no tensor lies between them."""
-    if node.op not in _FUSED or not graph.only_consumer(x := node.present_inputs[0]):
-        return None
-    producer = graph.producer(x)
-    if producer is None or len(producer.outputs) > 1:
-        return None
-    return producer if producer.op in _FUSING or OPS[producer.op].weight_ports else None
 
 
 def _bytes(value: Value) -> int:

@@ -2,11 +2,13 @@
 
 import networkx as nx
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import nnkit
 from nnkit.ir import layers_of
+from nnkit.targets import TARGETS
 from nnkit.targets.ordering import least_memory, peak_bytes
 
 
@@ -59,3 +61,11 @@ def test_the_nodes_of_a_layer_stay_together(corpus):
     places = {node.id: place for place, node in enumerate(ordered.nodes)}
     for layer in layers_of(ordered):
         assert places[layer.nodes[-1].id] - places[layer.nodes[0].id] == len(layer.nodes) - 1
+
+
+@pytest.mark.parametrize(("limit", "tensors"), [(6, 1), (5, 2)])
+def test_only_an_activation_that_a_file_can_fuse_needs_no_tensor(limit, tensors):
+    b = nnkit.Builder()
+    y = b.op("Gemm", b.input("x", (1, 1)), np.ones((100, 1), np.float32), transB=True)
+    graph = TARGETS["litert:micro"](b.build(b.op("Clip", y, 0, limit)).graph)
+    assert peak_bytes(graph) // 400 == tensors

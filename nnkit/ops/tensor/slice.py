@@ -86,7 +86,7 @@ class Slice(Indexing):
         if self.strict:
             inside = 0 <= start <= (size if end >= FAR else end) <= size
             require(inside, f"the slice {start}:{end} leaves an axis of size {size}")
-        return slice(max(start, -size), end, step)
+        return _within(size, slice(start, end, step))
 
     def run(
         self,
@@ -115,6 +115,24 @@ class Slice(Indexing):
             return None
         moved = np.array([perm.index(axis) for axis in cut], np.int64)
         return Permuted((0,), perm, operands={3: moved})
+
+
+def known_cuts(x: Value, *bounds: Value | None) -> dict[int, slice] | None:
+    """A Slice's bounds by axis, if all are known."""
+    if any(bound and bound.known is None for bound in bounds):
+        return None
+    starts, ends, axes, steps = ((b and known_ints(b)) or () for b in (*bounds, None, None)[:4])
+    cuts = map(slice, starts, ends, steps or [1] * len(starts))
+    return dict(zip(axes_of(axes or range(len(starts)), x.rank), cuts, strict=True))
+
+
+def picks_of(size: int, cut: slice) -> range:
+    """What a Slice keeps of an axis."""
+    return range(size)[_within(size, cut)]
+
+
+def _within(size: int, cut: slice) -> slice:
+    return slice(max(cut.start, -size), cut.stop, cut.step)
 
 
 def _cut_axes(x: Value, starts: Value, axes: Value | None) -> Ints | None:

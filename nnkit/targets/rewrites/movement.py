@@ -11,11 +11,11 @@ import numpy as np
 from nnkit.ir import Ints, Value
 from nnkit.lowering import NodePatch, need
 from nnkit.ops import Op
-from nnkit.ops.dims import axes_of, known_ints, raised
+from nnkit.ops.dims import known_ints, raised
 from nnkit.ops.tensor.concat import Concat, Pad
 from nnkit.ops.tensor.gather import Gather
 from nnkit.ops.tensor.gather_elements import ElementLookup
-from nnkit.ops.tensor.slice import FAR, Split
+from nnkit.ops.tensor.slice import FAR, Split, known_cuts, picks_of
 from nnkit.targets.rewrites.finite import is_finite
 from nnkit.targets.rewrites.table import rewrites
 
@@ -27,17 +27,11 @@ _MAX_PIECES = 512
 _MAX_MATRIX = 1 << 20
 
 
-def fixed_cuts(x: Value, bounds: Sequence[Value | None]) -> dict[int, range] | None:
-    """What a Slice keeps of each axis that it changes."""
-    if x.type.size is None or any(bound and bound.known is None for bound in bounds):
-        return None
-    starts, ends, axes, steps = ((b and known_ints(b)) or () for b in (*bounds, None, None)[:4])
-    cuts = {}
-    for index, axis in enumerate(axes_of(axes or range(len(starts)), x.rank)):
-        whole, step = range(int(x.shape[axis])), steps[index] if steps else 1
-        if (picks := whole[max(starts[index], -len(whole)) : ends[index] : step]) != whole:
-            cuts[axis] = picks
-    return cuts
+def fixed_cuts(x: Value, bounds: Sequence[Value | None]) -> dict[int, range]:
+    """What a Slice keeps of each axis that it changes. Nothing, unless all sizes are fixed."""
+    cuts = {} if x.type.size is None else known_cuts(x, *bounds) or {}
+    kept = {axis: picks_of(int(x.shape[axis]), cut) for axis, cut in cuts.items()}
+    return {axis: picks for axis, picks in kept.items() if picks != range(int(x.shape[axis]))}
 
 
 def sliced(at: NodePatch, x: Value, axis: int, picks: range) -> Value:
@@ -126,7 +120,7 @@ def gather_elements_from_rows(
 @rewrites("Slice")
 def slice_in_pieces(at: NodePatch, op: Op, x: Value, *bounds: Value | None) -> Value | None:
     """A stride is a Reshape and a Slice without one."""
-    cuts = fixed_cuts(x, bounds) or {}
+    cuts = fixed_cuts(x, bounds)
     if all(picks.step == 1 for picks in cuts.values()) or not at.y.type.size:
         return None
     for axis, picks in cuts.items():

@@ -15,6 +15,7 @@ from nnkit.formats.tflite.tensors import Tensors
 from nnkit.formats.tflite.writer.kernels import check_kernel
 from nnkit.ir import Graph, Ints, Node, Quantization, TensorType, Value
 from nnkit.lowering import Lowerings, need
+from nnkit.lowering.tables import has_int4_blocks
 from nnkit.ops import op_of
 from nnkit.ops.base import without_controls
 
@@ -215,18 +216,12 @@ def is_single_scale(quant: Quantization | None) -> bool:
     return quant.dtype.itemsize == 1 or (quant.dtype == np.int16 and not quant.zero_point)
 
 
-def has_int4_blocks(weights: Value, channel_axis: int | None) -> bool:
-    """Whether it is a constant matrix with the blocks that LiteRT's kernels and a file can take."""
-    quant = weights.quant
-    if not (quant and quant.block_size and weights.data is not None and weights.rank == 2):
-        return False
-    if quant.bits != 4 or quant.dtype != np.int8 or {quant.axis, channel_axis} != {0, 1}:
-        return False
-    depth = weights.data.shape[quant.axis or 0]
-    if quant.block_size % 2 or depth % quant.block_size or quant.zero_point.any():
+def stores_as_int4(weights: Value, channel_axis: int | None) -> bool:
+    """A file holds the scales of blocks as float16."""
+    if not (weights.quant and has_int4_blocks(weights, channel_axis)):
         return False
     with np.errstate(over="ignore"):
-        return np.array_equal(quant.scale, quant.scale.astype(np.float16))
+        return np.array_equal(weights.quant.scale, weights.quant.scale.astype(np.float16))
 
 
 LOWERINGS = Lowerings()

@@ -61,7 +61,7 @@ def _is_vector(x: object) -> TypeGuard[Value]:
 
 def _joins(host: Draft, draft: Draft, must_last: bool) -> bool:
     """Whether `host` takes on the work of its only user. `must_last` is said of its result."""
-    if _joins_as_activation(host, draft) or _joins_as_bias(host, draft):
+    if joins_as_activation(host, draft) or _joins_as_bias(host, draft):
         return True
     return _joins_as_int32(host, draft) or (not must_last and _joins_as_leading_axes(host, draft))
 
@@ -88,7 +88,8 @@ def _joins_as_bias(dense: Draft, add: Draft) -> bool:
     return True
 
 
-def _joins_as_activation(host: Draft, clamp: Draft) -> bool:
+def joins_as_activation(host: Draft, clamp: Draft) -> bool:
+    """Whether it can be the option of `host`, which is then set."""
     is_layer = any(word in host.name for word in ("CONV", "POOL", "FULLY_CONNECTED"))
     if clamp.name not in _CLAMPS or not (is_layer or host.name in ("ADD", "SUB", "MUL", "DIV")):
         return False

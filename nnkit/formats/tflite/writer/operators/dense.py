@@ -7,9 +7,9 @@ import numpy as np
 from nnkit.formats.signs import shifted
 from nnkit.formats.tflite.writer.drafts import (
     NodeWriter,
-    has_int4_blocks,
     is_single_scale,
     lowers,
+    stores_as_int4,
     writes,
 )
 from nnkit.formats.tflite.writer.kernels import MAX_RANKS
@@ -29,7 +29,7 @@ def _fully_connected(
     out: NodeWriter, op: Product, x: Value, weights: Value, bias: Value | None, units_axis: int
 ) -> None:
     is_dynamic = op.dynamic_range == "asymmetric" and not (x.quant or out.y.quant)
-    if not (is_dynamic and 0 not in x.shape and has_int4_blocks(weights, units_axis)):
+    if not (is_dynamic and 0 not in x.shape and stores_as_int4(weights, units_axis)):
         check_formats(out, op, x, weights, units_axis)
     need(weights.type.size, "weights of a size that is not fixed")
     bias = bias_for(out, op, x, weights, bias)

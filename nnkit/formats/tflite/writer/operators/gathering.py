@@ -9,8 +9,8 @@ from nnkit.formats.tflite.writer.drafts import (
     check_quantization,
     constant,
     data_values,
-    has_int4_blocks,
     lowers,
+    stores_as_int4,
     writes,
 )
 from nnkit.ir import TensorType, Value
@@ -41,7 +41,7 @@ def _has_lookup(op: Gather, table: Value) -> bool:
     if not quant or table.data is None or table.rank != 2 or op.axis % 2:
         return False
     if quant.block_size:
-        return has_int4_blocks(table, channel_axis=0)
+        return stores_as_int4(table, channel_axis=0)
     return quant.dtype == np.int8 and quant.axis == 0 and not quant.zero_point.any()
 
 

@@ -10,25 +10,11 @@ from nnkit.formats.tflite.writer.drafts import INT32, NodeWriter, constant, lowe
 from nnkit.ir import Value
 from nnkit.lowering import NodePatch, need
 from nnkit.ops.dims import axes_of, known_ints, length_of
-from nnkit.ops.tensor.slice import FAR, Slice, Split
+from nnkit.ops.tensor.slice import FAR, Slice, Split, known_cuts, picks_of
 from nnkit.rewrite.indices import Cut
 
 # Sums of two such bounds still fit in 32 bits.
 _FARTHEST = INT32.max // 2
-
-
-def _cuts(x: Value, starts: Value, *others: Value | None) -> dict[int, slice] | None:
-    """By axis, if all bounds are known."""
-    ends, axes, steps = (*others, None, None)[:3]
-    count = length_of(starts)
-    firsts, lasts = known_ints(starts), known_ints(ends) if ends else None
-    cut, strides = (
-        known_ints(axes) if axes else range(count),
-        known_ints(steps) if steps else [1] * count,
-    )
-    if firsts is None or lasts is None or cut is None or strides is None:
-        return None
-    return dict(zip(axes_of(cut, x.rank), map(slice, firsts, lasts, strides), strict=True))
 
 
 def _is_direct(x: Value, cuts: Mapping[int, slice]) -> bool:
@@ -39,15 +25,11 @@ def _is_direct(x: Value, cuts: Mapping[int, slice]) -> bool:
     )
 
 
-def _span(size: int, cut: slice) -> range:
-    return range(size)[max(cut.start, -size) : cut.stop : cut.step]
-
-
 @writes("Slice", quantized="alike")
 def slice_(out: NodeWriter, op: Slice, x: Value, starts: Value, *others: Value | None) -> None:
-    if (cuts := _cuts(x, starts, *others)) is None or not _is_direct(x, cuts):
+    if (cuts := known_cuts(x, starts, *others)) is None or not _is_direct(x, cuts):
         return _slice_at_run_time(out, x, starts, *others)
-    spans = {a: _span(n, cut) for a, cut in cuts.items() if isinstance(n := x.shape[a], int)}
+    spans = {a: picks_of(n, cut) for a, cut in cuts.items() if isinstance(n := x.shape[a], int)}
     # XNNPACK takes no SLICE with a size of -1.
     if x.type.size is not None and all(s.step == 1 or len(s) < 2 for s in spans.values()):
         begin = [spans[a].start if spans.get(a) else 0 for a in range(x.rank)]
@@ -92,7 +74,7 @@ def slice_every_axis(
 ) -> Value | None:  # fmt: skip
     count, indices = length_of(starts), at.indices
     listed = known_ints(axes) if axes else range(count)
-    known = _cuts(x, starts, ends, axes, steps)
+    known = known_cuts(x, starts, ends, axes, steps)
     is_direct = known is not None and _is_direct(x, known)
     if listed is None or is_direct or (steps and not axes and count == x.rank):
         return None
