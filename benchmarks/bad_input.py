@@ -87,7 +87,9 @@ def outcomes(seeds: Sequence[int]) -> Iterator[Outcome]:
 
 
 def _rounds(log: Path) -> list[dict[str, Any]]:
-    return list(map(json.loads, log.read_text().splitlines())) if log.exists() else []
+    """Of a round that two runs have made, the later."""
+    lines = map(json.loads, log.read_text().splitlines() if log.exists() else ())
+    return list({line["round"]: line for line in lines}.values())
 
 
 def run(log: Path, start: int, stop: int) -> None:

@@ -13,8 +13,10 @@ from tests.passes.drafting import OnnxSketch
 from tests.support import corpus
 from tests.support.devices import RUNTIMES, run_on
 from tests.support.onnx_models import node, typed
+from tests.support.operator_files import layer
 from tests.support.oracles import LiteRT, assert_close, run_onnxruntime
 from tests.support.tflite_exports import operators, written
+from tests.support.tflite_files import load_bytes, pack, unpack
 
 SAMPLES = Path(__file__).parents[2] / "sample_models"
 LOWEST = np.finfo(np.float32).min
@@ -38,6 +40,22 @@ def assert_crosses(d, y, target, tmp_path):
     assert nnkit.load(tmp_path / "model.tflite").check(target).empty
     assert_close(found, run_onnxruntime(d.proto(y), d.feeds)[y])
     return data
+
+
+@each_target
+def test_softplus_and_mish(target, tmp_path):
+    d = OnnxSketch(0)
+    x = d.Mul(d.input(2, 50), 10.0)
+    assert_crosses(d, d.Add(d.Softplus(x), d.Mish(x)), target, tmp_path)
+
+
+def test_an_axis_beside_a_single_scale_is_dropped(tmp_path):
+    data, [x], [y] = layer("DEPTHWISE_CONV_2D", "quint8", {"zero_point": 120}).built()
+    file = unpack(data)
+    file.subgraphs[0].tensors[1].quantization.quantizedDimension = 3
+    assert not run_on("xnnpack", pack(file), [x]).is_whole
+    fitted = saved(load_bytes(pack(file)), "litert:xnnpack", tmp_path)
+    np.testing.assert_allclose(on_device("xnnpack", fitted, {"x": x})[0].astype(int), y, atol=1)
 
 
 def tokens(d, values, name="ids"):

@@ -75,7 +75,11 @@ def _log_of_double(op: Add, x: Value, excess: Value) -> Value:
 
 
 def _softplus(op: Add, x: Value) -> Value:
-    return op("Add", op("Relu", x), op("Log1p", op("Exp", op("Neg", op("Abs", x)))))
+    """What rounding takes from the sum is added after the Log. Log1p would need comparisons."""
+    power = op("Exp", op("Neg", op("Abs", x)))
+    total = op("Add", power, 1)
+    lost = op("Div", op("Sub", power, op("Sub", total, 1)), total)
+    return op("Add", op("Relu", x), op("Add", op("Log", total), lost))
 
 
 def _cosh(op: Add, x: Value) -> Value:

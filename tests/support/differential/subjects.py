@@ -65,7 +65,7 @@ class FloatSubject(Subject):
 
         proto.CopyFrom(self.proto)
         for tensor in proto.graph.initializer:
-            if (x := numpy_helper.to_array(tensor)).dtype.kind == "f" and (x * 2 % 1 > 0).any():
+            if (x := numpy_helper.to_array(tensor)).dtype.kind == "f" and (x != x.round(1)).any():
                 tensor.CopyFrom(numpy_helper.from_array(disturbed(x), tensor.name))
         other = list(run_onnxruntime(proto, {"x": disturbed(feeds["x"])}).values())[at]
         return difference.max() <= 10 * np.abs(other - wanted).max()

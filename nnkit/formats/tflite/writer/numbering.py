@@ -74,7 +74,8 @@ class Numbering:
 
     def _copied(self, x: Stored) -> Tensor:
         record = x.tensors.records[x.number]
-        if len(record.shape) == 1:  # some converters leave the weights' axis on a bias
+        # Some converters leave the weights' axis on a bias or beside one scale. XNNPACK minds.
+        if len(record.shape) == 1 or record.scale.size == 1:
             record = record._replace(quantized_dimension=0)
         if blocks := record.blocks:
             scales, zero_points = (
