@@ -65,7 +65,7 @@ def measure(path, folder, driver_bytes):
     cpp, opencl = folder / "cpp", folder / "opencl"
     build(model, x, cpp, "cpp")
     build(model, x, opencl, "opencl")
-    runner, peer = model.compile("opencl"), onnx_runtime(path.with_suffix(".onnx"), x)
+    runner, peer = model.compile("opencl"), onnx_runtime(path.with_suffix(".onnx"), [x])
     contestants = {
         "cpp": lambda: program_ms(cpp),
         "onnxruntime": lambda: python_ms(peer),
