@@ -3,6 +3,8 @@ from .backends.base import Backend
 from .backends.runner import Runner
 from .builder import Builder
 from .comparing import compare, diff
+from .deployment.deploying import deploy
+from .deployment.result import Deployment
 from .errors import DeviceError, FileError, GraphError, InputError, NNKitError, UnsupportedError
 from .evaluating import Evaluation, evaluate
 from .exploring import explore, explore_quantization
@@ -21,6 +23,7 @@ from .settings import limits
 __all__ = [
     "Backend",
     "Builder",
+    "Deployment",
     "DeviceError",
     "Evaluation",
     "FileError",
@@ -42,6 +45,7 @@ __all__ = [
     "Value",
     "compare",
     "converter",
+    "deploy",
     "diff",
     "edits",
     "evaluate",

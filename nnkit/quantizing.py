@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nnkit.data.datasets import Dataset
 from nnkit.data.images import Preprocessing
@@ -19,7 +19,7 @@ from nnkit.quantization.quality import Goal, Metric
 from nnkit.quantization.quantizer import Attempt, Quantizer
 from nnkit.quantization.recipe import BITS, FLOAT, Recipe
 from nnkit.quantization.report import QuantizationReport, cost_table, report_of
-from nnkit.quantization.samples import Samples, kept_inputs, read_samples
+from nnkit.quantization.samples import Sample, Samples, kept_inputs, read_samples
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -77,7 +77,7 @@ def quantize(
     """
     chosen = recipe_for(recipe, precision, io)
     goal = Goal(min_agreement, max_error, metric, min_metric)
-    result, _ = quantize_with_costs(model, inputs, preprocess, held_out, chosen, goal, wider)
+    result = quantized(model, inputs, preprocess, held_out, chosen, goal, wider).model
     if result.report.is_ruined:
         advice = (
             "nnkit.sensitivity shows the layers at fault; min_agreement or max_error widens them"
@@ -88,18 +88,28 @@ def quantize(
     return result
 
 
-def quantize_with_costs(
+class Quantized(NamedTuple):
+    model: QuantizedModel
+    held_out: Sequence[Sample]
+    costs: Callable[[], pd.DataFrame]
+    """Gives the table of `sensitivity`, from the same calibration."""
+
+
+def quantized(
     model: Model, inputs: Dataset | None, preprocess: Mapping[str, Any] | None,
     held_out: Dataset | None, recipe: Recipe, goal: Goal, wider: str,
-) -> tuple[QuantizedModel, Callable[[], pd.DataFrame]]:  # fmt: skip
-    """The model, and a function that gives its `sensitivity` table from the same calibration."""
+) -> Quantized:  # fmt: skip
     if wider not in (FLOAT, "int16"):
         raise InputError(f'wider must be "{FLOAT}" or "int16", not {wider!r}')
     if goal and recipe.precision not in BITS:
         raise InputError(f"a goal widens layers of {' or '.join(BITS)}, not of {recipe.precision}")
     quantizer = quantizer_for(model, inputs, preprocess, held_out, goal.metric, recipe.needs_inputs)
     attempt = quantizer.reaching(recipe, goal, wider) if goal else quantizer.attempt(recipe)
-    return model_of(model, quantizer, attempt, recipe), lambda: cost_table(quantizer.costs(attempt))
+    return Quantized(
+        model_of(model, quantizer, attempt, recipe),
+        quantizer.samples.held_out if quantizer.samples else (),
+        lambda: cost_table(quantizer.costs(attempt)),
+    )
 
 
 def sensitivity(

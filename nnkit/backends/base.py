@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import timeit
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from nnkit.model import Model
+
+_TIMED_BATCHES, _BATCH_SECONDS, _MOST_SECONDS = 15, 0.01, 1.0
 
 
 class Backend:
@@ -95,6 +98,18 @@ class GraphBackend(Backend):
 
     def close(self) -> None:
         """End any processes of its own now, and not when it is collected."""
+
+    def seconds(self, feeds: Mapping[str, Array]) -> float:
+        """The time of a run. Other programs can only add to it, so the fastest batch counts."""
+        self.run(feeds)
+        first = self._time(feeds, 1)
+        runs = max(int(_BATCH_SECONDS / max(first, 1e-6)), 1)
+        batches = min(int(_MOST_SECONDS / max(first, 1e-6)), _TIMED_BATCHES)
+        return min([first, *(self._time(feeds, runs) / runs for _ in range(batches))])
+
+    def _time(self, feeds: Mapping[str, Array], runs: int) -> float:
+        """Of `runs` further runs on the inputs of the last."""
+        return timeit.timeit(lambda: self.run(feeds), number=runs)
 
     def profile(self, feeds: Mapping[str, Array], runs: int) -> pd.DataFrame:
         """A row for each layer, with its median time over `runs`."""

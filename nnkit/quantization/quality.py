@@ -86,31 +86,46 @@ def measured(
     exact: Sequence[Outputs], found: Sequence[Outputs], margins: Array | None, metric: Metric | None
 ) -> Quality:
     """`margins` are between the float model's two best scores, on all inputs."""
-    errors = relative_errors(exact, found)
-    quality = Quality(math.sqrt(max(error for name, error in errors.items() if name)))
-    if metric:
-        pairs = (
-            [{k: x for k, x in side.items() if k} for side in pair]
-            for pair in zip(exact, found, strict=True)
-        )
-        quality = quality._replace(metric=float(np.mean([metric(*pair) for pair in pairs])))
-    if margins is None or "" not in found[0]:
+    outputs = ([{k: x for k, x in each.items() if k} for each in side] for side in (exact, found))
+    is_classifier = margins is not None and "" in found[0]
+    quality = measured_by_outputs(next(outputs), next(outputs), is_classifier, metric)
+    if margins is None or not is_classifier:
         return quality
-    [output] = errors.keys() - {""}
-    answers = (_by_sample(side, output).argmax(1) for side in (exact, found))
+    scores = (np.concatenate([_by_sample(each[""]) for each in side]) for side in (exact, found))
     return quality._replace(
-        agreement=float(np.mean(np.equal(*answers))),
-        expected_agreement=_expected_agreement(_by_sample(exact), _by_sample(found), margins),
+        expected_agreement=_expected_agreement(next(scores), next(scores), margins)
     )
 
 
-def _by_sample(results: Sequence[Outputs], name: str = "") -> Array:
-    classes = max(results[0][""].shape[results[0][""].ndim > 1 :])
-    return np.concatenate([each[name].reshape(-1, classes) for each in results])
+def measured_by_outputs(
+    exact: Sequence[Outputs], found: Sequence[Outputs], is_classifier: bool, metric: Metric | None
+) -> Quality:
+    """All but the expected agreement, which needs the scores before a Softmax."""
+    quality = Quality(math.sqrt(max(relative_errors(exact, found).values())))
+    if metric:
+        pairs = zip(exact, found, strict=True)
+        quality = quality._replace(metric=float(np.mean([metric(*pair) for pair in pairs])))
+    if is_classifier:
+        answers = (np.concatenate(list(map(answer_of, side))) for side in (exact, found))
+        quality = quality._replace(agreement=float(np.mean(np.equal(*answers))))
+    return quality
+
+
+def answer_of(outputs: Outputs) -> Array:
+    """A classifier's best class for each sample in the batch."""
+    [scores] = outputs.values()
+    return np.asarray(_by_sample(scores).argmax(1))
+
+
+def _by_sample(scores: Array) -> Array:
+    return scores.reshape(-1, max(scores.shape[scores.ndim > 1 :]))
 
 
 def margins_of(exact: Sequence[Outputs]) -> Array | None:
-    return np.diff(np.sort(_by_sample(exact))[:, -2:])[:, 0] if "" in exact[0] else None
+    if "" not in exact[0]:
+        return None
+    scores = np.concatenate([_by_sample(each[""]) for each in exact])
+    return np.diff(np.sort(scores)[:, -2:])[:, 0]
 
 
 def _expected_agreement(exact: Array, found: Array, margins: Array) -> float:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -69,15 +69,22 @@ class QuantizationReport:
             parts.append(f"the metric is {self.metric:.4g}")
         return f"On {self.held_out_count} held-out inputs, {', and '.join(parts)}."
 
-    def __repr__(self) -> str:
-        size = f"{self.weight_bytes:,} bytes of weights instead of {self.float_bytes:,}"
-        lines, groups = [f"{self.recipe['precision']}: {size}.", self.quality], defaultdict(list)
+    def wider_groups(self) -> dict[tuple[str, str], list[str]]:
+        """The layers of `wider`, by their precision and its reason."""
+        groups = defaultdict(list)
         for layer, _, precision, reason in self.rows:
             groups[precision, reason].append(layer)
-        for (precision, reason), names in groups.items():
+        return groups
+
+    def wider_lines(self) -> Iterator[str]:
+        for (precision, reason), names in self.wider_groups().items():
             more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-            lines.append(f"In {precision}, as {reason}: {', '.join(map(repr, names[:3]))}{more}")
-        return "\n".join(lines)
+            yield f"In {precision}, as {reason}: {', '.join(map(repr, names[:3]))}{more}"
+
+    def __repr__(self) -> str:
+        size = f"{self.weight_bytes:,} bytes of weights instead of {self.float_bytes:,}"
+        first = f"{self.recipe['precision']}: {size}."
+        return "\n".join([first, self.quality, *self.wider_lines()])
 
 
 def report_of(

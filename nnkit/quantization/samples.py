@@ -26,9 +26,17 @@ _MAX_KEPT_BYTES = 160 << 20
 _HELD_OUT_EVERY = 5
 
 
+class Sample(dict[str, Array]):
+    """One input's arrays, with its file's name or its number."""
+
+    def __init__(self, feeds: Feeds, label: str) -> None:
+        super().__init__(feeds)
+        self.label = label
+
+
 class Samples(NamedTuple):
-    calibrating: Sequence[Feeds]
-    held_out: Sequence[Feeds]
+    calibrating: Sequence[Sample]
+    held_out: Sequence[Sample]
 
 
 def read_samples(
@@ -51,9 +59,9 @@ def read_samples(
     return Samples(*([x for x, y in zip(kept, is_held, strict=True) if y == z] for z in (0, 1)))
 
 
-def kept_inputs(graph: Graph, inputs: Dataset, options: Preprocessing) -> list[Feeds]:
+def kept_inputs(graph: Graph, inputs: Dataset, options: Preprocessing) -> list[Sample]:
     """Single samples with their state, without repeats. Each has the same chance to be kept."""
-    kept: dict[bytes, tuple[int, Feeds]] = {}
+    kept: dict[bytes, tuple[int, Sample]] = {}
     room = _MAX_KEPT
     for number, feeds in enumerate(_with_state(graph, _rows(graph, inputs, options))):
         size = sum(x.nbytes for x in feeds.values())
@@ -67,18 +75,19 @@ def kept_inputs(graph: Graph, inputs: Dataset, options: Preprocessing) -> list[F
     return [feeds for _, feeds in sorted(kept.values(), key=lambda entry: entry[0])]
 
 
-def _rows(graph: Graph, inputs: Dataset, options: Preprocessing) -> Iterator[Feeds]:
+def _rows(graph: Graph, inputs: Dataset, options: Preprocessing) -> Iterator[Sample]:
     batches = {x.shape[0] if x.rank > 1 else 0 for x in graph.own_inputs}
     has_batch = len(batches) == 1 and isinstance(min(batches), str) and not graph.variables
     for label, feeds in labelled_feeds(graph, _as_several(graph, inputs), options, title="Reading"):
         for name, x in feeds.items():
             if x.dtype.kind == "f" and not np.isfinite(x).all():
                 raise InputError(f"input {label}: {name!r} holds NaN or infinity")
-        if has_batch:
-            count = len(next(iter(feeds.values())))
-            yield from ({k: x[i : i + 1].copy() for k, x in feeds.items()} for i in range(count))
+        label = Path(label).name
+        if has_batch and (count := len(next(iter(feeds.values())))) != 1:
+            for i in range(count):
+                yield Sample({k: x[i : i + 1].copy() for k, x in feeds.items()}, f"{label}[{i}]")
         else:
-            yield feeds
+            yield Sample(feeds, label)
 
 
 def _as_several(graph: Graph, given: Dataset) -> Dataset:
@@ -99,11 +108,11 @@ def _as_several(graph: Graph, given: Dataset) -> Dataset:
     return samples_in(graph, named) if is_one_count and (is_stacked or is_batched) else inputs
 
 
-def _with_state(graph: Graph, stream: Iterator[Feeds]) -> Iterator[Feeds]:
+def _with_state(graph: Graph, stream: Iterator[Sample]) -> Iterator[Sample]:
     """The inputs of a model with state are one stream, as in a comparison."""
     interpreter, state = Interpreter(graph), dict[str, Array]()
     for feeds in stream:
-        yield (whole := {**feeds, **state_feeds(graph, state)})
+        yield (whole := Sample(feeds | state_feeds(graph, state), feeds.label))
         if graph.variables:
             results = interpreter.run(whole)
             state = {x.name: results[x.written] for x in graph.variables if x.written}

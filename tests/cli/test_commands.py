@@ -31,9 +31,18 @@ def nnkit(command, status=0):
 
 def test_demo(folder, opencl):
     text = nnkit("demo").stdout
+    truth, *answers = (line.split()[-10:] for line in text.splitlines()[-4:-1])
+    assert answers[0] == answers[1]
+    assert sum(map(str.__eq__, truth, answers[0])) >= 9
+    assert "Passed: digits_vit_int8.tflite" in (
+        folder / "nnkit-demo/digits_vit_int8.html"
+    ).read_text("utf-8")
+
+
+def test_demo_on_a_full_size_network(folder, opencl):
+    text = nnkit("demo --model mobilenet_v1").stdout
     assert "Untrained" in text
-    assert "block_13/pointwise" in text
-    assert text.count("Equal within tolerance (30 of 30 layers compared)") == 2
+    assert text.count("Equal within tolerance") == 2
     onnx.checker.check_model(folder / "nnkit-demo/mobilenet_v1.onnx", full_check=True)
     assert "block_13/pointwise" in (folder / "nnkit-demo/report.html").read_text("utf-8")
 

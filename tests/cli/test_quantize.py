@@ -36,8 +36,11 @@ def answers(path):
 
 
 def test_the_file_answers_in_litert_as_its_source_does():
-    text = nnkit("quantize in.tflite out.tflite -i digits.npy --target litert:xnnpack").stdout
+    text = nnkit(
+        "quantize in.tflite out.tflite -i digits.npy --target litert:xnnpack --report out.html"
+    ).stdout
     assert "On 4 held-out inputs" in text
+    assert text.splitlines()[-1] in Path("out.html").read_text("utf-8")
     assert answers("out.tflite") == answers("in.tflite")
     assert any(x.dtype == np.int8 and x.data is None for x in load("out.tflite").graph.values)
 
@@ -71,7 +74,9 @@ def test_a_recipe_keeps_its_io_without_the_flag():
 
 def test_the_costliest_layers_are_listed_first():
     command = "quantize in.tflite out.tflite -i digits.npy --sensitivity --target litert:gpu"
-    lines = nnkit(command).stdout.split("alone is quantized:\n")[1].splitlines()[1:-1]
+    lines = (
+        nnkit(command).stdout.split("alone is quantized:\n")[1].split("Wrote")[0].splitlines()[1:]
+    )
     errors = [float(next(x for x in line.split() if x.endswith("%"))[:-1]) for line in lines]
     assert len(errors) > 5
     assert errors == sorted(errors, reverse=True)
@@ -119,6 +124,7 @@ def test_a_ruined_model_exits_with_1():
         ("out.tflite -i digits.npy --min-agreement 97", "min_agreement"),
         ("out.tflite --precision dynamic --sensitivity", "needs inputs"),
         ("out.tflite -i digits.npy --precision dynamic --sensitivity", "int8 and int16"),
+        ("out.tflite -i digits.npy --report out.txt", "must end in .html"),
         ("out.tflite -i x.npy", "shape"),
     ],
 )

@@ -75,6 +75,11 @@ class DeviceBackend(GraphBackend):
         self.description = file.description + ("" if self._is_whole else NOT_WHOLE)
         return results
 
+    def _time(self, feeds: Mapping[str, Array], runs: int) -> float:
+        """In the worker, since the way there can take longer than a run."""
+        assert self._latest
+        return self._latest[1].sessions.plain.time(runs)
+
     def close(self) -> None:
         for session in self._latest[1].opened if self._latest else ():
             session.close()
@@ -141,6 +146,10 @@ class _Session:
         assert self._process
         results, self.is_whole = self._process.ask("run", arrays)
         return list(results)
+
+    def time(self, runs: int) -> float:
+        assert self._process
+        return float(self._process.ask("time", runs))
 
 
 @dataclass

@@ -10,6 +10,7 @@ The sessions borrow the bytes of the weights that were loaded and that `source` 
 from __future__ import annotations
 
 import functools
+import timeit
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -54,6 +55,10 @@ class OnnxRuntimeBackend(ExternalRuntime):
         finally:
             self.source.check()  # it may read external data by itself
         return results
+
+    def _time(self, feeds: Mapping[str, Array], runs: int) -> float:
+        session = self._sessions[True][1]
+        return timeit.timeit(lambda: _run(session, feeds), number=runs)
 
     def caveat(self, feeds: Mapping[str, Array]) -> Caveat | None:
         if not self._may_saturate:

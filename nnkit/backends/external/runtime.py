@@ -10,6 +10,7 @@ from types import ModuleType
 
 from nnkit import formats
 from nnkit.backends.base import GraphBackend
+from nnkit.backends.external.process import MissingRuntime
 from nnkit.errors import InputError, UnsupportedError
 from nnkit.formats.options import ReadOptions, WriteOptions
 from nnkit.formats.sources import SOURCES, Source
@@ -21,7 +22,7 @@ def imported(module: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise UnsupportedError(
+        raise MissingRuntime(
             f"this backend needs {module.partition('.')[0]}, from nnkit's 'runtimes' extra "
             "(pip install '.[runtimes]' in the checkout)"
         ) from error

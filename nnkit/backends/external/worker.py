@@ -10,6 +10,7 @@ import importlib
 import os
 import pickle
 import sys
+import timeit
 from typing import Any
 
 # Only the pages that are used take memory. Micro counts bytes in an int.
@@ -20,6 +21,7 @@ class Xnnpack:
     def __init__(self, data: bytes) -> None:
         litert = importlib.import_module("ai_edge_litert.interpreter")
         self._interpreter = litert.Interpreter(model_content=data)
+        self.invoke = self._interpreter.invoke
 
     def run(self, arrays: list[Any]) -> tuple[list[Any], bool]:
         interpreter = self._interpreter
@@ -63,8 +65,12 @@ class Gpu:
     def run(self, arrays: list[Any]) -> tuple[list[Any], bool]:
         for buffer, array in zip(self._inputs, arrays, strict=True):
             buffer.write(array)
+        return self.invoke(), self._is_whole
+
+    def invoke(self) -> list[Any]:
+        """Reading the outputs is what waits for the GPU."""
         self._model.run_by_index(0, self._inputs, self._outputs)
-        return list(map(_contents, self._outputs)), self._is_whole
+        return list(map(_contents, self._outputs))
 
 
 def _contents(buffer: Any) -> Any:
@@ -79,7 +85,7 @@ class Micro:
     def __init__(self, data: bytes, output_count: int) -> None:
         micro = importlib.import_module("tflite_micro").runtime
         self._interpreter = micro.Interpreter.from_bytes(data, arena_size=_MICRO_ARENA)
-        self._output_count = output_count
+        self._output_count, self.invoke = output_count, self._interpreter.invoke
 
     def run(self, arrays: list[Any]) -> tuple[list[Any], bool]:
         for index, array in enumerate(arrays):
@@ -112,6 +118,8 @@ def main() -> None:
         try:
             if action == "run":
                 reply = "done", runtime.run(*arguments)
+            elif action == "time":
+                reply = "done", timeit.timeit(runtime.invoke, number=arguments[0])
             else:
                 runtime = {"xnnpack": Xnnpack, "gpu": Gpu, "micro": Micro}[action](*arguments)
                 reply = "done", None

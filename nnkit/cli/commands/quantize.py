@@ -10,18 +10,15 @@ from typing import Any
 
 import click
 
-from nnkit import quantizing as api
 from nnkit.cli import options
 from nnkit.cli.extensions import target_named
 from nnkit.cli.printing import print_table, say, say_lines
 from nnkit.cli.tensor_files import read_inputs
 from nnkit.data.datasets import Dataset
-from nnkit.data.images import Preprocessing
 from nnkit.files import replacing
 from nnkit.model import Model
-from nnkit.quantization.quality import Goal
 from nnkit.quantization.recipe import BITS, FLOAT, WEIGHTS_ONLY
-from nnkit.quantization.samples import kept_inputs
+from nnkit.quantizing import recipe_for
 
 _RANKED = 10
 
@@ -39,7 +36,10 @@ def _new_file(*suffixes: str) -> Callable[[object, object, Path | None], Path | 
     return checked
 
 
-@click.command(epilog="Example: nnkit quantize mobilenet.onnx small.tflite -i photos/")
+@click.command(
+    epilog="Example: nnkit quantize net.onnx small.tflite -i photos/ --target litert:xnnpack "
+    "--report small.html"
+)
 @click.argument("source_file", metavar="IN", type=options.FILE)
 @click.argument("output", metavar="OUT", type=options.FILE, callback=_new_file(".tflite", ".onnx"))
 @click.option(
@@ -76,6 +76,13 @@ def _new_file(*suffixes: str) -> Callable[[object, object, Path | None], Path | 
 @click.option("--target", "spec", help=f"Rewrite it for a device: {options.TARGET_HELP}.")
 @click.option("--cpu-fallback", is_flag=True, help="Leave to the CPU what the target cannot take.")
 @click.option("--sensitivity", is_flag=True, help="List the layers whose rounding costs most.")
+@click.option(
+    "--report",
+    "page",
+    type=options.FILE,
+    callback=_new_file(".html"),
+    help="Write one page with the changes, size, quality, time and verdict.",
+)
 @options.loading
 def quantize(
     load: options.Loader,
@@ -86,50 +93,41 @@ def quantize(
     held_specs: Sequence[str],
     save_recipe: Path | None,
     spec: str | None,
-    cpu_fallback: bool,
+    page: Path | None,
     sensitivity: bool,
     **choices: Any,
 ) -> None:
-    """Quantize a float model, and print its size and its quality on held-out inputs.
+    """Quantize a float model, and check the file on the runtime that it is for.
 
     int8 and int16 calibrate on the inputs of -i. The other precisions need none.
-    The exit status is 1 if the written model is ruined, and 2 if nothing was written.
+    The exit status is 1 if the written file fails a check, and 2 if nothing was written.
     """
-    if cpu_fallback and spec not in options.TARGET_NAMES:
-        raise click.UsageError("--cpu-fallback needs a built-in --target")
+    from nnkit.deployment.deploying import deploy  # slow to load
+
     if sensitivity and not specs:
         raise click.UsageError("--sensitivity needs inputs")
+    recipe = recipe_for(choices["recipe"], choices["precision"], choices["io"])
+    if sensitivity and recipe.precision not in BITS:
+        raise click.UsageError(f"--sensitivity is for {' and '.join(BITS)}")
     target = None if spec is None else target_named(spec)
     source = load(source_file)
     inputs, held_out = (_dataset(source, each, preprocess) for each in (specs, held_specs))
-    recipe = api.recipe_for(choices["recipe"], choices["precision"], choices["io"])
-    goal = Goal(choices["min_agreement"], choices["max_error"])
-    small, measure_costs = api.quantize_with_costs(
-        source, inputs, preprocess, held_out, recipe, goal, choices["wider"]
-    )
-    report, costs = small.report, measure_costs() if sensitivity else None
-
-    samples = None
-    if spec == "litert:gpu" and inputs is not None and not report.recipe["io"]:
-        kept = kept_inputs(source.graph, inputs, Preprocessing.of(preprocess))
-        samples = [{x.name: feeds[x.name] for x in source.inputs} for feeds in kept]
     with ExitStack() as drafts:
-        if save_recipe:  # it takes its place only once the model has
-            text = json.dumps(report.recipe, indent=2) + "\n"
-            drafts.enter_context(replacing(save_recipe)).write(text.encode())
-        small.save(output, target=target, cpu_fallback=cpu_fallback, inputs=samples)
-
-    say_lines(repr(report))
-    if costs is not None:
+        # Opened first, so that a file that cannot be written stops it before the model is.
+        recipe_file = save_recipe and drafts.enter_context(replacing(save_recipe))
+        choices |= {"target": target, "preprocess": preprocess, "held_out": held_out}
+        result = deploy(source, output, inputs, **choices)
+        if recipe_file:
+            recipe_file.write(f"{json.dumps(result.report.recipe, indent=2)}\n".encode())
+    if sensitivity:
         say("The outputs' error if one layer alone is quantized:")
+        costs = result.sensitivity
         print_table(costs.head(_RANKED), dict.fromkeys(costs.columns[2:], "{:.2%}"))
-    for path in filter(None, (output, save_recipe)):
-        say(f"Wrote {path}")
-    if report.is_ruined:
-        advice = "--sensitivity shows the layers at fault; --min-agreement or --max-error widens"
-        is_calibrated = report.recipe["precision"] in BITS
-        say(f"The model is ruined. {f'{advice} them' if is_calibrated else 'Use more bits'}.")
-        click.get_current_context().exit(1)
+    if page:
+        result.save(page)
+    say(f"Wrote {', '.join(str(path) for path in (output, save_recipe, page) if path)}")
+    say_lines(repr(result))
+    click.get_current_context().exit(int(result.result == "failed"))
 
 
 def _dataset(model: Model, specs: Sequence[str], preprocess: Mapping[str, Any]) -> Dataset | None:

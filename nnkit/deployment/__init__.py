@@ -1,0 +1,1 @@
+"""From a float model to a quantized file that is checked on its runtime, with a page about it."""
