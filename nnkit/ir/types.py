@@ -125,15 +125,22 @@ class Quantization:
         scale, zero_point = self._broadcastable(stored.shape)
         wide = np.float32 if self.dtype.itemsize <= 2 else np.float64
         with np.errstate(all="ignore"):  # a quantizer gives a mask of -inf an infinite scale
-            return np.asarray((stored.astype(wide) - zero_point.astype(wide)) * scale, np.float32)
+            steps = np.subtract(stored, zero_point, dtype=wide)
+            return np.asarray(steps * scale, np.float32)
 
     def quantize(self, real: Array) -> Array:
         """Round to the nearest step, with ties away from zero as in LiteRT, and saturate."""
         scale, zero_point = self._broadcastable(real.shape)
         with np.errstate(all="ignore"):
-            steps = np.nan_to_num(real.astype(np.float32) / scale).astype(np.float64)
-        rounded = np.trunc(steps + np.copysign(0.5, steps)) + zero_point
-        return np.asarray(np.clip(rounded, *self.limits), self.dtype)
+            steps = np.asarray(np.asarray(real, np.float32) / scale)
+        if self.dtype.itemsize > 2:
+            steps = steps.astype(np.float64)
+        # Just under a half, since the sum with a half may round up by itself.
+        steps += np.copysign(np.nextafter(steps.dtype.type(0.5), 0), steps)
+        np.trunc(steps, out=steps)
+        steps[np.isnan(steps)] = 0
+        steps += zero_point
+        return steps.clip(*self.limits, out=steps).astype(self.dtype)
 
     def _broadcastable(self, shape: Ints) -> tuple[Array, Array]:
         """Scale and zero point in a form that broadcasts against a tensor of `shape`."""

@@ -11,7 +11,7 @@ from nnkit.errors import GraphError, InputError, UnsupportedError
 from nnkit.ir import Array, Graph, Node, TensorType, Value
 from nnkit.ops.base import op_of
 from nnkit.ops.evaluation import evaluate, outputs_list
-from nnkit.ops.inference import infer_types, inherited_quantization
+from nnkit.ops.inference import MAX_CONTENTS, infer_types, inherited_quantization
 from nnkit.ops.opaque import refuse_opaque
 from nnkit.ops.quantized.kernels import INTEGER_KERNELS, Stored
 from nnkit.settings import beyond, limits
@@ -36,15 +36,11 @@ class Kernel:
             for port, value in enumerate(self._operands)
             if value
         )
+        self._last_checked: tuple[object, int] = None, 0
 
     def __call__(self, arrays: Sequence[Array | None]) -> list[Array]:
         try:
-            if self._checked:
-                size = self._largest
-            else:
-                size = _largest(
-                    infer_types(self._op, list(map(_as_constant, self._operands, arrays)))
-                )
+            size = self._largest if self._checked else self._checked_size(arrays)
             # The system may grant more memory than it has, and then kill the process.
             if size > limits.tensor_bytes:
                 raise UnsupportedError(
@@ -57,6 +53,18 @@ class Kernel:
             if not is_out_of_memory(error):
                 raise
             raise UnsupportedError(f"{self.node.describe()} ran out of memory: {error}") from None
+
+    def _checked_size(self, arrays: Sequence[Array | None]) -> int:
+        """Inference takes longer than a small op, and reads only shapes and small operands."""
+        key = [
+            x if x is None else (x.shape, x.size <= MAX_CONTENTS and x.tobytes()) for x in arrays
+        ]
+        controls = (x for port, x in enumerate(arrays) if port in self._op.control_ports)
+        last, size = self._last_checked
+        if key != last or any(map(_is_large, controls)):
+            size = _largest(infer_types(self._op, list(map(_as_constant, self._operands, arrays))))
+            self._last_checked = key, size
+        return size
 
     def _on_integers(self, arrays: Sequence[Array | None]) -> list[Array]:
         op, quants = self._op, [value.quant for value in self._outputs]
@@ -74,6 +82,10 @@ class Kernel:
             return evaluate(op, arrays)
         reals = evaluate(op, [operand.real if operand else None for operand in operands])
         return [q.quantize(real) if q else real for q, real in zip(quants, reals, strict=True)]
+
+
+def _is_large(array: Array | None) -> bool:
+    return array is not None and array.size > MAX_CONTENTS
 
 
 def _largest(types: Iterable[TensorType]) -> int:

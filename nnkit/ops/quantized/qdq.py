@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.errors import GraphError
 from nnkit.ir import Array, Dim, Ints, TensorType, Value
 from nnkit.ops.base import Op, Permuted, op, require
 from nnkit.ops.dims import axis_of, mapped
@@ -18,8 +19,9 @@ FLOAT32 = np.dtype(np.float32)
 def saturated(steps: Array, zero_point: Array) -> Array:
     """`steps` rounded with ties to even, above `zero_point` and in its dtype. NaN is the least."""
     limits = np.iinfo(zero_point.dtype)
-    stored = np.fmin(np.fmax(np.rint(steps) + zero_point, limits.min), limits.max)
-    return np.asarray(stored, zero_point.dtype)
+    stored = np.asarray(np.rint(steps) + zero_point)
+    stored[np.isnan(stored)] = limits.min
+    return stored.clip(limits.min, limits.max, out=stored).astype(zero_point.dtype)
 
 
 def is_single(parameter: Value) -> bool:
@@ -27,9 +29,9 @@ def is_single(parameter: Value) -> bool:
 
 
 def require_dtype(value: Value | None, *allowed: Any) -> None:
-    if value:
+    if value and value.dtype not in allowed:
         names = " or ".join(str(np.dtype(dtype)) for dtype in allowed)
-        require(value.dtype in allowed, f"{value.name!r} is {value.dtype}, but must be {names}")
+        raise GraphError(f"{value.name!r} is {value.dtype}, but must be {names}")
 
 
 class LinearConversion(Op):
@@ -106,7 +108,8 @@ class DequantizeLinear(LinearConversion):
 
     def run(self, x: Array, scale: Array, zero_point: Array | None = None) -> Array:
         offset = 0 if zero_point is None else self.spread(zero_point, x)
-        steps = np.subtract(x, offset, dtype=np.int32).astype(FLOAT32)
+        exact = FLOAT32 if x.itemsize <= 2 else np.int32
+        steps = np.subtract(x, offset, dtype=exact).astype(FLOAT32, copy=False)
         return np.asarray(steps * self.spread(scale, x), scale.dtype)
 
 
