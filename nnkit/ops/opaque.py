@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nnkit.errors import UnsupportedError
-from nnkit.ir import Graph, Node, TensorType, Value, nested_nodes
+from nnkit.ir import Graph, Ints, Node, TensorType, Value, nested_nodes
 from nnkit.ops.base import Op, op
 
 RANDOM_LAYERS = ("Random", "RANDOM", "Bernoulli", "Multinomial", "MULTINOMIAL", "Dropout")
@@ -25,6 +25,8 @@ class Opaque(Op):
     """Why a known op could not be read; empty for an unknown op."""
     original: object = None
     """What a reader keeps of it for its own format's writer."""
+    guessed: Ints = ()
+    """The outputs whose dtype or rank the file does not give."""
 
     def infer(self, *operands: Value) -> Sequence[TensorType]:
         return self.types

@@ -12,7 +12,8 @@ from nnkit.ir import Graph, Module
 from nnkit.passes.descriptions import without_outdated
 from nnkit.passes.options import parameters_of
 from nnkit.passes.validation import validate
-from nnkit.rewrite import Rule, apply_rules, edited_everywhere
+from nnkit.rewrite import Rule, apply_rules
+from nnkit.rewrite.guesses import edited_where_typed
 from nnkit.rewrite.rules import HasGraph, explain, global_name
 
 Transform = Callable[[Graph], Graph]
@@ -90,7 +91,7 @@ class RulePass(Pass):
 
     def __init__(self, name: str, rules: Sequence[Rule], doc: str) -> None:
         def function(graph: Graph) -> Graph:
-            return edited_everywhere(graph, lambda each: apply_rules(each, rules))
+            return edited_where_typed(graph, lambda each: apply_rules(each, rules))
 
         function.__name__, function.__qualname__, function.__doc__ = name, name, doc
         super().__init__(function)

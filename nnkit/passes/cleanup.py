@@ -19,6 +19,7 @@ from nnkit.ops.base import is_unary
 from nnkit.ops.dims import known_ints
 from nnkit.passes.base import Pass, RulePass
 from nnkit.rewrite import NoMatch, Patch, edited_everywhere, rule
+from nnkit.rewrite.guesses import edited_where_typed
 from nnkit.rewrite.shape_code import constant_target
 from nnkit.rewrite.sketch import with_names
 from nnkit.rewrite.views import REGROUPINGS
@@ -134,7 +135,7 @@ def drop_dead_nodes(graph: Graph) -> None:
 @Pass
 def merge_duplicates(graph: Graph) -> Graph:
     """Keep one of equal constants, and one of nodes that do the same to the same operands."""
-    return edited_everywhere(graph, drop_duplicates)
+    return edited_where_typed(graph, drop_duplicates)
 
 
 def drop_duplicates(graph: Graph) -> None:

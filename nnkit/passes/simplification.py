@@ -17,7 +17,8 @@ from nnkit.passes.scales import fold_scales
 from nnkit.passes.shape_code import keep_leading_axes, share_shape_code
 from nnkit.passes.shapes import tighten_slice
 from nnkit.passes.strided import rearrange_instead_of_gathering
-from nnkit.rewrite import apply_rules, edited_everywhere
+from nnkit.rewrite import apply_rules
+from nnkit.rewrite.guesses import edited_where_typed
 
 # Each round leaves a right graph, so stopping early could only leave it larger.
 _MAX_ROUNDS = 20
@@ -63,4 +64,4 @@ def simplify(graph: Graph, *, max_growth: int = MAX_GROWTH_BYTES) -> Graph:
             if idle == len(steps):
                 return
 
-    return edited_everywhere(graph, simplify_in_place)
+    return edited_where_typed(graph, simplify_in_place)

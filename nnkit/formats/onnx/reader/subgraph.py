@@ -48,7 +48,9 @@ class SubgraphReader:
         """Stand in for an input or a constant that nnkit cannot hold."""
         layer = self.builder.layer(name, op)
         original = Original(entry, self.scope.file.model, self._declared, {}, self._followers)
-        stand_in = layer.op("Opaque", types=(type_,), reason=reason, original=original)
+        stand_in = layer.op(
+            "Opaque", types=(type_,), reason=reason, original=original, guessed=(0,)
+        )
         [value] = layer.commit({name: stand_in})
         self.scope.values[name] = value
         self._guessed.add(name)
@@ -131,15 +133,17 @@ class SubgraphReader:
     ) -> dict[str, Value]:
         """Where neither ONNX nor the file gives an output's type, it is like the first input."""
         like = operands[0].type.real if operands else _STAND_IN
-        names, types = list(filter(None, operator.outputs)), []
-        for name in names:
+        names, types, guessed = list(filter(None, operator.outputs)), [], []
+        for port, name in enumerate(names):
             protos = [source[name] for source in (inferred, self._declared) if name in source]
             dtypes = [DTYPES[c] for p in protos if (c := p.tensor_type.elem_type) in DTYPES]
             shapes = [shape for proto in protos if (shape := shape_of(proto)) is not None]
             shape = shapes[0] if shapes else (UNKNOWN,) * len(like.shape)
             types.append(TensorType(dtypes[0] if dtypes else like.dtype, shape))
+            guessed += [] if dtypes and shapes else [port]
         original = Original(
             operator, self.scope.file.model, self._declared, inferred, self._followers
         )
         attrs = {"types": tuple(types), "reason": reason, "original": original}
+        attrs["guessed"] = tuple(guessed)
         return dict(zip(names, layer.ops("Opaque", operands, attrs), strict=True))

@@ -43,7 +43,8 @@ def test_it_survives_passes_and_a_save(case):
     model, expected = load(source), run_onnxruntime(source, {"x": X})["y"]
     with pytest.raises(UnsupportedError):
         model.run(X)
-    for variant, opset in (model, 17), (model.apply(passes.fold_constants, passes.to_nhwc), None):
+    changed = model.apply(passes.fold_constants, passes.to_nhwc), model.apply(passes.simplify)
+    for variant, opset in zip((model, *changed), (17, None, None), strict=True):
         proto = exported(variant, opset=opset)
         assert proto.graph.output[0].type.tensor_type.elem_type == (7 if "rank" in case else 1)
         np.testing.assert_allclose(run_onnxruntime(proto, {"x": X})["y"], expected, rtol=1e-4)
@@ -86,12 +87,26 @@ def after_a_new_axis(body, opset=17):
         "y = GlobalMaxPool (t)",
         'y = Conv <auto_pad = "SAME_UPPER"> (t, mixing)',
         "p = GlobalAveragePool (t) f = Flatten (p) m = MatMul (f, dense) y = Softmax (m)",
+        "a = Relu (t) b = Identity (a) c = Transpose (b) y = Transpose (c)",
+        "n = Identity (x) w = Neg (dense) s = Add (t, n) y = MatMul (s, w)",
+        "w = Identity (mixing) m = Neg (x) n = Neg (x) s = Sum (m, t, n) y = Conv (s, w)",
+        "two = Constant <value = float {2}> () m = MatMul (t, dense) y = Mul (m, two)",
     ],
 )
 def test_a_wrong_guess_at_a_rank_does_not_reach_the_file(body, opset, tmp_path):
     source, model = after_a_new_axis(body, opset)
-    model.save(path := tmp_path / "out.onnx")
-    assert_all_close(*(run_onnxruntime(p, {"x": X[0]}) for p in (onnx.load(path), source)))
+    for variant in model, model.apply(passes.simplify):
+        variant.save(path := tmp_path / "out.onnx")
+        assert_all_close(*(run_onnxruntime(p, {"x": X[0]}) for p in (onnx.load(path), source)))
+
+
+@pytest.mark.parametrize("tidy", [passes.simplify, passes.remove_identities])
+def test_a_cast_from_a_guessed_dtype_stays_while_the_layers_before_are_tidied(tidy):
+    source = parsed("""(float[4] x) => (float[k] y) { same = Identity (x) f = Floor (same)
+        a, i, n = com.microsoft.Unique (f) c = Cast <to = 1> (n) y = Sqrt (c) }""")
+    proto, inputs = exported(load(source).apply(tidy)), {"x": noise(4)}
+    assert [node.op_type for node in proto.graph.node] == ["Floor", "Unique", "Cast", "Sqrt"]
+    assert_all_close(*(run_onnxruntime(p, inputs) for p in (proto, source)))
 
 
 def test_a_layer_that_a_pass_has_made_from_such_a_guess_is_refused():
