@@ -155,14 +155,15 @@ def _has_dump(sides: Iterable[Side]) -> bool:
 
 def _on_inputs(comparer: Comparer, inputs: Iterable[tuple[str, Mapping[str, Array]]]) -> Aggregate:
     aggregate = Aggregate(comparer.layers.none(), is_noise=False)
-    for label, feeds in inputs:
-        if aggregate.count and _has_dump(comparer.sides):
-            raise InputError("a dump is of one run, so it takes one input")
-        try:
+    try:
+        for label, feeds in inputs:
+            if aggregate.count and _has_dump(comparer.sides):
+                raise InputError("a dump is of one run, so it takes one input")
             for suffix, part in in_fixed_batches(comparer.interface, feeds):
                 aggregate.add(comparer.compare(part), label + suffix)
-        except SideRefused as refused:
-            raise refused.refusal from refused.refusal.__cause__
+        aggregate.complete_worst()
+    except SideRefused as refused:
+        raise refused.refusal from refused.refusal.__cause__
     if not aggregate.count:
         raise InputError("inputs is empty; a generator can be used only once")
     return aggregate

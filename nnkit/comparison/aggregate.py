@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from nnkit.comparison.align.pairs import Reading
-from nnkit.comparison.blame import LayerVerdict
+from nnkit.comparison.blame import LayerVerdict, measure
 from nnkit.comparison.closeness import Result
 from nnkit.comparison.comparer import Comparison
-from nnkit.comparison.layerwise import NOTHING_LINES_UP, Layers, Unmatched
+from nnkit.comparison.layerwise import NOTHING_LINES_UP, Layers, Screened, Unmatched
 from nnkit.comparison.metrics import Difference
 from nnkit.comparison.verdict import Finding, OutputAggregate, OutputEnd, decide, severity
 
@@ -39,17 +39,29 @@ class LayerAggregate:
     """Of the isolated error's power over the tensor's."""
 
     def add(self, verdict: LayerVerdict, label: str) -> None:
+        self.keep_if_worst(verdict, label)
+        if error := verdict.isolated:
+            accumulated = verdict.accumulated.relative if verdict.accumulated else math.nan
+            self._count(error.relative, error.noise, accumulated)
+
+    def keep_if_worst(self, verdict: LayerVerdict, label: str) -> None:
         if not self.worst_input or verdict.severity > self.verdict.severity:
             self.verdict, self.worst_input = verdict, label
-        if verdict.isolated:
-            self.count += 1
-            self.isolated_sum += verdict.isolated.relative
-            self.noise_sum += 10 ** (-max(verdict.isolated.sqnr, -300) / 10)
-            error = verdict.accumulated.relative if verdict.accumulated else math.nan
-            self.accumulated_sum += error
         if verdict.accumulated and verdict.evidence and verdict.evidence.free:
             found = Measured(verdict.name, verdict.accumulated, verdict.evidence.free, label)
             self.accumulated = max(self.accumulated or found, found, key=lambda x: x.error.relative)
+
+    def add_screened(self, found: Screened, name: str, label: str) -> None:
+        self._count(found.isolated, found.noise, found.accumulated)
+        largest = self.accumulated.error.relative if self.accumulated else -1
+        if found.free and found.accumulated > largest:
+            self.accumulated = Measured(name, measure(found.free), found.free, label)
+
+    def _count(self, isolated: float, noise: float, accumulated: float) -> None:
+        self.count += 1
+        self.isolated_sum += isolated
+        self.noise_sum += noise
+        self.accumulated_sum += accumulated
 
     @property
     def isolated(self) -> Measured | None:
@@ -82,8 +94,12 @@ class Aggregate:
 
     def add(self, comparison: Comparison, label: str) -> None:
         self.count += 1
-        for layer, verdict in zip(self.layers, comparison.layers.verdicts, strict=True):
-            layer.add(verdict, label)
+        screened = comparison.layers.screened or {}
+        for row, verdict in enumerate(comparison.layers.verdicts):
+            if row in screened:
+                self.layers[row].add_screened(screened[row], verdict.name, label)
+            else:
+                self.layers[row].add(verdict, label)
         for check in comparison.outputs:
             name = check.pair.first.name
             self.outputs.setdefault(name, OutputAggregate(check, label)).add(check, label)
@@ -98,6 +114,14 @@ class Aggregate:
             self.worst, self.worst_input = comparison, label
         if scores := next((check for check in comparison.outputs if check.is_classifier), None):
             self._tops[not scores.changed] += 1
+
+    def complete_worst(self) -> None:
+        if self.worst.in_full is None:
+            return
+        self.worst = self.worst.in_full()
+        self.note(*self.worst.findings)
+        for layer, verdict in zip(self.layers, self.worst.layers.verdicts, strict=True):
+            layer.keep_if_worst(verdict, self.worst_input)
 
     def note(self, *findings: Finding) -> None:
         self._findings.update(dict.fromkeys(findings))

@@ -15,10 +15,10 @@ from nnkit.comparison.diagnose.branches import Branches
 from nnkit.comparison.diagnose.diagnosis import Diagnosis
 from nnkit.comparison.diagnose.harmless import beyond_saturation, is_rounding
 from nnkit.comparison.diagnose.permuted import start_of_permutation
-from nnkit.comparison.isolation import Isolation, Run
+from nnkit.comparison.isolation import Isolation, Run, free_reading
 from nnkit.comparison.metrics import Difference, difference
 from nnkit.comparison.regions import Region
-from nnkit.comparison.tolerances import FLOAT16_RTOL, Precision, Tolerances, real_range, same_step
+from nnkit.comparison.tolerances import FLOAT16_RTOL, Tolerances, real_range, same_step
 from nnkit.ir import Layer, Quantization, format_shape
 from nnkit.ops import OPS
 from nnkit.ops.quantized.parameters import dequantizes, only_chooses
@@ -47,6 +47,7 @@ class LayerVerdict:
     allowance: float | None = None
     step: float | None = None
     evidence: Evidence | None = None
+    tolerances: Tolerances | None = None
 
     @property
     def severity(self) -> tuple[int, float]:
@@ -92,13 +93,14 @@ class Blame:
         """Values that the second side cannot be given as the first has them, and why."""
         self.covered: set[int] = set()
         """The second graph's nodes that were part of a comparison."""
+        self.by_reading: list[LayerVerdict] = []
+        """A verdict for each pair of tensors."""
+
+    def on_layer(self, layer: Layer) -> LayerVerdict:
+        return max((self._on_value(layer, v.name) for v in layer.outputs), key=lambda v: v.severity)
 
     def verdicts(self) -> list[LayerVerdict]:
-        found = [
-            max((self._on_value(layer, v.name) for v in layer.outputs), key=lambda v: v.severity)
-            for layer in self._first.layers
-        ]
-        found = self._trace_permutations(found)
+        found = self._trace_permutations(list(map(self.on_layer, self._first.layers)))
         compared, names = self._next_compared(), self._first.public_names
         for number, verdict in enumerate(found):
             if verdict.status == "not compared" and not verdict.note:
@@ -154,6 +156,7 @@ class Blame:
             verdicts.append(self._on_reading(verdict, reading))
             if name in self._unusable:  # later readings start from this one
                 break
+        self.by_reading += verdicts
         return max(verdicts, key=lambda v: v.severity, default=verdict)
 
     def _on_reading(self, verdict: LayerVerdict, reading: Reading) -> LayerVerdict:
@@ -178,13 +181,13 @@ class Blame:
             self._second_cuts.get(x, set()).intersection(ours.inputs) for x in theirs.inputs
         )
         findings = self._wrong_params(reading, ours, obstacle)
-        error, free = measure(reading), self._free(pair)
+        error, free = measure(reading), free_reading(pair, self._runs)
         findings += self._diagnosis.latent_faults(
             reading, ours, theirs, tolerances, same_start, error.peak
         )
         if obstacle and not findings:
             return replace(verdict, note=obstacle)
-        allowance = tolerances.allowance(self._tolerance, error, _is_whole(reading))
+        allowance = tolerances.allowance(self._tolerance, error, is_whole(reading))
         is_wrong, note = error.largest > allowance * (1 + 1e-4 * bool(tolerances.step)), ""
         if is_wrong and tolerances.are_mixed:
             is_wrong, note = beyond_saturation(reading, tolerances, allowance, self._is_noise)
@@ -216,6 +219,7 @@ class Blame:
             allowance=allowance,
             step=self._first.quant_params.step(name) or tolerances.step or None,
             evidence=Evidence(free, reading, (ours, theirs)),
+            tolerances=tolerances,
         )
 
     def _regions(self, reading: Reading) -> tuple[Region, Region]:
@@ -239,27 +243,19 @@ class Blame:
         )
         if any(run.side.backend.may_skip_rounding for run in self._runs):
             is_rounded |= any(map(ours.side.quant_params.step, ours.inputs))
+        precision = self._diagnosis.precision
         return Tolerances(
-            Precision.of(ours, reading.first, self._runs[0].side.backend.stores_float16),
-            Precision.of(theirs, reading.second, self._runs[1].side.backend.stores_float16),
+            precision(ours, reading.first, self._runs[0].side.backend.stores_float16),
+            precision(theirs, reading.second, self._runs[1].side.backend.stores_float16),
             are_inputs_usable and not is_rounded and all(map(self._same_step, inputs)),
         )
 
     def _is_wrong(self, tolerances: Tolerances, reading: Reading) -> bool:
         error = measure(reading)
-        return error.largest > tolerances.allowance(self._tolerance, error, _is_whole(reading))
+        return error.largest > tolerances.allowance(self._tolerance, error, is_whole(reading))
 
     def _counterparts(self, name: str) -> set[str]:
         return {reading.pair.second.name for reading in self._readings.get(name, ())}
-
-    def _free(self, pair: Pair) -> Reading | None:
-        first, second = (
-            self._runs[0].tensors.get(pair.first.name),
-            self._runs[1].tensors.get(pair.second.name),
-        )
-        if first is None or second is None or not pair.fits(first, second):
-            return None
-        return Reading(pair, first, second)
 
     def _steps(self, pair: Pair) -> tuple[float, float]:
         ours, theirs = self._first.quant_params, self._second.quant_params
@@ -306,7 +302,7 @@ class Blame:
         return [f"its output has {ours} here, but {theirs} there"]
 
 
-def _is_whole(reading: Reading) -> bool:
+def is_whole(reading: Reading) -> bool:
     return reading.first.dtype.kind in "iub" and reading.second.dtype.kind in "iub"
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from nnkit.comparison.isolation import Run, Side, SideRun
 from nnkit.comparison.layerwise import Feeds, LayerComparer, Layers
 from nnkit.comparison.metrics import Tolerance
 from nnkit.comparison.output_checks import OutputCheck, OutputChecker
+from nnkit.comparison.screening import Screen
 from nnkit.comparison.tolerances import FLOAT_RTOL
 from nnkit.comparison.verdict import Finding, OutputEnd
 from nnkit.data.feeds import state_feeds
@@ -30,6 +32,7 @@ from nnkit.ir import Array
 from nnkit.rewrite import with_input_shapes
 
 _SAME_NUMBERS = 0.01
+_MAX_SCREENS = 256
 STEPS = 5
 """Of one input: the first run, the alignment, the second run, the layers and the outputs."""
 
@@ -55,6 +58,8 @@ class Comparison:
     flat: Mapping[str, str] = field(default_factory=dict)
     """The outputs that showed nothing, and what they were."""
     inputs: Sequence[Pair] = ()
+    in_full: Callable[[], Comparison] | None = None
+    """Gives the same with the layers' verdicts, if they were only screened."""
 
 
 class Comparer:
@@ -82,7 +87,8 @@ class Comparer:
             stream.carries_state for stream in self._streams
         )
         self.interface.ignored.update(x.written for x in self._streams[0].exposed if x.written)
-        self._is_noise, self._rtol = is_noise, tolerance.rtol
+        self._is_noise, self._tolerance = is_noise, tolerance
+        self._screens: dict[object, Screen] = {}
         self._has_culprit = False
         self.max_bytes = math.inf
         """If the first model's tensors are larger, layers that agree are compared in a stream."""
@@ -115,12 +121,68 @@ class Comparer:
         pairings = self._pairings(feeds)
         if self._is_too_large(feeds) and (found := self._streamed(feeds, pairings)):
             return found
-        ours, theirs, alignment, obstacle = self._run_both(feeds, pairings)
-        if ours.observed and theirs.observed:
-            layers = self.layers.blame(ours.observed, theirs.observed, alignment)
-        else:
-            layers = self.layers.none(obstacle)
-        return self._with_outputs(layers, ours, theirs, alignment, pairings)
+        if not self.carries_state:
+            self.reset()
+        states = self._states_for_layers()
+        ours, shapes = self._run_first(feeds, states[0]), tuple(x.shape for x in feeds.values())
+        self.step_done()
+        screen = self._screens.get(shapes)
+        if screen and ours.observed and screen.still_fits(ours.observed.tensors):
+            return self._screened(ours, screen, pairings)
+        # The second side's inputs follow from the alignment, which needs the first side's run.
+        alignment, obstacle = self.layers.align(
+            ours.observed, pairings.choices, states[1], self._paired_outputs
+        )
+        self.step_done()
+        theirs = self._run_second(ours, alignment, states[1])
+        self.step_done()
+        if not (ours.observed and theirs.observed):
+            return self._with_outputs(self.layers.none(obstacle), ours, theirs, alignment, pairings)
+        layers = self.layers.blame(ours.observed, theirs.observed, alignment)
+        found = self._with_outputs(layers, ours, theirs, alignment, pairings)
+        has_state = any(side.graph.variables for side in self.sides)
+        is_settled = self._paired_inputs == _key(alignment.inputs)
+        if is_settled and _blames_alike(found, layers) and not (self._is_noise or has_state):
+            # A float side is the cheaper to run again, and takes the other's tensors as they are.
+            a, b = (side.quant_params.any_quantized for side in self.graphs)
+            second_leads = b and not a and self.sides[0].backend.can_inject
+            screen = Screen(self.layers, ours.observed, self._tolerance, second_leads)
+            screen.accept(alignment, layers)
+            self._screens[shapes] = screen
+            if len(self._screens) > _MAX_SCREENS:
+                del self._screens[next(iter(self._screens))]
+        return found
+
+    def _screened(self, ours: SideRun, screen: Screen, pairings: Pairings) -> Comparison:
+        """As an earlier input was aligned, and in full only if the screen calls for it."""
+        alignment = screen.alignment
+        theirs = self._run_second(ours, alignment, {})
+        assert ours.observed and theirs.observed
+        in_full = partial(self._in_full, ours, theirs, alignment, screen, pairings)
+        if (layers := screen.passed(ours.observed, theirs.observed)) is None:
+            return in_full()
+        found = self._with_outputs(layers, ours, theirs, alignment, pairings)
+        return found if found.layers.screened is None else replace(found, in_full=in_full)
+
+    def _in_full(
+        self, ours: SideRun, theirs: SideRun, earlier: Alignment, screen: Screen, pairings: Pairings
+    ) -> Comparison:
+        """No layer is newly blamed on the strength of another input's alignment."""
+        first, second = ours.observed, theirs.observed
+        assert first and second
+        alignment, layers = earlier, self.layers.blame(first, second, earlier)
+        if not screen.culprits.issuperset(layers.culprits):
+            own, _ = self.layers.align(first, [earlier.inputs], {}, self._paired_outputs)
+            if own.pairs:
+                alignment = own.confirmed_by(earlier)
+                if not alignment.pairs.keys() <= earlier.pairs.keys():
+                    with _running(is_first=False):
+                        second = Run.of(self.sides[1], theirs.feeds, alignment.pairs)
+                layers = self.layers.blame(first, second, alignment)
+        found = self._with_outputs(layers, ours, theirs, alignment, pairings)
+        if _blames_alike(found, layers):
+            screen.accept(alignment, layers)
+        return found
 
     def _is_too_large(self, feeds: Feeds) -> bool:
         if math.isinf(self.max_bytes):
@@ -196,29 +258,19 @@ class Comparer:
             layers, informs, findings, ends, checks, given, has_nans, flat, alignment.inputs
         )
 
-    def _run_both(
-        self, feeds: Feeds, pairings: Pairings
-    ) -> tuple[SideRun, SideRun, Alignment, Finding]:
-        """The second side's inputs follow from the alignment, which needs the first side's run."""
-        if not self.carries_state:
-            self.reset()
-        states = self._states_for_layers()
+    def _run_first(self, feeds: Feeds, state: Feeds) -> SideRun:
         with _running(is_first=True):
-            given = {**feeds, **states[0]}
+            given = {**feeds, **state}
             run = self.layers.observe(given)
-            ours = SideRun(feeds, given, run, self._streams[0].run(feeds, run))
-        self.step_done()
-        alignment, obstacle = self.layers.align(
-            run, pairings.choices, states[1], self._paired_outputs
-        )
-        self.step_done()
-        inputs = self.layers.second_feeds(alignment.inputs, run.tensors if run else feeds)
+            return SideRun(feeds, given, run, self._streams[0].run(feeds, run))
+
+    def _run_second(self, ours: SideRun, alignment: Alignment, state: Feeds) -> SideRun:
+        tensors = ours.observed.tensors if ours.observed else ours.inputs
+        inputs = self.layers.second_feeds(alignment.inputs, tensors)
         with _running(is_first=False):
-            given = {**inputs, **states[1]}
+            given = {**inputs, **state}
             run = Run.of(self.sides[1], given, alignment.pairs) if alignment.pairs else None
-            theirs = SideRun(inputs, given, run, self._streams[1].run(inputs, run))
-        self.step_done()
-        return ours, theirs, alignment, obstacle
+            return SideRun(inputs, given, run, self._streams[1].run(inputs, run))
 
     def _blamed_again(
         self,
@@ -230,6 +282,8 @@ class Comparer:
         checks: Sequence[OutputCheck],
     ) -> Layers:
         """`layers`, or what an alignment by position finds if the sides seem to differ."""
+        if layers.screened is not None and layers.culprit_count:
+            return layers  # their alignment has stood this test
         differ = len(checks) < len(paired) or any(x.closeness.result == "different" for x in checks)
         differ |= bool(layers.culprit_count)
         # By value, a float may line up with its rounded self, under too wide a tolerance.
@@ -249,7 +303,9 @@ class Comparer:
         """Without layers to compare, rounding over many steps cannot be told from a small fault."""
         for check in checks:
             name, error = check.pair.first.name, check.closeness.error
-            drifts = check.measure == "drift" and error > FLOAT_RTOL and self._rtol is None
+            drifts = (
+                check.measure == "drift" and error > FLOAT_RTOL and self._tolerance.rtol is None
+            )
             if drifts and check.closeness.result == "equal" and not ends[name].obstacle:
                 text = (
                     f"the output {name!r} is off by {error:.2%} of its spread, which only inner "
@@ -318,6 +374,11 @@ def _running(is_first: bool) -> Iterator[None]:
         yield
     except NNKitError as refusal:
         raise SideRefused(is_first, refusal) from None
+
+
+def _blames_alike(found: Comparison, layers: Layers) -> bool:
+    """Whether `layers` have been compared, and no other alignment has overruled them."""
+    return bool(layers.compared_count) and found.layers.culprits == layers.culprits
 
 
 def _flatness(array: Array) -> str:

@@ -113,6 +113,13 @@ class SideRun(NamedTuple):
         return run.results if run and run.side.backend.is_reference else None
 
 
+def free_reading(pair: Pair, runs: tuple[Run, Run]) -> Reading | None:
+    first, second = runs[0].tensors.get(pair.first.name), runs[1].tensors.get(pair.second.name)
+    if first is None or second is None or not pair.fits(first, second):
+        return None
+    return Reading(pair, first, second)
+
+
 def shifted(recorded: Array, before: Array, after: Array, value: Value) -> Array:
     """`recorded`, moved by as much as `after` differs from `before`."""
     if not recorded.shape == before.shape == after.shape:
@@ -162,8 +169,8 @@ class _Direction(NamedTuple):
         return None if np.array_equal(rounded, array) else rounded
 
 
-def isolate(first: Run, second: Run, alignment: Alignment) -> Isolation:
-    direction = _Direction(second.side.backend.can_inject)
+def isolate(first: Run, second: Run, alignment: Alignment, second_leads: bool = False) -> Isolation:
+    direction = _Direction(second.side.backend.can_inject and not second_leads)
     leader, follower = (first, second) if direction.is_forward else (second, first)
     pairs = [pair for found in alignment.pairs.values() for pair in found]
     expected, leader_given = _on_rounded_inputs(leader, direction, [*alignment.inputs, *pairs])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,18 +14,18 @@ from nnkit.comparison.align.inputs import second_feeds
 from nnkit.comparison.align.interface import Interface
 from nnkit.comparison.align.lockstep import TooLarge
 from nnkit.comparison.align.outputs import is_informative
-from nnkit.comparison.align.pairs import Pair
+from nnkit.comparison.align.pairs import Pair, Reading
 from nnkit.comparison.align.positional import align_by_position
 from nnkit.comparison.blame import Blame, LayerVerdict
 from nnkit.comparison.diagnose.branches import Branches
 from nnkit.comparison.diagnose.diagnosis import Diagnosis
-from nnkit.comparison.isolation import Run, Side, isolate
+from nnkit.comparison.isolation import Isolation, Run, Side, isolate
 from nnkit.comparison.metrics import Tolerance
 from nnkit.comparison.streaming import StreamedBlame
 from nnkit.comparison.verdict import Finding
 from nnkit.data.feeds import checked_feeds
 from nnkit.errors import InputError, NNKitError
-from nnkit.ir import Array, nested_nodes
+from nnkit.ir import Array, Layer, nested_nodes
 
 HOST_STEP = "a host step: NumPy ran it, not the device"
 NOTHING_LINES_UP = Finding("equal", "nothing lines up")
@@ -41,20 +41,36 @@ class Unmatched(NamedTuple):
     second: list[str]
 
 
+class Screened(NamedTuple):
+    """A layer's relative errors, on an input on which it needed no verdict."""
+
+    isolated: float
+    noise: float
+    accumulated: float
+    free: Reading | None
+
+
 class Layers(NamedTuple):
     verdicts: list[LayerVerdict]
     unmatched: Unmatched
     is_informative: bool = False
     """Whether any compared tensor held more than one number."""
     findings: Sequence[Finding] = ()
+    by_reading: Sequence[LayerVerdict] = ()
+    screened: Mapping[int, Screened] | None = None
+    """By row, in place of those verdicts' errors."""
 
     @property
     def compared_count(self) -> int:
         return sum(verdict.status != "not compared" for verdict in self.verdicts)
 
     @property
+    def culprits(self) -> list[str]:
+        return [verdict.name for verdict in self.verdicts if verdict.status == "culprit"]
+
+    @property
     def culprit_count(self) -> int:
-        return sum(verdict.status == "culprit" for verdict in self.verdicts)
+        return len(self.culprits)
 
 
 class LayerComparer:
@@ -133,28 +149,37 @@ class LayerComparer:
             isolation = isolate(ours, theirs, alignment)
         except NNKitError as refusal:
             return self.none(_only_outputs(str(refusal)))
-        blame = Blame(
-            self._diagnosis,
-            (ours, theirs),
-            alignment.inputs,
-            isolation,
-            self.branches,
-            self._is_noise,
-        )
-        on_host = {name for side in self._sides for name in side.backend.host_layers()}
-        verdicts = [
-            replace(v, note=HOST_STEP)
-            if v.layer.nodes[0].layer_name in on_host and not v.note
-            else v
-            for v in blame.verdicts()
-        ]
+        blame = self._blame((ours, theirs), alignment.inputs, isolation)
+        verdicts = self._with_host_steps(blame.verdicts())
         has_information = any(
             is_informative(reading.first)
             for reading in isolation.readings
             if reading.pair.first.name in self._first.live or not ours.feeds
         )
         findings = [Finding("different", text) for text in blame.wrong_input_params()]
-        return Layers(verdicts, self._unmatched(verdicts, blame), has_information, findings)
+        unmatched = self._unmatched(verdicts, blame)
+        return Layers(verdicts, unmatched, has_information, findings, blame.by_reading)
+
+    def judged(
+        self, layers: Sequence[Layer], runs: tuple[Run, Run], inputs: Sequence[Pair],
+        isolation: Isolation,
+    ) -> list[LayerVerdict]:  # fmt: skip
+        """The verdicts of some layers alone."""
+        if not layers:
+            return []
+        return self._with_host_steps(map(self._blame(runs, inputs, isolation).on_layer, layers))
+
+    def _blame(self, runs: tuple[Run, Run], inputs: Sequence[Pair], isolation: Isolation) -> Blame:
+        return Blame(self._diagnosis, runs, inputs, isolation, self.branches, self._is_noise)
+
+    def _with_host_steps(self, verdicts: Iterable[LayerVerdict]) -> list[LayerVerdict]:
+        on_host = {name for side in self._sides for name in side.backend.host_layers()}
+        return [
+            replace(v, note=HOST_STEP)
+            if v.layer.nodes[0].layer_name in on_host and not v.note
+            else v
+            for v in verdicts
+        ]
 
     def streamed(self, feeds: Feeds, inputs: Sequence[Pair]) -> Layers | None:
         """The layers on NumPy, if provenance pairs them and all of them agree."""

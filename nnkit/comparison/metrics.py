@@ -43,6 +43,11 @@ class Difference:
     def relative(self) -> float:
         return self.fraction(self.largest)
 
+    @property
+    def noise(self) -> float:
+        """The error's power over the first side's."""
+        return float(10 ** (-max(self.sqnr, -300) / 10))
+
     def fraction(self, amount: float) -> float:
         """`amount` relative to the scale; itself, if the first side is all zeros."""
         return amount / (self.scale or 1)
@@ -169,8 +174,9 @@ def gaps(first: Array, second: Array) -> Array:
         return np.asarray(np.subtract(high, low, dtype=unsigned, casting="unsafe"), np.float64)
     wide = np.result_type(first, second, np.float32)
     with np.errstate(all="ignore"):
-        gap = np.asarray(np.abs(np.subtract(first, second, dtype=wide)))
-    if np.isfinite(gap).all():
+        gap = np.asarray(np.subtract(first, second, dtype=wide))
+        gap = np.asarray(np.abs(gap, out=gap if wide.kind == "f" else None))
+    if math.isfinite(gap.max(initial=0)):
         return gap
     same = (first == second) | (np.isnan(first) & np.isnan(second))
     if wide.kind == "f":

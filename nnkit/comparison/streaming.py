@@ -107,6 +107,7 @@ class StreamedBlame(Blame):
             if verdict.status == "culprit":
                 raise _Disagreement
             self._readings[hint.name] = [unread]
+            self.by_reading.clear()  # they hold the tensors
             self._judged[hint.name] = replace(verdict, evidence=None)
             self.is_informative = self.is_informative or is_informative(led)
             self._theirs[name] = array = pair.as_second(led, array.shape)

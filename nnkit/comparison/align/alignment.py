@@ -33,6 +33,22 @@ class Alignment:
     disagreement: float = 0
     """How badly the graphs line up, for choosing among pairings of their inputs."""
 
+    def confirmed_by(self, other: Alignment) -> Alignment:
+        """Without the pairs that another input has not shown, if no tensor is then left unpaired.
+
+        A tensor equals its clipped self, for example, only on some inputs.
+        """
+        known = {(x.first.name, name) for name, found in other.pairs.items() for x in found}
+        pairs = {
+            name: kept
+            for name, found in self.pairs.items()
+            if (kept := [x for x in found if (x.first.name, name) in known])
+        }
+        before, after = (
+            {x.first.name for xs in p.values() for x in xs} for p in (self.pairs, pairs)
+        )
+        return self if before != after else Alignment(self.inputs, pairs, self.outputs)
+
     @classmethod
     def of_one_graph(cls, side: GraphIndex) -> Alignment:
         def itself(name: str) -> Pair:

@@ -17,8 +17,9 @@ from nnkit.comparison.diagnose.weights import Constant, ConstantFinding, differe
 from nnkit.comparison.graph_index import GraphIndex
 from nnkit.comparison.metrics import Tolerance, gaps, without_masks
 from nnkit.comparison.regions import Region
-from nnkit.comparison.tolerances import FLOAT16_RTOL, FLOAT_RTOL, Tolerances
+from nnkit.comparison.tolerances import FLOAT16_RTOL, FLOAT_RTOL, Precision, Tolerances
 from nnkit.errors import NNKitError
+from nnkit.ir import Array
 from nnkit.ops import OPS
 from nnkit.ops.detection.postprocess import Detection
 
@@ -38,6 +39,16 @@ class Diagnosis:
         self.first, self.second, self.tolerance = first, second, tolerance
         self._activations = Activations(first), Activations(second)
         self._weights: dict[object, _Weights] = {}
+        self._curves: dict[tuple[str, str], str | None] = {}
+        self._precisions: dict[object, Precision] = {}
+
+    def precision(self, region: Region, result: Array, stores_float16: bool) -> Precision:
+        """It is the same on every input."""
+        nodes = tuple(node.id for node in region.nodes)
+        key = region.side is self.first, region.output, nodes, result.dtype, stores_float16
+        if key not in self._precisions:
+            self._precisions[key] = Precision.of(region, result, stores_float16)
+        return self._precisions[key]
 
     def latent_faults(
         self,
@@ -65,8 +76,10 @@ class Diagnosis:
         if not reading.first.any():  # zeros line up with anything
             return findings if same_start else []
         if is_clear and (ours.computing or theirs.computing):
-            first, second = self._activations
-            findings += filter(None, [first.difference(ours.output, second, theirs.output)])
+            if (ends := (ours.output, theirs.output)) not in self._curves:
+                first, second = self._activations
+                self._curves[ends] = first.difference(ours.output, second, theirs.output)
+            findings += filter(None, [self._curves[ends]])
         if key not in self._weights:
             self._weights[key] = self._wrong_weights(ours, theirs, rtol)
         wrong, here, there = self._weights[key]
