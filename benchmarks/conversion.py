@@ -25,10 +25,10 @@ RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 QUIET = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
 
 
-def run(program, source):
+def run(program, source, suffix=".onnx"):
     """Seconds and peak megabytes, or None if it fails."""
     with tempfile.TemporaryDirectory() as folder:
-        arguments = [sys.executable, "-c", program, source, f"{folder}/model.onnx"]
+        arguments = [sys.executable, "-c", program, source, f"{folder}/model{suffix}"]
         start = time.perf_counter()
         child = os.posix_spawn(sys.executable, arguments, os.environ, file_actions=QUIET)
         _, status, usage = os.wait4(child, 0)

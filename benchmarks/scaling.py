@@ -1,6 +1,6 @@
-"""How time and memory grow with a model's depth and with its weights.
+"""How time and memory grow with a model's depth, with its weights, and with the number of inputs.
 
-usage: python benchmarks/scaling.py [depth|weights]
+usage: python benchmarks/scaling.py [depth|weights|layers|inputs]
 
 Each step runs in a new process. Time is CPU time, and memory is the growth of the process's
 peak during the step. "growth" is the larger model's figure over the smaller's; 10 is linear.
@@ -11,6 +11,7 @@ import re
 import sys
 import tempfile
 import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -19,11 +20,7 @@ import numpy as np
 import nnkit
 from nnkit import passes
 
-# The blocks and channels of a small model, and of one ten times as large.
-SERIES = {
-    "depth": ("1,000 and 10,000 ops", [(250, 8), (2500, 8)]),
-    "weights": ("100 MB and 1 GB of weights", [(24, 1024), (24, 3238)]),
-}
+TARGETS = "litert:xnnpack", "litert:gpu", "litert:micro"
 STEPS = {
     "load TFLite": lambda _, folder: nnkit.load(folder / "model.tflite"),
     "load ONNX": lambda _, folder: nnkit.load(folder / "model.onnx"),
@@ -33,15 +30,44 @@ STEPS = {
     "save TFLite": lambda model, folder: model.save(folder / "saved.tflite"),
     "save ONNX": lambda model, folder: model.save(folder / "saved.onnx"),
 }
+WITH_INPUTS = {
+    "quantize": lambda model, folder: nnkit.quantize(model, folder / "inputs.npy"),
+    "evaluate": lambda model, folder: nnkit.evaluate(
+        model, folder / "inputs.npy", folder / "labels.txt", offset=0
+    ),
+    "compare on inputs": lambda model, folder: nnkit.compare(
+        model,
+        nnkit.load(folder / "model.onnx"),
+        inputs=list(np.load(folder / "inputs.npy")[:, None]),
+    ),
+}
+FOR_TARGETS = {
+    "check": lambda model, _: [model.check(target) for target in TARGETS],
+    "save for targets": lambda model, folder: [
+        model.save(folder / "saved.tflite", target=target) for target in TARGETS
+    ],
+}
+# The steps, and the blocks, channels and inputs of a usual case and of one ten times as large.
+SERIES = {
+    "depth": ("1,000 and 10,000 ops", STEPS, [(250, 8), (2500, 8)]),
+    "weights": ("100 MB and 1 GB of weights", STEPS, [(24, 1024), (24, 3238)]),
+    "layers": ("100 and 1,000 ops", WITH_INPUTS | FOR_TARGETS, [(25, 8, 20), (250, 8, 20)]),
+    "inputs": ("100 and 1,000 inputs", WITH_INPUTS, [(10, 8, 100), (10, 8, 1000)]),
+}
 
 
-def write_chain(folder, blocks, channels):
+def write_chain(folder, blocks, channels, inputs=0):
+    """With `inputs`, it is a classifier, and has that many."""
     b, rng = nnkit.Builder(), np.random.default_rng(0)
     x = b.input("x", (1, 4, 4, channels))
     for _ in range(blocks):
         weights = rng.standard_normal((channels, 1, 1, channels), np.float32) / channels**0.5
         y = b.op("Conv", x, weights, channels_last=True)
         x = b.op("Tanh", b.op("Add", x, b.op("Sin", y)))
+    if inputs:
+        x = b.op("Reshape", x, (1, -1))
+        np.save(folder / "inputs.npy", rng.standard_normal((inputs, 4, 4, channels), np.float32))
+        np.savetxt(folder / "labels.txt", rng.integers(channels, size=inputs), "%d")
     for name in "model.tflite", "model.onnx":
         b.build(x).save(folder / name)
 
@@ -51,11 +77,13 @@ def megabytes(field="VmHWM"):
 
 
 def measure(step, folder, tiny):
-    STEPS[step](nnkit.load(tiny / "model.tflite"), tiny)  # imports what the step needs
+    run = (STEPS | WITH_INPUTS | FOR_TARGETS)[step]
+    warnings.simplefilter("ignore")  # a deep chain of random layers is ruined by quantizing
+    run(nnkit.load(tiny / "model.tflite"), tiny)  # imports what the step needs
     model = None if step.startswith("load") else nnkit.load(folder / "model.tflite")
     Path("/proc/self/clear_refs").write_text("5")  # starts the peak anew
     before, start = megabytes(), time.process_time()
-    STEPS[step](model, folder)
+    run(model, folder)
     return time.process_time() - start, megabytes() - before
 
 
@@ -65,12 +93,12 @@ def main(names):
         ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool,
         tempfile.TemporaryDirectory() as root,
     ):
-        for title, sizes in map(SERIES.get, names):
+        for title, steps, sizes in map(SERIES.get, names):
             folders = [Path(tempfile.mkdtemp(dir=root)) for _ in range(3)]
-            for folder, size in zip(folders, [(2, 8), *sizes], strict=True):
+            for folder, size in zip(folders, [(2, 8, 10), *sizes], strict=True):
                 pool.submit(write_chain, folder, *size).result()
             print(title)
-            for step in STEPS:
+            for step in steps:
                 (s0, m0), (s1, m1) = (
                     pool.submit(measure, step, folder, folders[0]).result()
                     for folder in folders[1:]

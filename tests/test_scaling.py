@@ -1,7 +1,8 @@
-"""Work grows in step with a model's depth. It is counted in calls, which no machine changes."""
+"""Work grows in step with a model's depth and inputs, by calls, which no machine changes."""
 
 import cProfile
 import pstats
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from nnkit import passes
 from tests.passes.drafting import OnnxSketch, ops
 from tests.passes.test_norms import rms_norm
 from tests.passes.test_rotary import by_partners
+from tests.support.tflite_files import noise
 
 SHORT, LONG = 20, 160
 BLOCKS = {
@@ -55,6 +57,55 @@ def test_calls_grow_no_faster_than_the_depth(chains, step):
     short, long = chains
     STEPS[step](*short)  # imports what the step needs
     assert calls(STEPS[step], long) / calls(STEPS[step], short) < 1.15 * LONG / SHORT
+
+
+def classifier(length, folder):
+    b, rng = nnkit.Builder(), np.random.default_rng(0)
+    x = b.input("x", (1, 2, 2, 4))
+    for _ in range(length):
+        y = b.op("Conv", x, noise(4, 1, 1, 4, seed=rng.integers(99)) / length, channels_last=True)
+        x = b.op("Add", x, b.op("Log", b.op("Add", b.op("Relu", y), np.float32(1))))
+    b.build(b.op("Reshape", x, (1, -1))).save(folder / "model.onnx")
+    return nnkit.load(folder / "model.onnx")
+
+
+def nnkit_calls(step, *arguments):
+    """By nnkit's function, so that one which is quadratic shows while it is still a small part."""
+    with cProfile.Profile() as profile:
+        step(*arguments)
+    return {
+        key: entry[1]
+        for key, entry in pstats.Stats(profile).stats.items()
+        if key[0] == "~" or Path(nnkit.__file__).parent in Path(key[0]).parents
+    }
+
+
+def on_a_target(model, _, folder):
+    for target in "litert:xnnpack", "litert:gpu", "litert:micro":
+        model.check(target)
+        model.save(folder / "saved.tflite", target=target)
+
+
+FOR_DEVICES = {
+    "quantize": lambda model, x, folder: nnkit.quantize(model, x).save(
+        folder / "saved.tflite", target="litert:xnnpack", cpu_fallback=True
+    ),
+    "evaluate": lambda model, x, _: nnkit.evaluate(model, x, [0] * len(x)),
+    "targets": on_a_target,
+}
+
+
+@pytest.mark.parametrize(
+    ("step", "blocks", "inputs"),
+    [*((step, 10, 1) for step in FOR_DEVICES), ("quantize", 1, 10), ("evaluate", 1, 10)],
+)
+def test_no_function_is_called_much_more_than_ten_times_as_often(step, blocks, inputs, tmp_path):
+    usual = classifier(2, tmp_path), noise(10, 2, 2, 4), tmp_path
+    large = classifier(2 * blocks, tmp_path), noise(10 * inputs, 2, 2, 4), tmp_path
+    FOR_DEVICES[step](classifier(1, tmp_path), *usual[1:])  # imports what the step needs
+    few, many = (nnkit_calls(FOR_DEVICES[step], *case) for case in (usual, large))
+    assert sum(many.values()) < 11.5 * sum(few.values())
+    assert not [key for key, count in few.items() if many.get(key, 0) > 20 * count + 200]
 
 
 def transformer(depth):

@@ -119,15 +119,15 @@ class Placement:
 
 def _spectrogram(graph: Graph, before_products: set[int]) -> set[int]:
     """The filters between the inputs and a Log, as where an audio model starts."""
-    found: set[int] = set()
-    for log in (x for x in graph.nodes if x.op == "Log" and x.id in before_products):
-        needed, earlier = set(log.inputs), []
-        for node in reversed(graph.nodes):
-            if not needed.isdisjoint(node.outputs):
-                needed.update(node.inputs)
-                earlier.append(node)
-        if not any(node.op in _ACTIVATIONS for node in earlier):
-            found.update(node.id for node in earlier if is_product(node))
+    activated, needed, found = set[str](), set[str | None](), set[int]()
+    for node in graph.nodes:
+        if node.op in _ACTIVATIONS or not activated.isdisjoint(node.inputs):
+            activated.update(node.outputs)
+    for node in reversed(graph.nodes):
+        is_end = node.op == "Log" and node.id in before_products
+        if (is_end and node.outputs[0] not in activated) or not needed.isdisjoint(node.outputs):
+            needed.update(node.inputs)
+            found.update([node.id] if is_product(node) else ())
     return found
 
 

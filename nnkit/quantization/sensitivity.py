@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -122,13 +123,27 @@ def widenings(
             needs[layers] = needs.get(layers, 0) + noise
     wide, total = set[str](), sum(cost.noise for cost in costs) or 1
     left = total
-    while needs:
-        gains = {
-            x: sum(noise for other, noise in needs.items() if other - wide <= x) for x in needs
-        }
-        best = max(needs, key=lambda x: gains[x] / len(x - wide))
-        wide, left = wide | best, left - gains[best]
-        needs = {x: noise for x, noise in needs.items() if not x <= wide}
+    places, having = {x: place for place, x in enumerate(needs)}, defaultdict(list)
+    for layers in needs:
+        for layer in layers:
+            having[layer].append(layers)
+
+    def sharing(layers: Iterable[str]) -> list[frozenset[str]]:
+        return sorted({x for layer in layers for x in having[layer]}, key=places.__getitem__)
+
+    def gain(layers: frozenset[str]) -> float:
+        return sum(needs[x] for x in sharing(layers - wide) if x - wide <= layers)
+
+    rates = {x: gain(x) / len(x) for x in needs}
+    while rates:
+        best = max(rates, key=rates.__getitem__)
+        touched = sharing(best - wide)
+        wide, left = wide | best, left - gain(best)
+        for x in touched:
+            if x <= wide:
+                del rates[x]
+        for x in sharing(layer for layers in touched for layer in layers - wide):
+            rates[x] = gain(x) / len(x - wide)
         yield wide, max(left, 0) / total
 
 

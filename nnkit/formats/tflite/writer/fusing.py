@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
 from typing import TypeGuard
 
 import numpy as np
@@ -18,7 +19,7 @@ _CLAMPS = ("RELU", "RELU6", "RELU_N1_TO_1")
 def fused(graph: Graph, drafts: Sequence[Draft], for_device: bool) -> list[Draft]:
     drafts = _without_repeated_steps(graph, drafts)
     uses = Counter([*(x for draft in drafts for x in draft.inputs), *graph.own_outputs])
-    lasting = _in_the_first_source(graph)
+    lasting = cache(lambda: _in_the_first_source(graph))  # targets ask about each pair of nodes
     makers: dict[object, Draft] = {}
     kept: dict[Draft, None] = {}
     for draft in drafts:
@@ -26,9 +27,9 @@ def fused(graph: Graph, drafts: Sequence[Draft], for_device: bool) -> list[Draft
             draft.inputs.reverse()
         x = draft.inputs[0] if draft.inputs and not draft.original else None
         maker = makers.get(x)
-        if maker and uses[x] == 1 and _joins(maker, draft, x in lasting):
+        if maker and uses[x] == 1 and _joins(maker, draft, lasting):
             maker.outputs, draft = draft.outputs, maker
-        elif maker and x not in lasting and _only_flattens_for(maker, draft, for_device):
+        elif maker and _only_flattens_for(maker, draft, for_device) and x not in lasting():
             draft.inputs[0] = maker.inputs[0]
             uses.update({x: -1, maker.inputs[0]: bool(uses[x] > 1)})
             if not uses[x]:
@@ -59,11 +60,11 @@ def _is_vector(x: object) -> TypeGuard[Value]:
     return isinstance(x, Value) and x.data is not None and x.rank == 1 and x.dtype == np.float32
 
 
-def _joins(host: Draft, draft: Draft, must_last: bool) -> bool:
-    """Whether `host` takes on the work of its only user. `must_last` is said of its result."""
+def _joins(host: Draft, draft: Draft, lasting: Callable[[], set[Value]]) -> bool:
+    """Whether `host` takes on the work of its only user. `lasting` results keep their shapes."""
     if joins_as_activation(host, draft) or _joins_as_bias(host, draft):
         return True
-    return _joins_as_int32(host, draft) or (not must_last and _joins_as_leading_axes(host, draft))
+    return _joins_as_int32(host, draft) or _joins_as_leading_axes(host, draft, lasting)
 
 
 def _joins_as_int32(search: Draft, cast: Draft) -> bool:
@@ -112,12 +113,12 @@ def _only_flattens_for(reshape: Draft, dense: Draft, for_device: bool) -> bool:
     return bool(is_plain) and rows.rank == 2
 
 
-def _joins_as_leading_axes(dense: Draft, reshape: Draft) -> bool:
+def _joins_as_leading_axes(dense: Draft, reshape: Draft, lasting: Callable[[], set[Value]]) -> bool:
     """It can give its result the leading axes of its input."""
     if (dense.name, reshape.name) != ("FULLY_CONNECTED", "RESHAPE") or dense.original:
         return False
     x, [rows], [y] = dense.inputs[0], dense.outputs, reshape.outputs
-    if not (isinstance(x, Value) and y.type.size):
+    if not (isinstance(x, Value) and y.type.size) or rows in lasting():
         return False
     if (y.shape, y.quant) != ((*x.shape[:-1], rows.shape[-1]), rows.quant):
         return False
