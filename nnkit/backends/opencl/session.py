@@ -80,6 +80,12 @@ class DeviceSession:
             self._staged = {} if isinstance(self._arena, SharedBuffer) else ports
             if self._staged:
                 self._staging = Staging(self._queue, self._arena, ports)
+            count = plan.header_size // 4
+            self._header = Place(0, np.dtype(np.int32), (count,), count)
+            # A copy of its own after the run would make the host wait for the device twice.
+            self._flags = None
+            if self._staged and plan.checks:
+                self._flags = Staging(self._queue, self._arena, {"header": self._header})
             self._clear()
             for offset, array in plan.weights:
                 if array.size:
@@ -209,6 +215,8 @@ class DeviceSession:
         """Wait for all that has been enqueued, and raise what went wrong in it."""
         if not self._launched:
             return
+        if self._flags:
+            self._launched.append(self._flags.request(self._queue, "header"))
         self._queue.flush()
         self._spent = []  # while the device works, there is time to release them
         self._queue.finish()
@@ -219,8 +227,8 @@ class DeviceSession:
             name = self.plan.graph.name
             raise DeviceError(f"OpenCL cannot run {name}: a kernel failed ({status})")
         if checks := self.plan.checks:
-            count = self.plan.header_size // 4
-            header = self._arena.read(Place(0, np.dtype(np.int32), (count,), count))
+            flags = self._flags
+            header = flags.received("header") if flags else self._arena.read(self._header)
             for check in checks:
                 if header[check.offset // 4]:
                     raise (Float16Overflow if check.message == OVERFLOW else InputError)(
