@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -62,20 +63,20 @@ def stem(b):
 
 def check_every_schedule(share):
     """One in `share` of the candidates for each layer, and another one for the next."""
+    halves = noise(132, 36).astype(np.float16).astype(np.float32)
     layers = [
         floats(stem),
         integers("int8"),
-        floats(lambda b: b.op("MatMul", b.fresh(66, 132), noise(132, 36))),
+        floats(lambda b: b.op("MatMul", b.fresh(66, 132), halves)),
         floats(lambda b: b.op("MatMul", b.fresh(2, 5, 258), b.fresh(2, 258, 6))),
         floats(lambda b: b.op("MatMul", b.fresh(2, 1030), noise(1030, 102))),
     ]
     tiling, tried = replace(LARGE_GPU, busy_items=4 * 512), set()
     for index, (model, inputs, expected) in enumerate(layers):
-        [choice] = choices_of(make_plan(model.graph, {}, tiling))
+        planned = partial(make_plan, model.graph, {}, float16=index == 2)
+        [choice] = choices_of(planned(tiling))
         for candidate in choice.candidates[index % share :: share] or choice.candidates:
-            plan = make_plan(
-                model.graph, {}, replace(tiling, schedules={choice.problem: candidate})
-            )
+            plan = planned(replace(tiling, schedules={choice.problem: candidate}))
             assert len(plan.launches) > 1 or "parts=1" in candidate
             results = DeviceSession(device.default_context(), plan).run(inputs)
             assert_all_close(results, expected)
