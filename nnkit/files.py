@@ -13,7 +13,7 @@ from typing import BinaryIO
 
 import platformdirs
 
-from nnkit.errors import FileError
+from nnkit.errors import FileError, InputError
 
 PathLike = str | os.PathLike[str]
 
@@ -95,6 +95,14 @@ def _terminate(signal_number: int) -> None:
         _discard(draft)
     signal.signal(signal_number, signal.SIG_DFL)
     signal.raise_signal(signal_number)
+
+
+def check_version(subject: str, found: object, newest: int) -> None:
+    """Refuse stored data of a format version that this release does not know."""
+    if found not in range(1, newest + 1):
+        is_newer = isinstance(found, int) and found > newest
+        cause = "upgrade nnkit to read it" if is_newer else "it is damaged"
+        raise InputError(f"{subject} is of version {found!r:.40}, not {newest}; {cause}")
 
 
 def write_file(path: PathLike, data: bytes) -> None:

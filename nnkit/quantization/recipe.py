@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from nnkit.errors import FileError, InputError
-from nnkit.files import read_file
+from nnkit.files import check_version, read_file
 from nnkit.ir import Graph, Node, SourceLayer
 
 VERSION = 1
@@ -49,8 +49,7 @@ class Recipe:
                 raise FileError(f"cannot read the recipe {given}: {error}") from None
         if not isinstance(entries, Mapping):
             raise InputError(f"a recipe must be a dict or a JSON file of one, not {entries!r:.80}")
-        if entries.get("version", VERSION) != VERSION:
-            raise InputError(f"the recipe is of version {entries['version']!r}, not {VERSION}")
+        check_version("the recipe", entries.get("version", VERSION), VERSION)
         if unknown := set(entries) - {"version", "precision", "io", "layers"}:
             raise InputError(
                 f"a recipe has precision, io and layers, but no {min(map(repr, unknown))}"

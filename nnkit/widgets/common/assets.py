@@ -12,6 +12,7 @@ import jinja2
 import traitlets
 
 from nnkit.errors import InputError
+from nnkit.files import check_version
 from nnkit.render.text import visible
 from nnkit.widgets.common.requests import Reply, Request, answer_requests
 
@@ -25,6 +26,9 @@ _GRAPH_SCRIPTS = (
     *("tree.js", "layout.js", "placement.js", "drawing.js", "viewport.js", "minimap.js"),
     *("controls.js", "inspector.js", "pairing.js", "mount.js"),
 )
+
+KEPT_VERSION = 1
+"""Of the state that a notebook keeps, for all widgets."""
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("nnkit.widgets", "."),
@@ -106,6 +110,7 @@ class Widget(anywidget.AnyWidget):
         self._kept = {
             "key": visible(f"{type(self).__name__} {self._subject}".strip()),
             "most": self._most_kept,
+            "version": KEPT_VERSION,
             "state": text,
             "summary": visible(summary),
             "details": details,
@@ -118,6 +123,7 @@ class Widget(anywidget.AnyWidget):
 
     def _answer_host(self, request: Request) -> Reply | None:
         if request["want"] == "restore":
+            check_version("the record", request.get("version", KEPT_VERSION), KEPT_VERSION)
             try:
                 self._restore(json.loads(request["state"]))
             except (LookupError, TypeError, ValueError, RecursionError) as error:

@@ -13,7 +13,7 @@ CELLS = [
 import os, time, nnkit, numpy
 from tests.widgets.planted import network
 net = network()
-bench = nnkit.explore(net, inputs=[numpy.ones((1, 6, 8, 5), "f4")] * 2)
+bench = nnkit.explore(net, inputs=[numpy.arange(240, dtype="f4").reshape(1, 6, 8, 5)] * 2)
 other = nnkit.explore(network(fault=1))
 display(bench, other)
 """,

@@ -18,7 +18,7 @@ function cellsOf(model) {
   return [...cells].filter((cell) => widgetsIn(cell).includes(model.get("_id")));
 }
 
-/** A cell's records, oldest first. Each has a widget's `id`, `key`, `state` and `summary`. */
+/** A cell's records, oldest first, with `id`, `key`, `version`, `state` and `summary`. */
 function recordsOf(cell) {
   const records = cell.getMetadata("nnkit");
   return Array.isArray(records) ? records.filter(Boolean) : [];
@@ -58,10 +58,11 @@ function keepState(model, kernel, showOffers) {
   }
 
   function write() {
-    const { key, most, state, summary, details, is_changed } = model.get("_kept");
+    const { key, most, version, state, summary, details, is_changed } = model.get("_kept");
     for (const cell of cellsOf(model)) {
       const others = recordsOf(cell).filter((record) => record.id !== id);
-      setRecords(cell, is_changed ? [...others, { id, key, state, summary, details }] : others);
+      const own = { id, key, version, state, summary, details };
+      setRecords(cell, is_changed ? [...others, own] : others);
       if (!is_changed) continue;
       const earlier = earlierIn(cell);
       const isSurplus = (record, at) => record.state === state || at <= earlier.length - most;
@@ -77,7 +78,8 @@ function keepState(model, kernel, showOffers) {
     };
     const restore = button("Restore", "Restore", async () => {
       restore.disabled = true;
-      const { refusal } = await kernel.ask({ for: "host", want: "restore", state: record.state });
+      const { version, state } = record;
+      const { refusal } = await kernel.ask({ for: "host", want: "restore", version, state });
       if (!refusal) return discard();
       restore.disabled = false;
       fill(text, `Could not restore ${record.summary}: ${refusal}`);
