@@ -10,13 +10,30 @@ import pytest
 from click.testing import CliRunner
 from PIL import Image
 
+import nnkit
 from nnkit.cli import main
+from tests.codegen.programs import Program
 from tests.support.oracles import LiteRT, assert_all_close, run_onnxruntime
 from tests.test_docs import ROOT, checkout, python_blocks  # noqa: F401
 
 RELEASED = tomllib.loads(Path(__file__).with_name("released_examples.toml").read_text("utf-8"))
 SAMPLE = ROOT / "sample_models/digits_mobilenet.tflite"
 DIGITS = np.load(ROOT / "sample_models/digits.npz")
+
+CLASSIFY = """
+#include <algorithm>
+#include <cstring>
+#include "model.h"
+
+int classify(const float* image) {
+    static nnkit_digits_mobilenet::Model model("model.par");  // allocates and loads once
+    const auto& input = model.input(0);                       // or by name
+    std::memcpy(input.data, image, input.bytes);
+    model.inference();
+    const auto* scores = static_cast<const float*>(model.output(0).data);
+    return std::max_element(scores, scores + 10) - scores;
+}
+"""
 
 pytestmark = pytest.mark.usefixtures("checkout")
 
@@ -66,6 +83,20 @@ def test_run_on_a_photo():
 def test_codegen():
     run("nnkit codegen MODEL --target cpp -o digits")
     assert {"CMakeLists.txt", "model.par"} <= {file.name for file in Path("digits").iterdir()}
+
+
+def test_the_generated_class(tmp_path):
+    image = ", ".join(map(str, DIGITS["images"][14].ravel()))
+    main = f"{CLASSIFY}int main() {{ const float x[] = {{{image}}}; return classify(x); }}"
+    program = Program(nnkit.load(SAMPLE), tmp_path / "digits", "cpp", main=main)
+    assert program.call("build/run_model").returncode == DIGITS["labels"][14]
+
+
+def test_the_commands_for_the_sample_models():
+    assert "CONV_2D" in run("nnkit info sample_models/digits_inception.tflite")
+    run("nnkit view sample_models/digits_inception.tflite -o inception.html")
+    run("nnkit convert sample_models/digits_inception.tflite inception.onnx")
+    assert Path("inception.html").exists() and onnx.load("inception.onnx").graph.node
 
 
 def test_a_raised_limit():
