@@ -72,6 +72,13 @@ def test_run(spec, backend):
         assert_layers_match(dict(layers), LiteRT(small_network(), INPUTS))
 
 
+def test_run_reads_labels_as_a_spreadsheet_saves_them(folder):
+    (folder / "plain.txt").write_text("a\nb\nc\nd\ne\n")
+    (folder / "table.csv").write_text("id;name\n1;b\n0;a\n2;c\n3;d\n4;e\n")
+    plain, table = (nnkit(f"run net.tflite --labels {x}") for x in ("plain.txt", "table.csv"))
+    assert table.stdout == plain.stdout
+
+
 def test_run_on_a_rotated_photo_with_labels_as_windows_saves_them(folder):
     pixels = np.random.default_rng(0).integers(256, size=(12, 12, 3), dtype=np.uint8)
     exif = Image.Exif()

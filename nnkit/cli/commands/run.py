@@ -16,8 +16,8 @@ from nnkit.cli.printing import print_json, say
 from nnkit.cli.tensor_files import read_inputs
 from nnkit.data.array_files import write_arrays
 from nnkit.data.feeds import first_that_runs, seeded_choices
-from nnkit.errors import FileError, InputError
-from nnkit.files import read_file
+from nnkit.data.labels import read_labels
+from nnkit.errors import InputError
 from nnkit.ir import Array, format_shape
 
 
@@ -31,7 +31,7 @@ from nnkit.ir import Array, format_shape
 )
 @click.option("--dequantize", is_flag=True, help="Give floats in place of stored integers.")
 @click.option(
-    "--labels", type=options.FILE, help="A class name on each line.  [default: the model's]"
+    "--labels", type=options.FILE, help="A text or CSV file of class names.  [default: the model's]"
 )
 @options.output_option(".npz", "Save the results under their names.")
 @options.json_option
@@ -62,7 +62,7 @@ def run(
         and value.dtype.kind in "fiu"
     }
     names = (
-        _read_labels(labels, [len(vector) for vector in scores.values()])
+        _class_names(labels, [len(vector) for vector in scores.values()])
         if labels
         else model.labels
     )
@@ -96,11 +96,8 @@ def _facts(name: str, array: Array, has_scores: bool, labels: Sequence[str]) -> 
     return facts
 
 
-def _read_labels(path: Path, class_counts: Sequence[int]) -> list[str]:
-    try:
-        labels = [x.strip() for x in read_file(path).decode("utf-8-sig").rstrip().splitlines()]
-    except UnicodeDecodeError:
-        raise FileError(f"cannot read {path}: save it as UTF-8") from None
+def _class_names(path: Path, class_counts: Sequence[int]) -> list[str]:
+    labels = read_labels(path, class_counts)
     if len(labels) not in class_counts:  # one line off, and every name would be wrong
         counts = " or ".join(map(str, class_counts)) or "no"
         raise InputError(f"{path} has {len(labels)} labels, but the model has {counts} classes")

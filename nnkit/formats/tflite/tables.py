@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import inspect
 import re
+from collections.abc import Mapping
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
 import flatbuffers
 import numpy as np
@@ -15,6 +16,8 @@ from flatbuffers.table import Table
 
 from nnkit.formats.tflite.slots import NOTHING
 from nnkit.ir import Array, Ints
+
+T = TypeVar("T")
 
 
 class Bounded(np.ndarray[Any, Any]):
@@ -89,3 +92,8 @@ def accessors(table: str) -> list[tuple[str, str, bool]]:
         (re.sub("(?<!^)(?=[A-Z])", "_", name).lower(), name, f"{name}AsNumpy" in methods)
         for name in sorted(methods - helpers - {"Init"})
     ]
+
+
+def by_name(table: Mapping[str, T]) -> dict[str, T]:
+    """Each key of `table` lists operators, with spaces between them."""
+    return {name: entry for names, entry in table.items() for name in names.split()}

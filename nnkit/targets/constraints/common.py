@@ -3,26 +3,20 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from typing import TypeVar
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 from tflite import ActivationFunctionType
 
+from nnkit.formats.tflite.tables import by_name
 from nnkit.formats.tflite.writer.drafts import Stored
 from nnkit.formats.tflite.writer.kernels import DATA_PORTS
 from nnkit.ir import Value
 from nnkit.lowering import need
 from nnkit.targets.operators import Operator
 
-T = TypeVar("T")
 Check = Callable[[Operator], None]
-
-
-def by_name(table: Mapping[str, T]) -> dict[str, T]:
-    """Each key of `table` lists operators, with spaces between them."""
-    return {name: entry for names, entry in table.items() for name in names.split()}
 
 
 class Checks:

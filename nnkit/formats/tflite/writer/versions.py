@@ -8,15 +8,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from nnkit.formats.tflite.records import Operator, Tensor
+from nnkit.formats.tflite.tables import by_name
 from nnkit.formats.tflite.writer.kernels import DATA_PORTS
 
-
-def _by_name(table: dict[str, dict[str, int]]) -> dict[str, dict[str, int]]:
-    return {name: versions for names, versions in table.items() for name in names.split()}
-
-
-# By the type of the data operand.
-_BY_TYPE = _by_name(
+_BY_TYPE = by_name(
     {
         "SPACE_TO_DEPTH DEPTH_TO_SPACE SUM LOG_SOFTMAX GREATER LESS_EQUAL SQUARED_DIFFERENCE "
         "SPLIT_V L2_NORMALIZATION": {"INT8": 2},
@@ -80,7 +75,7 @@ _DYNAMIC_RANGE = {
     },
 }
 # By an option that is set.
-_BY_OPTION = _by_name(
+_BY_OPTION = by_name(
     {
         "FULLY_CONNECTED": {"keep_num_dims": 5},
         "GATHER": {"batch_dims": 5},

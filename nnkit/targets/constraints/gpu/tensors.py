@@ -8,11 +8,11 @@ import numpy as np
 
 from nnkit.formats.tflite import records
 from nnkit.formats.tflite.slots import NOTHING
+from nnkit.formats.tflite.tables import by_name
 from nnkit.formats.tflite.writer.versions import version_of
 from nnkit.ir import Ints, Value
 from nnkit.lowering import need
 from nnkit.targets.constraints.common import (
-    by_name,
     need_dense,
     need_kind,
     need_one_scale,

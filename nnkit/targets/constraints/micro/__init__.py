@@ -5,9 +5,9 @@ Its kernels check little. Many ignore an option or a scale, and some end the pro
 
 from __future__ import annotations
 
+from nnkit.formats.tflite.tables import by_name
 from nnkit.lowering import need
 from nnkit.targets.constraints.common import (
-    by_name,
     data_of,
     need_dense,
     need_kind,

@@ -9,12 +9,12 @@ from __future__ import annotations
 import numpy as np
 from tflite import Padding
 
+from nnkit.formats.tflite.tables import by_name
 from nnkit.ir import Value
 from nnkit.lowering import need
 from nnkit.targets.constraints.common import (
     Checks,
     activation,
-    by_name,
     data_of,
     is_symmetric,
     kind,
