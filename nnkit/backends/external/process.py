@@ -47,7 +47,9 @@ class Process:
                 stderr=self._log,
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
                 pass_fds=[theirs] if sys.platform == "linux" else [],
-                start_new_session=True,  # Ctrl-C in a notebook must not end an idle worker
+                # Ctrl-C in a notebook must not end an idle worker, on POSIX or on Windows.
+                start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
         except OSError as error:
             raise DeviceError(f"{subject}: its process does not start: {error}") from None

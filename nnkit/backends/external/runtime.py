@@ -39,7 +39,8 @@ class ExternalRuntime(GraphBackend):
         source = SOURCES.get(graph)
         if source is None or source.path.suffix.lower() != self.suffix:
             self.description += ", as exported"
-            self._folder = tempfile.TemporaryDirectory()  # weights may lie beside the file
+            # Weights may lie beside the file. Windows cannot delete them while they are mapped.
+            self._folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
             path = Path(self._folder.name, f"export{self.suffix}")
             self.export(path)
             self._file_graph = formats.read(path, ReadOptions()).graph

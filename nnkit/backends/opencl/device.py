@@ -90,8 +90,9 @@ def is_gpu(device: cl.Device) -> bool:
 def cores(device: cl.Device) -> int:
     """How many work-groups run at once. A process may be confined to some of a CPU's cores."""
     units: int = device.max_compute_units
-    is_confinable = not is_gpu(device) and hasattr(os, "sched_getaffinity")
-    return min(units, len(os.sched_getaffinity(0))) if is_confinable else units
+    if not is_gpu(device) and hasattr(os, "sched_getaffinity"):
+        return min(units, len(os.sched_getaffinity(0)))
+    return units
 
 
 def tiling_for(device: cl.Device, kind: str | None) -> Tiling:
