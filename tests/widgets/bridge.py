@@ -21,14 +21,16 @@ MOUNT = """async ([script, json]) => {
     adopt(changes);
     for (const [reply, buffers] of replies) emit("msg:custom", reply, buffers.map(decode));
   }));
-  const model = {
-    get: (key) => state[key],
-    set(key, value) { unsaved[key] = value; adopt({ [key]: value }); },
-    save_changes() { tell({ state: unsaved }); unsaved = {}; },
-    send: (request) => tell({ request }),
-    on: (name, handler) => (handlers[name] ??= new Set()).add(handler),
-    off: (name, handler) => handlers[name].delete(handler),
-  };
+  // It has only what anywidget's specification promises, and is of a class, as some hosts' are.
+  const model = new (class {
+    #state = state;
+    get(key) { return this.#state[key]; }
+    set(key, value) { unsaved[key] = value; adopt({ [key]: value }); }
+    save_changes() { tell({ state: unsaved }); unsaved = {}; }
+    send(request) { tell({ request }); }
+    on(name, handler) { (handlers[name] ??= new Set()).add(handler); }
+    off(name, handler) { handlers[name].delete(handler); }
+  })();
   const module = await import(URL.createObjectURL(new Blob([script], { type: "text/javascript" })));
   module.default.render({ model, el: document.querySelector("main") });
 }"""

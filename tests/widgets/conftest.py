@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import nnkit
+from tests.widgets.firefox import running
 from tests.widgets.jupyterlab import Notebook, serving
 
 QUIET_FLAGS = [
@@ -15,27 +16,44 @@ QUIET_FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 
 
-@pytest.fixture(scope="module")
-def chromium():
-    if (path := shutil.which("chromium")) is None:
+def browser_called(*names):
+    if (path := next(filter(None, map(shutil.which, names)), None)) is None:
         give_up = pytest.fail if os.environ.get("NNKIT_REQUIRE_ALL") else pytest.skip
-        give_up("browser tests need chromium on PATH")
+        give_up(f"browser tests need {' or '.join(names)} on PATH")
+    return path
+
+
+@pytest.fixture
+def firefox(tmp_path):
+    """A tab. The test fails on a console error."""
+    with running(browser_called("firefox-esr", "firefox"), tmp_path) as tab:
+        yield tab
+    assert tab.errors == []
+
+
+# Playwright's event loop must have ended before other tests start their own.
+@pytest.fixture(scope="package")
+def window():
+    """One for all tests, since a window is slow to open and its cache holds JupyterLab."""
+    path = browser_called("chromium")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=QUIET_FLAGS)
-        yield browser
+        context = browser.new_context(viewport={"width": 1200, "height": 900})
+        context.new_page()  # it would close with its last tab
+        yield context
         browser.close()
 
 
 @pytest.fixture
-def visit(chromium):
+def visit(window):
     """Opens a URL. The test fails on a console error, or a request to another file or host."""
-    context = chromium.new_context(viewport={"width": 1200, "height": 900})
-    problems = []
+    pages, problems = [], []
 
     def hear(entry):
         # JupyterLab logs that of any widget in a saved notebook.
@@ -45,23 +63,22 @@ def visit(chromium):
     def visit(url):
         home = urlsplit(url)
 
-        def screen(route):
-            asked = urlsplit(route.request.url)
-            if asked == home or (home.netloc and asked.netloc == home.netloc):
-                route.continue_()
-            else:
-                problems.append(f"a request for {route.request.url}")
-                route.abort()
+        def screen(request):
+            asked = urlsplit(request.url)
+            is_home = asked == home or (home.netloc and asked.netloc == home.netloc)
+            if not is_home and asked.scheme not in ("blob", "data"):
+                problems.append(f"a request for {request.url}")
 
-        page = context.new_page()
-        page.route("**", screen)
+        pages.append(page := window.new_page())
+        page.on("request", screen)
         page.on("pageerror", problems.append)
         page.on("console", hear)
         page.goto(url)
         return page
 
     yield visit
-    context.close()
+    for page in pages:
+        page.close()
     assert problems == []
 
 
@@ -76,7 +93,7 @@ def show(visit, tmp_path):
     return show
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def jupyterlab(tmp_path_factory):
     with serving(tmp_path_factory.mktemp("jupyterlab")) as server:
         yield server
@@ -87,8 +104,8 @@ def open_notebook(visit, jupyterlab):
     """Opens a new notebook with these cells, under the checks of `visit`."""
     opened = []
 
-    def open_notebook(sources, app="lab"):
-        opened.append(Notebook(visit(jupyterlab.new_notebook(sources, app)), jupyterlab))
+    def open_notebook(sources):
+        opened.append(Notebook(visit(jupyterlab.new_notebook(sources)), jupyterlab))
         return opened[-1]
 
     yield open_notebook

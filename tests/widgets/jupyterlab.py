@@ -38,6 +38,11 @@ class Server(NamedTuple):
         place = f"lab/workspaces/{name}/tree" if app == "lab" else "notebooks"
         return f"{self.address}/{place}/{name}.ipynb?token={self.token}"
 
+    def has_idle_kernel(self):
+        reply = requests.get(f"{self.address}/api/kernels", params={"token": self.token})
+        kernels = reply.json() if reply.ok else []  # it fails while one is being started
+        return any(x["connections"] and x["execution_state"] == "idle" for x in kernels)
+
     def stop_kernels(self):
         sessions, token = f"{self.address}/api/sessions", {"token": self.token}
         for session in requests.get(sessions, params=token).json():
@@ -46,17 +51,13 @@ class Server(NamedTuple):
 
 class Notebook:
     def __init__(self, page, server):
-        self.page, self._server, self._runs = page, server, 0
+        self.page, self._runs = page, 0
         self.path = server.folder / Path(urlsplit(page.url).path).name
         page.set_default_timeout(PATIENCE_MS)
         self._wait_for_kernel()
 
     def _wait_for_kernel(self):
-        if "/lab/" in self.page.url:
-            self.page.get_by_text("| Idle").wait_for()
-        else:  # Notebook 7 has no status bar
-            self.page.locator(".jp-NotebookKernelLogo img").wait_for()
-            self.page.get_by_text("Kernel status: Idle").wait_for(state="attached")
+        self.page.get_by_text("| Idle").wait_for()
 
     def cell(self, number):
         return self.page.locator(".jp-Notebook .jp-CodeCell").nth(number)
@@ -115,6 +116,7 @@ def serving(folder):
     command = [
         *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1"),
         "--LabApp.extension_manager=readonly",  # the default one asks a package index
+        "--LanguageServerManager.autodetect=False",
     ]
     with subprocess.Popen(command, cwd=folder, env=environment) as server:
         try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
+from importlib.resources.abc import Traversable
 from typing import Any, NamedTuple
 
 import anywidget
@@ -46,13 +47,24 @@ class Frontend(NamedTuple):
     style: str
 
 
-def _joined(package: str, names: Iterable[str], suffix: str = "") -> str:
-    folder = resources.files(f"nnkit.widgets.{package}") / "static"
-    return "\n".join((folder / name).read_text("utf-8") for name in names if name.endswith(suffix))
+def _static(package: str) -> Traversable:
+    return resources.files("nnkit.widgets") / package / "static"
+
+
+def _joined(package: str, names: Iterable[str]) -> str:
+    return "\n".join((_static(package) / name).read_text("utf-8") for name in names)
+
+
+# All widgets have the same style sheet. A notebook applies each widget's to the whole page, so
+# otherwise the shared rules of a later one would override an earlier one's own.
+_STYLE = "\n".join(
+    _joined(package, sorted(x.name for x in _static(package).iterdir() if x.name.endswith(".css")))
+    for package in ("common", "graph", "quantization", "report", "workbench")
+)
 
 
 def frontend(package: str, own: Sequence[str], common: Sequence[str]) -> Frontend:
-    """A widget's scripts and styles: the graph's `mountGraph`, `common` files, then its `own`.
+    """A widget's scripts: the graph's `mountGraph`, `common` files, then its `own`.
 
     anywidget loads one module from a string, which can import no sibling; so files are joined.
     """
@@ -60,16 +72,10 @@ def frontend(package: str, own: Sequence[str], common: Sequence[str]) -> Fronten
     scripts = (
         _joined("common", ["dom.js", "kept.js", "host.js"]),
         f"const mountGraph = (() => {{\n{graph}\nreturn mountGraph;\n}})();",
-        _joined("common", common, ".js"),
-        _joined(package, own, ".js"),
+        _joined("common", common),
+        _joined(package, own),
     )
-    styles = (
-        _joined("common", ["base.css"]),
-        _joined("graph", ["graph.css"]),
-        _joined("common", common, ".css"),
-        _joined(package, own, ".css"),
-    )
-    return Frontend("\n".join(scripts), "\n".join(styles))
+    return Frontend("\n".join(scripts), _STYLE)
 
 
 GRAPH = frontend("graph", ["widget.js"], ["requests.js"])

@@ -31,8 +31,8 @@ class QuantizationWidget(assets.Widget):
 
     _esm, _css = assets.frontend(
         "quantization",
-        ["charts.js", "quantization.js", "quantization.css"],
-        ["requests.js", "forms.js", "forms.css"],
+        ["charts.js", "quantization.js"],
+        ["requests.js", "forms.js"],
     )
 
     model = traitlets.Instance(Model, read_only=True)
@@ -207,5 +207,9 @@ def _figures(report: QuantizationReport) -> dict[str, str]:
         "expected agreement": report.expected_agreement,
         "output error": report.error,
     }
-    texts = {label: f"{share:.2%}" for label, share in shares.items() if share is not None}
+    texts = {
+        label: "< 0.01%" if 0 < share < 1e-4 else f"{share:.2%}"
+        for label, share in shares.items()
+        if share is not None
+    }
     return {"weights": f"{report.weight_bytes:,} B", **texts}

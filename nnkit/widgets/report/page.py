@@ -19,9 +19,8 @@ FRONTEND = assets.frontend(
     [
         *("slices.js", "colour_scales.js", "heatmap.js", "charts.js", "profile.js", "outcome.js"),
         *("report_forms.js", "report_table.js", "report_detail.js", "report.js"),
-        *("report.css", "report_detail.css"),
     ],
-    ["requests.js", "forms.js", "forms.css"],
+    ["requests.js", "forms.js"],
 )
 
 # A page has no kernel to ask, so it carries one slice for each layer and kind of error. The

@@ -41,8 +41,8 @@ class Workbench(assets.Widget):
 
     _esm, _css = assets.frontend(
         "workbench",
-        ["steps.js", "panels.js", "panes.js", "workbench.js", "workbench.css"],
-        ["requests.js", "forms.js", "forms.css"],
+        ["steps.js", "panels.js", "panes.js", "workbench.js"],
+        ["requests.js", "forms.js"],
     )
 
     model = traitlets.Instance(Model, read_only=True)

@@ -102,7 +102,7 @@ def test_a_refusal_changes_nothing():
     for state, cause in ({"z": "int16"}, "no layer"), ({"y": []}, "no precision"), ([], "must map"):
         with pytest.raises(nnkit.InputError, match=cause):
             widget._restore(state)
-    with pytest.raises(AssertionError, match="model is not the"):
+    with pytest.raises(AssertionError, match="model is another model"):
         exec(widget.code, {"model": difference("other")[0], "inputs": inputs})
     assert (widget.model, widget.recipe["layers"]) == (before, {})
     with pytest.raises(nnkit.InputError, match="need inputs"):

@@ -34,13 +34,13 @@ def lit_parts(page):
 
 
 @pytest.mark.parametrize("ratio", [1, 1.25, 2])
-def test_outliers_survive_at_any_size_and_pixel_ratio(chromium, offset_report, tmp_path, ratio):
+def test_outliers_survive_at_any_size_and_pixel_ratio(window, offset_report, tmp_path, ratio):
     offset = np.zeros((197, 576), "f4")
     # Corners, where scaling drops cells first. The largest must not black out the others.
     offset[0, 0], offset[196, 575], offset[99, 301], offset[0, 574] = 0.01, 0.01, 0.02, 500
     report = offset_report(np.random.default_rng(0).random(offset.shape, "f4"), offset)
     report.save(path := tmp_path / "page.html")
-    with chromium.new_context(device_scale_factor=ratio) as context:
+    with window.browser.new_context(device_scale_factor=ratio) as context:
         live, saved = context.new_page(), context.new_page()
         live.set_content(bridge.PAGE)
         bridge.mount(live, report.view())

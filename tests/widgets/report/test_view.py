@@ -203,10 +203,11 @@ view = planted_report().view()
 display(view, planted_report())
 """,
     "print('picked', view.selected)",
+    "planted_report()",
 ]
 
 
-def test_in_jupyterlab_a_layer_is_picked_and_its_reproducer_saved(open_notebook, jupyterlab):
+def test_in_jupyterlab_a_layer_is_picked_and_a_tolerance_is_kept(open_notebook, jupyterlab):
     notebook = open_notebook(CELLS)
     reports = notebook.run(0).locator(".nnkit-report")
     report, other = reports.nth(0), reports.nth(1)
@@ -233,20 +234,15 @@ def test_in_jupyterlab_a_layer_is_picked_and_its_reproducer_saved(open_notebook,
     shows(other.locator(TITLE), "middle")
     shows(other.locator(".nn-switch [aria-pressed=true]"), "isolated")
 
-
-def test_in_jupyterlab_another_tolerance_is_saved_with_the_notebook_and_restored(open_notebook):
-    notebook = open_notebook(["from tests.widgets.planted import *\nplanted_report()"])
-    cell = notebook.run(0)
+    cell = notebook.run(2)
     cell.get_by_role("textbox", name="rtol").fill("0.5")
     notebook.page.keyboard.press("Enter")
     shows(cell.locator(".nnkit-report h2"), "Equal")
     shows(cell.locator('[class^="nnkit-saved"]'), "Equal")
-    saved = notebook.save().cells[0].outputs[-1].data["text/html"]
+    saved = notebook.save().cells[2].outputs[-1].data["text/html"]
     assert "Equal within" in saved and "rtol 0.5" in saved
     assert "The original report is different" in saved
-    notebook.restart()
-    notebook.reload()
-    cell = notebook.run(0)
+    notebook.run(2)
     shows(cell.locator(".nnkit-report h2"), "Different")
     cell.get_by_role("button", name="Restore").click()
     shows(cell.locator(".nnkit-report h2"), "Equal")

@@ -68,6 +68,6 @@ def test_ruin_is_shown_without_the_check_and_a_goal_mends_it(open_bench):  # noq
 
 def test_inputs_that_do_not_fit_are_refused_at_once():
     model, inputs = digits()
-    for bad in inputs[..., :5], [], {"other": inputs}:
+    for bad in inputs[..., :5], [], {"one": inputs, "other": inputs}:
         with pytest.raises(nnkit.InputError):
             nnkit.explore(model, inputs=bad)

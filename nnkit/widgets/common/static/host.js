@@ -18,13 +18,15 @@ function hosted(draw) {
       offers.remove();
     });
     const notices = h("div.nnkit.nn-host-notices", {}, status, offers);
+    // A host's model may be of a class, whose methods a spread would not copy.
+    const bound = ["get", "set", "on", "off"].map((name) => [name, model[name].bind(model)]);
     // What needs no kernel, such as panning, goes on working without one.
     const save_changes = () => kernel.isGone || model.save_changes();
     const ends = [
       listen(model, { "msg:custom": kernel.hear }),
       holdKeys(el),
       watchKernel(model, () => kernel.lose()),
-      draw({ model: { ...model, save_changes }, el, kernel }),
+      draw({ model: { ...Object.fromEntries(bound), save_changes }, el, kernel }),
       keepState(model, kernel, (rows) => {
         fill(offers, rows);
         if (rows.length) el.prepend(notices);
@@ -46,10 +48,11 @@ function holdKeys(el) {
   // A click on anything in it then takes the focus from the cell, where X would cut that.
   el.tabIndex = -1;
   const hasCommandKey = (event) => event.ctrlKey || event.metaKey;
-  // JupyterLab looks for this attribute, and older versions do before the view sees the key.
+  // Notebook 7 handles a key before the view sees it, unless it finds this attribute. Its
+  // shortcuts match any focused element, so the attribute counts only on that one itself.
   const suppress = (event) => {
     const isSave = hasCommandKey(event) && event.key?.toLowerCase() === "s";
-    el.toggleAttribute("data-lm-suppress-shortcuts", !isSave);
+    if (el.contains(event.target)) event.target.toggleAttribute("data-lm-suppress-shortcuts", !isSave);
   };
   addEventListener("keydown", suppress, true);
   // VS Code takes whatever reaches the window, and needs the keys that copy and paste.

@@ -14,6 +14,7 @@ function pageModel(state) {
     },
     save_changes() {},
     on: (name, handler) => events.addEventListener(name, (event) => handler(...event.detail)),
+    off() {}, // a page's view lasts as long as the page
     send({ row, isolated, ticket }) {
       const { buffers, ...reply } = state._replies[`${row},${Number(isolated)}`] ?? absent;
       emit("msg:custom", { ...reply, ticket }, buffers.map(decode));
