@@ -216,5 +216,6 @@ def _costs_text(cost: Cost, known: Cost) -> str:
     macs = f"{number_text(known.macs)} MACs" if known.macs else ""
     if cost.macs is None:
         macs = f"{AT_LEAST} {macs}" if macs else "MACs not known"
-    parameters = f"{number_text(cost.parameters)} parameters" if cost.parameters else ""
+    noun = "parameter" if cost.parameters == 1 else "parameters"
+    parameters = f"{number_text(cost.parameters)} {noun}" if cost.parameters else ""
     return ", ".join(filter(None, (macs, parameters)))

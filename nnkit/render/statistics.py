@@ -48,7 +48,7 @@ def statistics_of(numbers: Array) -> dict[str, Any]:
     for start in range(0, finite.size, _MOST_SAMPLED):
         piece = np.divide(finite[start : start + _MOST_SAMPLED], size, dtype=np.float64)
         total += float(piece.sum())
-        squares += float(piece @ piece)
+        squares += float(np.einsum("i,i", piece, piece))  # BLAS would wait for its threads
     mean = total / finite.size
     deviation = size * max(0, squares / finite.size - mean**2) ** 0.5
     found = {"min": low, "max": high, "mean": size * mean, "std": deviation}

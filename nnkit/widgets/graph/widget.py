@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import time
 from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
@@ -42,6 +41,7 @@ from nnkit.widgets.graph.colours import (
 from nnkit.widgets.graph.content import GraphContent, GraphDetails, without_collecting
 from nnkit.widgets.graph.stand_in import picture_and_table
 from nnkit.widgets.graph.thumbnails import feature_thumbnails, filter_thumbnails
+from nnkit.widgets.graph.timing import least_milliseconds
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -137,17 +137,7 @@ class GraphWidget(assets.Widget):
         interpreter = Interpreter(graph)
         self._feeds = checked_feeds(graph, self._noise() if inputs is None else inputs)
         feeds = self._feeds | state_feeds(graph, {})
-        interpreter.run(feeds)  # the first run also pays for cold caches
-        finished = {}
-
-        def clock(name: str, _: Array) -> None:
-            finished[name] = time.perf_counter()
-
-        before = time.perf_counter()
-        interpreter.run(feeds, visit=clock)
-        spent = {}
-        for name, moment in finished.items():
-            spent[name], before = 1000 * (moment - before), moment
+        spent = least_milliseconds(interpreter, feeds)
         boxes = {n: self._atlas.boxes[n] for n in self._atlas.scenes[0].numbers}
         times = [
             (n, spent[name])

@@ -143,9 +143,10 @@ class ReportWidget(assets.Widget):
 
     def _repr_mimebundle_(self, **kwargs: Any) -> assets.Bundle:
         content, by_effect = self._content, self._findings.leads_by_effect
-        rows = [{"#": str(number), **row} for number, row in enumerate(content["rows"])]
-        names = ["layer", "module"] if any(row["module"] for row in rows) else ["layer"]
-        columns = ["#", *names, "op", "effect", "isolated", "accumulated", "status"]
+        rows = [
+            {**row, "#": str(n), "layer": row["label"]} for n, row in enumerate(content["rows"])
+        ]
+        columns = ["#", "layer", "op", "effect", "isolated", "accumulated", "status"]
         kept = self._findings.worst_first()[: assets.STATIC_ROWS]
         static = assets.html(
             "report/templates/report_table.html",

@@ -2,8 +2,10 @@
 
 import base64
 import html
+import itertools
 import json
 import re
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -15,6 +17,7 @@ from PIL import Image
 import nnkit
 from nnkit import passes, widgets
 from nnkit.render.dot import MAX_LAYERS
+from nnkit.widgets.graph import timing
 from tests.render.names import AWKWARD_NAMES, chain_named
 from tests.widgets.planted import network, planted_report
 
@@ -119,6 +122,13 @@ def test_a_report_gives_errors_and_marks_its_culprit():
     assert view.get_state()["_marks"] == {"2": "culprit"}
     view.color = "accumulated"
     assert values_shown(view)["end"] == "0.418"
+
+
+def test_a_pause_in_a_run_is_not_a_layers_time(monkeypatch):
+    # Each reading takes 1 ms, and a third of them, in other layers by turns, 50 ms more.
+    readings = itertools.accumulate(itertools.cycle([0.001, 0.001, 0.051]))
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=readings.__next__))
+    assert list(values_shown(network().view("time")).values()) == ["1 ms"] * 3
 
 
 def test_time_is_measured_when_it_is_asked_for():

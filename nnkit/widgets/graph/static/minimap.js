@@ -1,5 +1,6 @@
 // The whole drawing in small, with the part that the pane shows. A press moves there.
 
+const MARK_FILLS = { added: "#30a46c", wider: "#30a46c", changed: "#e07b00" };
 const MINIMAP = { width: 60, mostHeight: 300, padding: 5 };
 
 class Minimap {
@@ -36,11 +37,9 @@ class Minimap {
     const context = canvas.getContext("2d");
     context.setTransform(2, 0, 0, 2, 2 * this.left, 2 * MINIMAP.padding);
     for (const box of boxes.values()) {
-      context.fillStyle = box.isOpen
-        ? "#8792a530"
-        : box.element.dataset.mark
-          ? "#e5484d"
-          : box.fill;
+      const { mark } = box.element.dataset;
+      const marked = mark && (MARK_FILLS[mark] ?? "#e5484d");
+      context.fillStyle = box.isOpen ? "#8792a530" : marked || box.fill;
       const size = [box.width * this.across, box.height * this.down].map((s) => Math.max(s, 0.75));
       context.fillRect(box.x * this.across, box.y * this.down, ...size);
     }

@@ -24,12 +24,14 @@ function withCode(doc) {
 
 function stepDetails(step, label, onSubmit, ...buttons) {
   const { labels, read } = fieldInputs(step.fields);
+  const [, lead, rest] = step.doc.match(/^(.*?(?:\.(?=\s)|$))\s*(.*)/s);
   const element = form(
     ".nn-details",
     () => onSubmit(read()),
     labels,
     h("div.nn-row", {}, label && submitButton(label), buttons),
-    step.doc && h("p.nn-faint", {}, withCode(step.doc)),
+    lead && h("p.nn-faint", {}, withCode(lead)),
+    rest && h("details.nn-faint", {}, h("summary", {}, "more"), h("p", {}, withCode(rest))),
   );
   return Object.assign(element, { read });
 }
