@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from unittest import mock
 
+import nnkit
 from nnkit import passes
 from nnkit.backends.opencl import backend
 from nnkit.plan import GPU_TILING, make_plan
@@ -65,16 +66,15 @@ def onnx_file(subject, rng):
 
 
 def tflite_file(subject, rng):
-    shapes = {"x": subject.feeds[0]["x"].shape}
-    data = _tflite(_changed(subject, rng, 2).apply(passes.fix_input_shapes(shapes=shapes)))
-    subject.check(lambda feeds: reference(data, [feeds["x"]]), inputs=1)
+    data = _tflite(_changed(subject, rng, 2).apply(passes.fix_input_shapes(shapes=subject.shapes)))
+    subject.check(lambda feeds: reference(data, list(feeds.values())), inputs=1)
 
 
 def _target(name, subject, rng):
     data = _tflite(subject.fixed, target=name)
 
     def run(feeds):
-        outcome = run_on(name.replace("-float32", ""), data, [feeds["x"]])
+        outcome = run_on(name.replace("-float32", ""), data, list(feeds.values()))
         assert outcome.is_whole, outcome.note
         return outcome.outputs
 
@@ -99,9 +99,20 @@ def _opencl(tilings, subject, rng):
     is_half = isinstance(subject, FloatSubject) and rng.random() < 0.2
     if tiling.for_cpu:
         tiling = replace(tiling, cores=rng.choice([1, 2, 4, 16]))
-    with _tiled(model, {"x": subject.feeds[0]["x"].shape}, tiling, rng):
+    with _tiled(model, subject.shapes, tiling, rng):
         runner = model.compile("opencl", storage="float16" if is_half else "float32")
         subject.check(_outputs(runner), "float16" if is_half else EXACT)
+
+
+def opencl_layers(subject, rng):
+    """To show each layer, a plan is cut up."""
+    tiling = rng.choice(rng.choice([_CPUS, _GPUS]))
+    with _tiled(subject.model, subject.shapes, tiling, rng):
+        runner = subject.model.compile("opencl")
+        names = [y.name for y in subject.model.outputs]
+        subject.check(lambda feeds: map(runner.run(feeds, "all").get, names), inputs=1)
+        report = nnkit.compare(subject.model, backends=("numpy", "opencl"), inputs=subject.feeds[0])
+    assert report.result != "different", report.verdict
 
 
 def cpp(subject, rng):
@@ -123,5 +134,6 @@ ROUTES = {
     "gpu": partial(_target, "litert:gpu-float32"),
     "opencl-cpu": partial(_opencl, _CPUS),
     "opencl-gpu": partial(_opencl, _GPUS),
+    "opencl-layers": opencl_layers,
     "cpp": cpp,
 }

@@ -9,6 +9,7 @@ import onnx
 from onnx import numpy_helper
 
 import nnkit
+from benchmarks.random_graphs import random_graph
 from nnkit import passes
 from tests.support.differential.float_networks import float_network
 from tests.support.differential.integer_networks import integer_network
@@ -29,9 +30,13 @@ class Subject:
         self.expected = list(map(self.reference, self.feeds))
 
     @property
+    def shapes(self):
+        return {name: x.shape for name, x in self.feeds[0].items()}
+
+    @property
     def fixed(self):
         """The model, without a named batch."""
-        return self.model.apply(passes.fix_input_shapes(shapes={"x": self.feeds[0]["x"].shape}))
+        return self.model.apply(passes.fix_input_shapes(shapes=self.shapes))
 
     def check(self, run, arithmetic=EXACT, inputs=2):
         for feeds, expected in zip(self.feeds[:inputs], self.expected, strict=False):
@@ -47,8 +52,10 @@ class Subject:
 
 class FloatSubject(Subject):
     def __init__(self, seed, steps):
-        self.proto, feeds = float_network(seed, steps)
+        self.proto, feeds = self.made(seed, steps)
         super().__init__(load(self.proto), feeds)
+
+    made = staticmethod(float_network)
 
     def reference(self, feeds):
         return list(run_onnxruntime(self.proto, feeds).values())
@@ -67,8 +74,17 @@ class FloatSubject(Subject):
         for tensor in proto.graph.initializer:
             if (x := numpy_helper.to_array(tensor)).dtype.kind == "f" and (x != x.round(1)).any():
                 tensor.CopyFrom(numpy_helper.from_array(disturbed(x), tensor.name))
-        other = list(run_onnxruntime(proto, {"x": disturbed(feeds["x"])}).values())[at]
+        moved = {name: disturbed(x) if x.dtype.kind == "f" else x for name, x in feeds.items()}
+        other = list(run_onnxruntime(proto, moved).values())[at]
         return difference.max() <= 10 * np.abs(other - wanted).max()
+
+
+class MixedSubject(FloatSubject):
+    """A small graph with several inputs, tokens, masks or branches, whose kernels a GPU merges."""
+
+    def made(self, seed, steps):
+        proto, feeds = random_graph(seed)
+        return proto, lambda n: feeds(np.random.default_rng(n))
 
 
 class IntegerSubject(Subject):
@@ -114,4 +130,9 @@ class QuantizedSubject(IntegerSubject):
         return super().allows(difference, feeds, at, wanted, arithmetic)
 
 
-KINDS = {"float": FloatSubject, "int8": IntegerSubject, "quantized": QuantizedSubject}
+KINDS = {
+    "float": FloatSubject,
+    "mixed": MixedSubject,
+    "int8": IntegerSubject,
+    "quantized": QuantizedSubject,
+}

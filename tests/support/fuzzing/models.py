@@ -209,9 +209,11 @@ def use(trial, path, feeds=None, **options):
             if any(np.prod(shape, dtype=float) > _MOST_ELEMENTS for shape in shapes.values()):
                 raise nnkit.InputError("a user would have to make such an input")
             feeds = seeded_feeds(model.graph, 0)
+        has_free_rank = any(node.op == "SqueezeAll" for node in model.graph.nodes)
         for name, array in model.run(feeds).items():
             stated = model.graph.value(name).type
-            assert stated.dtype == array.dtype and stated.admits(array.shape), (stated, array.shape)
+            assert stated.dtype == array.dtype, (stated, array.dtype)
+            assert has_free_rank or stated.admits(array.shape), (stated, array.shape)
     for suffix in ("onnx", "tflite"):
         with trial.stage(f"save {suffix}"):
             model.save(trial.folder / f"saved.{suffix}")
