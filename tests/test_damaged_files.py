@@ -82,7 +82,16 @@ def test_an_opaque_layer_of_no_dtype_is_not_saved():
         exported(load(proto))
 
 
-def test_an_edit_takes_one_name():
+def test_more_samples_than_an_array_can_hold():
+    b = nnkit.Builder()
+    x, boxes = b.input("x", (1, 1, 4, 4)), np.float32([[0, 0, 2, 2]])
+    with pytest.raises(nnkit.UnsupportedError, match="out of memory"):
+        b.build(b.op("RoiAlign", x, boxes, [0], sampling_ratio=2**63 - 1)).run(noise(1, 1, 4, 4))
+
+
+def test_an_argument_that_is_no_name():
+    with pytest.raises(nnkit.InputError, match="list of names, not 7"):
+        stored.classifier().apply(nnkit.passes.cut(outputs=7))
     with pytest.raises(nnkit.InputError, match=r"one name as layer, not \['relu'\]"):
         edits.bypass(["relu"])
 

@@ -94,7 +94,8 @@ def _largest(types: Iterable[TensorType]) -> int:
 
 def is_out_of_memory(error: Exception) -> bool:
     """NumPy raises a ValueError for a size that no address could reach."""
-    return isinstance(error, MemoryError) or "array is too big" in str(error)
+    texts = ("array is too big", "Maximum allowed dimension", "Maximum allowed size")
+    return isinstance(error, MemoryError) or any(text in str(error) for text in texts)
 
 
 def _as_constant(value: Value | None, array: Array | None) -> Value | None:

@@ -5,7 +5,7 @@ x ─ Conv ─ a ─ Relu ─ b ─ Gemm ─> y      becomes      a ─ Relu ─
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from nnkit.errors import InputError
@@ -47,6 +47,8 @@ def cut(graph: Graph, *, inputs: Sequence[str] = (), outputs: Sequence[str] = ()
 
 def _listed(graph: Graph, names: Sequence[str]) -> list[str]:
     given = [names] if isinstance(names, str) else names or ()
+    if not isinstance(given, Iterable):
+        raise InputError(f"a cut takes a list of names, not {given!r}")
     return list(dict.fromkeys(tensor_called(graph, name) for name in given))
 
 

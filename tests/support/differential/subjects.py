@@ -101,10 +101,14 @@ class IntegerSubject(Subject):
         """Another rounding may do on average a step more than changing the input by a step."""
         if arithmetic == EXACT or not difference.any():
             return not difference.any()
+        return difference.mean() <= 1 + 3 * self.after_a_step(feeds, at, wanted).mean()
+
+    def after_a_step(self, feeds, at, wanted):
+        """How an output changes if each element of the input does by one step."""
         x, limits = feeds["x"], np.iinfo(feeds["x"].dtype)
         moved = x + np.random.default_rng(0).choice([-1, 1], x.shape)
         other = self.reference({"x": moved.clip(limits.min, limits.max).astype(x.dtype)})[at]
-        return difference.mean() <= 1 + 3 * np.abs(other.astype(float) - wanted).mean()
+        return np.abs(other.astype(float) - wanted)
 
 
 class QuantizedSubject(IntegerSubject):
@@ -123,10 +127,10 @@ class QuantizedSubject(IntegerSubject):
         """Layers that stay in float can tip a rounding after them."""
         graph = self.model.graph
         has_floats = any(value.dtype.kind == "f" for value in graph.values)
-        if arithmetic == EXACT and has_floats:
-            if difference.max() <= 1 and difference.mean() < 0.02:
-                return True
-            arithmetic = ROUNDED
+        if arithmetic == EXACT and has_floats and difference.any():
+            change = self.after_a_step(feeds, at, wanted)
+            most, usual = max(change.max(), 1), max(change.mean(), 0.02)
+            return difference.max() <= most and difference.mean() <= usual
         return super().allows(difference, feeds, at, wanted, arithmetic)
 
 
