@@ -115,7 +115,7 @@ class PlanStage:
     """The bytes of its operands and results."""
     choices: tuple[Choice, ...] = ()
     part_of: Node | None = None
-    """On a GPU, the first node of another stage, whose launches compute this one too."""
+    """The first node of another stage, whose launches compute this one too."""
 
 
 class Place(NamedTuple):

@@ -8,6 +8,7 @@ from functools import partial
 from nnkit.errors import UnsupportedError
 from nnkit.ir import Array, Graph, Shape, Value
 from nnkit.ops import op_of, refuse_opaque
+from nnkit.plan.attention_views import attend_in_place
 from nnkit.plan.data import ALIGNMENT, Check, Launch, Plan, PlanStage, Tiling, aligned
 from nnkit.plan.float16 import OVERFLOW, weights_fit
 from nnkit.plan.fusion import Group, fused
@@ -17,6 +18,7 @@ from nnkit.plan.memory import Memory
 from nnkit.plan.merging import Batch, Merged, merged, separate
 from nnkit.plan.preparation import decomposed, prepared
 from nnkit.plan.program import PROGRESS_BYTES, Program
+from nnkit.plan.strips import join_in_strips
 from nnkit.plan.work import Work
 
 # Offsets are 32-bit arguments.
@@ -79,7 +81,11 @@ def _planned(
     counters = PROGRESS_BYTES if tiling.for_cpu else 0
     checks = {x: Check(counters + 4 * index, x.message) for index, x in enumerate(refusals)}
     header = aligned(counters + 4 * len(checks))
-    unstored = set() if tiling.for_cpu else inline(graph, work, memory, tiling, stored)
+    if tiling.for_cpu:
+        unstored = attend_in_place(graph, work, memory, stored)
+        unstored |= join_in_strips(graph, work, memory, tiling, stored)
+    else:
+        unstored = inline(graph, work, memory, tiling, stored)
     batches = (
         merged(work, tiling, stored) if tiling.merges and not tiling.for_cpu else separate(work)
     )

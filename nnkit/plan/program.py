@@ -71,6 +71,7 @@ class Program:
             dispatch.template,
             for_cpu=self._tiling.for_cpu,
             role=role,
+            called=list(map(self.add, dispatch.calls)),
             buffers=buffers,
             offsets=[name for name, _ in dispatch.stored_operands(access.returns)],
             types=types,

@@ -25,6 +25,10 @@ class Heads(NamedTuple):
     strides: Ints
     start: int = 0
 
+    def numbers(self, name: str) -> dict[str, int]:
+        steps = zip(("start", "batch", "head", "token"), (self.start, *self.strides), strict=False)
+        return {f"{name}_{part}": step for part, step in steps}
+
 
 def _heads(x: Value, count: int) -> Heads:
     shape = sizes(x)
@@ -51,8 +55,7 @@ def attention(
         tensors["mask"] = Heads(mask, shape, strides_of(shape))
     numbers = {"heads": heads, "shared": heads // groups, "queries": queries, "keys": keys}
     for name, x in tensors.items():
-        steps = zip(("start", "batch", "head", "token"), (x.start, *x.strides), strict=False)
-        numbers |= {f"{name}_{part}": step for part, step in steps}
+        numbers |= x.numbers(name)
     left, right = (reach if reach is None else min(reach, queries + keys) for reach in op.reach)
     parameters = {
         "size": size,

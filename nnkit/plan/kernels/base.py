@@ -37,6 +37,16 @@ def need(condition: object) -> None:
         raise NoKernel
 
 
+class OneRow(NamedTuple):
+    """How a CPU's kernel computes the first row of its result's pixels alone."""
+
+    items: int
+    numbers: Mapping[str, int]
+    """Those that differ from the whole launch's."""
+    steps: Mapping[str, int]
+    """By how many elements an operand moves on for each further row."""
+
+
 @dataclass(frozen=True)
 class Dispatch:
     """One launch of a template."""
@@ -62,6 +72,9 @@ class Dispatch:
     only_moves: bool = False
     is_independent: bool = False
     """Its stage's other such dispatches neither read nor write the elements that it writes."""
+    one_row: OneRow | None = None
+    calls: tuple[Dispatch, ...] = ()
+    """On a CPU, the kernels that this one calls."""
 
     @property
     def teams(self) -> int:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnkit.plan.data import Tiling
-from nnkit.plan.kernels.base import MAX_ELEMENTS, Dispatch, Job, ceil_div, need
+from nnkit.plan.kernels.base import MAX_ELEMENTS, Dispatch, Job, OneRow, ceil_div, need, sizes
 from nnkit.plan.kernels.dense import CHUNK, EXACT_IN_FLOATS, Product, dispatch_of
 from nnkit.plan.kernels.storing import Store
 
@@ -48,9 +48,24 @@ def multiply(job: Job, product: Product, store: Store) -> None:
     )
     items = math.prod(order[name] for name in ("parts", "blocks", "bands", "block"))
     need(items <= MAX_ELEMENTS)
+    one_row = _one_row(product, store, tile, numbers | order)
     job.dispatches.append(
-        Dispatch("dense", items, 1, effort, operands, parameters, numbers | order)
+        Dispatch("dense", items, 1, effort, operands, parameters, numbers | order, one_row=one_row)
     )
+
+
+def _one_row(product: Product, store: Store, tile: Tile, numbers: dict[str, int]) -> OneRow | None:
+    windows, panels = product.windows, numbers["all_panels"]
+    pixels = windows.columns.positions
+    steps = store.row_steps(pixels)
+    is_image = sizes(store.y)[-2:-1] == (pixels,) and product.batch_step is None
+    if not (steps and is_image and pixels >= tile.pixels):
+        return None
+    steps |= (
+        {"x": pixels * numbers["x_pitch"]} if windows.is_pointwise else {"rows": windows.row_taps}
+    )
+    order = {"tiles": ceil_div(pixels, tile.pixels), "block": panels, "pace": 0}
+    return OneRow(panels, {"pixels": pixels, "parts": 1, "blocks": 1, "bands": 1, **order}, steps)
 
 
 def _order(

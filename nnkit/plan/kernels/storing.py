@@ -13,6 +13,8 @@ from nnkit.plan.kernels.expressions import with_followers
 from nnkit.plan.kernels.formula import DTYPES, Formula, IndexMap, Operand, Refusal, Term
 from nnkit.plan.kernels.mapping import launch_map
 
+_EACH_ELEMENT = "pixel * channels + channel"
+
 
 class Store(NamedTuple):
     """How the variable `v`, the vector at `pixel` and `channel`, gets into `y`."""
@@ -34,6 +36,16 @@ class Store(NamedTuple):
             name: x for name, (x, _) in self.formula.reads.items() if not isinstance(x, IndexMap)
         }
         return {"y": self.y, **reads, **self.formula.pointers}
+
+    def row_steps(self, pixels: int) -> dict[str, int] | None:
+        """The elements of each operand for so many pixels. None if some have no such step."""
+        steps = {"y": pixels * self.pitch}
+        for name, (index, _) in self.indices.items():
+            if index == _EACH_ELEMENT:
+                steps[name] = pixels * sizes(self.y)[-1]
+            elif "pixel" in index:
+                return None
+        return steps
 
     def loads(self, count: int, lanes: int) -> dict[str, tuple[int, int]]:
         """Those of an item that stores `count` vectors."""
@@ -73,5 +85,6 @@ def _index(x: Operand | IndexMap, shape: Ints) -> tuple[str, bool] | None:
         return f"pixel / {math.prod(shape[stop:-1])} % {count}", True
     if count == 1:
         return "channel", False
-    pixel = "pixel" if count == math.prod(shape[:-1]) else f"pixel % {count}"
-    return f"{pixel} * channels + channel", False
+    if count == math.prod(shape[:-1]):
+        return _EACH_ELEMENT, False
+    return f"pixel % {count} * channels + channel", False

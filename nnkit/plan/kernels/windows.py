@@ -10,7 +10,7 @@ import numpy as np
 
 from nnkit.ir import Array
 from nnkit.ops.nn.window import Sweep
-from nnkit.plan.kernels.base import MAX_ELEMENTS, Dispatch, Job, ceil_div, need
+from nnkit.plan.kernels.base import MAX_ELEMENTS, Dispatch, Job, OneRow, ceil_div, need
 from nnkit.plan.kernels.formula import Operand
 from nnkit.plan.kernels.regions import Region
 from nnkit.plan.kernels.storing import Store
@@ -148,6 +148,7 @@ def slide(
         "how": how,
         "finish": store,
     }
+    steps = store.row_steps(columns.positions)
     job.dispatches.append(
         Dispatch(
             "window",
@@ -156,5 +157,6 @@ def slide(
             run // lanes * tile * (windows.taps + len(store.formula.statements)),
             {**store.operands, **operands, "rows": windows.row_starts()},
             parameters,
+            one_row=OneRow(tiles * runs, {}, steps | {"rows": windows.row_taps}) if steps else None,
         )
     )
