@@ -48,6 +48,11 @@ def profile_table(plan: Plan, seconds: Sequence[float]) -> pd.DataFrame:
         for row in fused:
             if row is not head:
                 row.note = row.note or f"fused into {head.layer}"
+    for node in plan.graph.nodes:  # the plan may have made one op of several layers
+        for x in node.sources:
+            note = rows[node.layer_name].note
+            note = note if note.startswith("fused") else f"fused into {node.layer_name}"
+            rows.setdefault(x.name, _Row(x.name, x.op, note=note, module=x.module, node=x.node))
     for row in rows.values():
         row.note = row.note or ("" if row.launches else "in place")
     table = pd.DataFrame(map(astuple, rows.values()), columns=list(_Row.__annotations__))
