@@ -10,13 +10,15 @@ from nnkit.ir.graph import Graph
 from nnkit.ir.provenance import SourceLayer
 from nnkit.ir.records import Node, Value
 
+_FUSED_ACTIVATIONS = ("Relu", "Clip", "Tanh")
+
 
 @dataclass(frozen=True, eq=False)
 class Layer:
     name: str
     """The public name of its first output; see `tensor_names`."""
     op: str
-    """The source file's word for it, or the op's own name if a rule added it."""
+    """The source file's word for it, or the op's own name if a rule added or split it off."""
     nodes: tuple[Node, ...]
     inputs: tuple[Value, ...]
     constants: tuple[Value, ...]
@@ -74,11 +76,18 @@ def _layer(graph: Graph, nodes: tuple[Node, ...], names: dict[str, str]) -> Laye
     ]
     outputs.sort(key=lambda value: all(o.tensor != nodes[0].layer_name for o in value.origins))
     first = nodes[0]
+    has_own_word = first.made_by or _is_left_over(graph, first)
     return Layer(
         name=names[outputs[0].name],
-        op=first.op if first.made_by else " + ".join(source.op for source in first.sources),
+        op=first.op if has_own_word else " + ".join(source.op for source in first.sources),
         nodes=nodes,
         inputs=tuple(value for value in used.values() if value.data is None),
         constants=tuple(value for value in used.values() if value.data is not None),
         outputs=tuple(outputs),
     )
+
+
+def _is_left_over(graph: Graph, node: Node) -> bool:
+    """Whether it is the fused activation of a layer whose main op a rule has replaced."""
+    producer = graph.producer(node.present_inputs[0]) if node.op in _FUSED_ACTIVATIONS else None
+    return bool(producer and producer.made_by and producer.sources[-1:] == node.sources[-1:])

@@ -84,6 +84,22 @@ def test_no_convolution_of_a_real_model_is_added_or_removed(transform, lone, cor
     assert {f"{op} {mark}" for op, _, mark in words if mark != "changed"} == lone
 
 
+def test_an_activation_that_a_rule_splits_off_is_not_another_convolution():
+    @nnkit.rule("Conv")
+    def spell_out(patch, node):
+        if node.attrs["auto_pad"] != "SAME_UPPER":
+            return nnkit.NoMatch("it is spelled out")
+        x, weights, bias = patch.operands(node)
+        pads = [size // 2 for size in weights.shape[1:3]] * 2
+        return patch.op(
+            "Conv", x, weights, bias, **node.attrs | {"auto_pad": "NOTSET", "pads": pads}
+        )
+
+    bench = nnkit.explore(nnkit.load(SAMPLES / "digits_mobilenet.tflite"), [spell_out])
+    assert bench._state["steps"][0]["summary"] == "+8 Clip, 11 changed"
+    assert {x.split()[0] for x in marked(bench)[1] if x.endswith(" added")} == {"Clip"}
+
+
 def test_a_layer_that_takes_in_the_next_one_is_changed():
     b = nnkit.Builder()
     y = b.op("Conv", b.input("x", (1, 1, 2, 2)), np.ones((1, 1, 1, 1), "f4"), name="conv")
