@@ -6,9 +6,11 @@ from pathlib import Path
 import nbformat
 import pytest
 from nbclient import NotebookClient
+from nbconvert import HTMLExporter
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 
 
 def python_blocks(page):
@@ -54,7 +56,17 @@ def test_examples_run(page, checkout, opencl):
     exec("\n".join(python_blocks(page)), {})
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", NOTEBOOKS[:10], ids=lambda path: path.name)
+def test_a_committed_notebook_shows_pictures_without_widgets_or_styles(path):
+    cells = [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "code"]
+    assert all(cell.execution_count for cell in cells), "run docs/make_notebooks.py on it"
+    page, _ = HTMLExporter(template_name="basic").from_filename(path)
+    assert re.search(r'<img alt="The [^>]*src="data:image/', page)
+    assert "widget-view" not in page and "nnkit-saved" not in page and "/tmp/" not in page
+    assert path.stat().st_size < 400_000
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.name)
 def test_a_notebook_runs_and_shows_its_widgets(path, checkout, opencl):
     notebook = nbformat.read(path, as_version=4)
     NotebookClient(
