@@ -77,5 +77,6 @@ def quality(report: QuantizationReport, goal: Goal) -> Check:
         return Check(title, "passed", f"{report.quality} No goal was set.")
     # The search has already held the expected agreement to the goal, with its margin of safety.
     is_met = goal.excess(Quality(report.error, report.agreement, 1.0, report.metric)) <= 1
-    ending = "That meets the goal." if is_met else "That misses the goal; ask for a little more."
+    missed = "That misses the goal; ask for a little more, or give more inputs."
+    ending = "That meets the goal." if is_met else missed
     return Check(title, _outcome(is_met), f"{report.quality} {ending}")

@@ -80,8 +80,12 @@ def _check_request(model: Model, path: Path, device: str | None, cpu_fallback: b
         raise FileError(f"cannot write {path}: there is no folder {path.parent}")
     if cpu_fallback and not device:
         raise InputError("cpu_fallback needs a built-in target (--target)")
-    if isinstance(model, Model) and model.module.was_read_from(path):
+    if not isinstance(model, Model):
+        raise InputError(f"give a model from nnkit.load, not {model!r:.80}")
+    if model.module.was_read_from(path):
         raise InputError(f"cannot write {path}: the float model was read from it")
+    if device and device != "litert:xnnpack":  # which may take free dims
+        TARGETS[device].with_interface(model.graph)
 
 
 def _measured(

@@ -51,7 +51,7 @@ def read(path: Path, options: ReadOptions) -> Module:
         raise FileError(f"cannot read {path}: {lookalike(start, path.suffix) or error}") from None
     except NNKitError as error:
         raise type(error)(f"cannot read {path}: {error}") from error.__cause__
-    files = tuple(file.resolve() for file in (path, options.weights, *module.files) if file)
+    files = tuple(file.resolve() for file in (path, *module.files))
     return replace(module, files=files).entered_at(options.signature)
 
 

@@ -177,3 +177,17 @@ def test_the_interval_is_wilsons():
 def test_the_packaged_samples_are_those_that_the_scripts_make(name):
     packaged = Path(nnkit.samples.__file__).with_name(name)
     assert packaged.read_bytes() == (SAMPLES / name).read_bytes()
+
+
+def test_a_caffe_models_size_includes_its_weights(tmp_path):
+    path = SAMPLES / "digits_inception.prototxt"
+    result = nnkit.deploy(nnkit.load(path), tmp_path / "a.onnx", precision="int8_weights")
+    assert result.float_bytes == 5_764 + 72_748
+    assert results_of(result) == ["passed", "passed", "skipped"]
+
+
+def test_free_dims_are_refused_before_the_inputs_are_read(tmp_path):
+    b = nnkit.Builder()
+    model = b.build(b.op("MatMul", b.input("x", (1, "length", 4)), np.ones((4, 4), "f4")))
+    with pytest.raises(nnkit.InputError, match="needs fixed sizes"):
+        nnkit.deploy(model, tmp_path / "a.tflite", tmp_path / "gone", target="litert:micro")

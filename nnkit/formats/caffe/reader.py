@@ -59,7 +59,8 @@ def read(data: bytes, path: Path, options: ReadOptions) -> Module:
         graph.missing_weights = _NO_WEIGHTS
     if weights.are_seeded:
         notes.append(f"It is untrained: its weights come from the seed {options.seed}.")
-    return Module(path.name, {"main": graph}, "main", path, " ".join(notes))
+    files = (other,) if other else ()
+    return Module(path.name, {"main": graph}, "main", path, " ".join(notes), files=files)
 
 
 def _check_options(path: Path, options: ReadOptions) -> None:
