@@ -75,6 +75,8 @@ class GraphBackend(Backend):
     """Whether it may show only its outputs, which must then decide the result alone."""
     may_skip_rounding = False
     """Whether it computes quantized layers in floats, and may hand one an unrounded input."""
+    sums_in_float16 = False
+    """Whether it rounds the partial sums of a layer to float16 too."""
     is_unchanged_by_visits = False
     """Whether a run that shows its tensors is the same as one that does not."""
 

@@ -13,7 +13,7 @@ from nnkit.comparison.align.interface import rearrangement
 from nnkit.comparison.align.pairs import Pair, Reading, stored_alike
 from nnkit.comparison.diagnose.branches import Branches
 from nnkit.comparison.diagnose.diagnosis import Diagnosis
-from nnkit.comparison.diagnose.harmless import beyond_saturation, is_rounding
+from nnkit.comparison.diagnose.harmless import beyond_saturation, is_rounding, noise_size
 from nnkit.comparison.diagnose.permuted import start_of_permutation
 from nnkit.comparison.isolation import Isolation, Run, free_reading
 from nnkit.comparison.metrics import Difference, difference
@@ -193,7 +193,9 @@ class Blame:
             is_wrong, note = beyond_saturation(reading, tolerances, allowance, self._is_noise)
         elif is_wrong and not (findings or tolerances.step) and self._tolerance.rtol is None:
             is_float16 = tolerances.rtol(self._tolerance) == FLOAT16_RTOL
-            if is_rounding(reading, (ours, theirs), allowance, is_float16):
+            in_sums = any(run.side.backend.sums_in_float16 for run in self._runs)
+            size = noise_size(ours, is_float16, in_sums)
+            if is_rounding(reading, (ours, theirs), allowance, size):
                 is_wrong, note = False, "ill-conditioned: rounding alone moves it this far"
         weighted = [node for node in ours.nodes if ours.side.roles[node.id] == "weighted"]
         if is_wrong and weighted[1:] and self._first.is_refitted(self._second):

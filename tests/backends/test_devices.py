@@ -199,3 +199,22 @@ def test_a_script_needs_no_guard_and_takes_a_hung_runtime_with_it(tmp_path):
         os.kill(worker, signal.SIGKILL)
         pytest.fail("the worker outlived its parent")
     os.close(ended)
+
+
+def test_a_gpus_float16_sums_are_no_fault_but_a_wrong_filter_is():
+    require(RUNTIMES["litert:gpu"])
+    rng = np.random.default_rng(0)
+    weights = rng.uniform(-0.5, 1.5, (8, 32, 1, 1)).astype("f4")
+    x = rng.uniform(0.85, 1.15, (1, 32, 6, 6)).astype("f4")
+
+    def with_a_bias_that_cancels(factor):
+        b = nnkit.Builder()
+        bias = -weights.sum((1, 2, 3))
+        return b.build(b.op("Conv", b.input("x", x.shape), factor * weights, bias, name="y"))
+
+    right, wrong = map(with_a_bias_that_cancels, (1, 1.02))
+    sides = {"backends": ("numpy", "litert:gpu"), "inputs": x}
+    report = nnkit.compare(right, **sides)
+    assert report.table["isolated"][0] > report.table["tolerance"][0]
+    assert report.culprits == []
+    assert nnkit.compare(right, wrong, **sides).culprits == ["y"]

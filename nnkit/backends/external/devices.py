@@ -57,7 +57,7 @@ class DeviceBackend(GraphBackend):
         self._graph, self._runtime = graph, kernels
         self.may_skip_rounding = kernels == "gpu"
         self._precision = (precision or "float16") if kernels == "gpu" else ""
-        self.stores_float16 = self._precision == "float16"
+        self.stores_float16 = self.sums_in_float16 = self._precision == "float16"
         self._name = f"litert ({', '.join(filter(None, (kernels, self._precision)))})"
         self.description = self._name
         self._is_whole = True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,13 +14,34 @@ from nnkit.comparison.regions import Region
 from nnkit.comparison.rounding import FLOAT16_NOISE, FLOAT_NOISE, NOISE_MARGIN, NOISE_RUNS, Noise
 from nnkit.comparison.tolerances import Tolerances, real_range
 from nnkit.errors import NNKitError
+from nnkit.ops import op_of
+from nnkit.ops.math.matmul import Gemm, MatMul
+from nnkit.ops.nn.conv import Conv
 
 MAX_CLIPPED = 0.5
 """The part of a tensor, by root mean square, that a quantized side's range may cut off."""
+# A GPU adds the products of two vectors to a sum in one step.
+_TERMS_AT_ONCE = 4
+# More noise could hide a real fault.
+_MOST_TERMS = 256
+
+
+def noise_size(region: Region, is_float16: bool, sums_in_float16: bool) -> float:
+    """Rounding each partial sum adds as much as noise that grows with the root of their number."""
+    if not sums_in_float16:
+        return FLOAT16_NOISE if is_float16 else FLOAT_NOISE
+    graph, terms = region.side.graph, _TERMS_AT_ONCE
+    for node in region.nodes:
+        if isinstance(op_of(node), Conv | Gemm | MatMul):
+            y = graph.value(node.outputs[0])
+            one = replace(y, type=y.type.with_shape((1,) * y.rank))
+            terms = max(terms, op_of(node).macs(one, *graph.inputs_of(node)) or 0)
+    # A power of two, since each size has its own table of noise.
+    return FLOAT16_NOISE * 2.0 ** round(math.log(min(terms, _MOST_TERMS) / _TERMS_AT_ONCE, 4))
 
 
 def is_rounding(
-    reading: Reading, regions: tuple[Region, Region], allowance: float, is_float16: bool
+    reading: Reading, regions: tuple[Region, Region], allowance: float, size: float
 ) -> bool:
     """Whether noise in the last bits moves each wrong element about as far."""
     layout = reading.pair.layout
@@ -30,11 +52,11 @@ def is_rounding(
         bases = [region.run() for region in regions]
         for seed in range(NOISE_RUNS):
             for region, base, order in zip(regions, bases, (Layout(), layout), strict=True):
-                noisy = region.run(
-                    Noise(region.side, FLOAT16_NOISE if is_float16 else FLOAT_NOISE, seed)
-                )
+                noisy = region.run(Noise(region.side, size, seed))
                 if noisy.shape == base.shape and order.fits(gap.shape, base.shape):
                     moved = np.maximum(moved, order.apply(gaps(base, noisy)))
+            if size > FLOAT16_NOISE:  # every sum is rounded, but noise misses some by chance
+                allowance = max(allowance, NOISE_MARGIN * moved.mean())
             if (gap <= np.maximum(allowance, NOISE_MARGIN * moved)).all():
                 return True
             if gap.max() > 10 * NOISE_MARGIN * moved.max():
