@@ -32,7 +32,9 @@ def reading(path: PathLike) -> Iterator[BufferedReader]:
         with Path(path).open("rb") as file:
             yield file
     except OSError as error:
-        raise FileError(f"cannot read {path}: {error.strerror or error}") from error
+        # For a directory, Windows says "Permission denied".
+        cause = "it is a directory" if os.path.isdir(path) else error.strerror or error  # noqa: PTH112
+        raise FileError(f"cannot read {path}: {cause}") from error
 
 
 def read_file(path: PathLike, most: int = -1) -> bytes:
