@@ -42,6 +42,11 @@ def photos(tmp_path):
     return tmp_path / "photos"
 
 
+def test_a_model_from_tf2onnx_takes_grey_images(photos):
+    model = nnkit.load(SAMPLES / "digits_mobilenet.onnx")
+    assert nnkit.evaluate(model, photos, classes=WORDS, preprocess=UNIT).top1 == 1
+
+
 def command(*words):
     return CliRunner().invoke(main, list(map(str, words)))
 

@@ -120,7 +120,11 @@ def read_image(path: Path, graph: Graph, name: str, options: Preprocessing) -> A
 
 def _axis_order(graph: Graph, target: Value) -> Ints:
     """The permutation from NHWC to the input's layout."""
-    roles = axis_roles(graph).get(target.name, ())
+    known, user = axis_roles(graph), graph.only_consumer(target.name)
+    roles = known.get(target.name, ())
+    # tf2onnx writes the Transpose of an image with one channel as a Reshape.
+    if user and user.op == "Reshape" and graph.outputs_of(user)[0].shape[1:] == target.shape[1:]:
+        roles = roles or known.get(user.outputs[0], ())
     order = _NCHW if roles[1:2] == ("channel",) else _NHWC
     shapes = ([(1, "H", "W", channels)[axis] for axis in order] for channels in (1, 3))
     advice = "give a .npy file, or another --shape"
