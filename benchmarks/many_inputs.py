@@ -1,9 +1,10 @@
 """What `compare` costs on many inputs, over a plain run of each of its two sides on them.
 
-    python -m benchmarks.many_inputs FIRST SECOND [--inputs 40] [--backends numpy numpy]
+    python -m benchmarks.many_inputs FIRST SECOND [--inputs 100] [--backends numpy numpy]
 
 A SECOND of "qdq" stands for the Q/DQ twin that onnxruntime's quantizer makes of FIRST. Each figure
 is the least CPU time of a few interleaved rounds, on seeded noise. Loading is not counted.
+Set OPENBLAS_NUM_THREADS=1, since BLAS's threads use CPU time while they wait.
 """
 
 import argparse
@@ -32,7 +33,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("first")
     parser.add_argument("second")
-    parser.add_argument("--inputs", type=int, default=40)
+    parser.add_argument("--inputs", type=int, default=100)
     parser.add_argument("--backends", nargs=2, default=("numpy", "numpy"))
     given = parser.parse_args()
     first = nnkit.load(given.first)

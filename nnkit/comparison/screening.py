@@ -37,10 +37,16 @@ class _Error(NamedTuple):
         return self.largest / (self.scale or 1)
 
 
+_NONE = _Error(0, 0, 1, 0)
+_MODERATE = 1e12
+"""Up to this, the sum of a tensor's squares fits float32."""
+
+
 class _Probe(NamedTuple):
     """One pair of tensors: its layer's row, and its allowance."""
 
     row: int
+    pair: Pair
     fixed: float
     of_peak: float
 
@@ -73,7 +79,7 @@ class Screen:
                     for x in (0, 1)
                 )
                 row = rows[id(verdict.layer)]
-                self._probes[_key(reading.pair)] = _Probe(row, fixed, at_one - fixed)
+                self._probes[_key(reading.pair)] = _Probe(row, reading.pair, fixed, at_one - fixed)
                 self._records[row] = max(self._records.get(row, 0), error.relative)
         self._is_complete = len(self._probes) == len(layers.by_reading)
 
@@ -85,6 +91,8 @@ class Screen:
         """The layers' errors. None if there is a new culprit, or the alignment does not hold."""
         if not self._is_complete:
             return None
+        if same := self._identical((ours, theirs)):
+            return self._layers._replace(screened=same)
         # After a culprit, the second side's tensors are nothing like those of the first.
         second_leads = self._second_leads and not self.culprits
         try:
@@ -96,7 +104,7 @@ class Screen:
             return None
         verdicts, doubted = list(self._layers.verdicts), set[int]()
         worst: dict[int, tuple[_Error, Pair]] = {}
-        for key, (row, fixed, of_peak) in self._probes.items():
+        for key, (row, pair, fixed, of_peak) in self._probes.items():
             error = _error(readings[key])
             is_off = error.largest > fixed + of_peak * error.peak
             if (is_off and verdicts[row].name not in self.culprits) or (
@@ -105,7 +113,7 @@ class Screen:
                 doubted.add(row)
                 self._records[row] = max(self._records[row], error.relative)
             if row not in worst or error.relative > worst[row][0].relative:
-                worst[row] = error, readings[key].pair
+                worst[row] = error, pair
         runs, layers = (ours, theirs), [verdicts[row].layer for row in sorted(doubted)]
         judged = self._comparer.judged(layers, runs, self.alignment.inputs, isolation)
         for row, verdict in zip(sorted(doubted), judged, strict=True):
@@ -116,31 +124,41 @@ class Screen:
         for row in worst.keys() - doubted:
             error, pair = worst[row]
             free = free_reading(pair, runs)
-            accumulated = _error(free).relative if free else math.nan
+            accumulated = _error(free, with_noise=False).relative if free else math.nan
             screened[row] = Screened(error.relative, error.noise, accumulated, free)
         return self._layers._replace(verdicts=verdicts, screened=screened)
+
+    def _identical(self, runs: tuple[Run, Run]) -> dict[int, Screened] | None:
+        """If the free runs' tensors are all the same, isolating would only repeat them."""
+        found = {}
+        for row, pair, *_ in self._probes.values():
+            if not (free := free_reading(pair, runs)) or _error(free, with_noise=False).largest:
+                return None
+            found[row] = Screened(0, 0, 0, free)
+        return found
 
 
 def _key(pair: Pair) -> tuple[str, str]:
     return pair.first.name, pair.second.name
 
 
-def _error(reading: Reading) -> _Error:
-    """What `measure` gives, in fewer passes for moderate floats and for identical integers."""
+def _error(reading: Reading, with_noise: bool = True) -> _Error:
+    """What `measure` gives, in fewer passes for moderate floats and for identical tensors."""
     pair, first, second = reading
     are_alike = is_whole(reading) and stored_alike(pair.first.quant, pair.second.quant)
     if are_alike and np.array_equal(first, pair.as_first(second)):
-        return _Error(0, 0, 1, 0)
+        return _NONE
     x, y = reading.reals()
     if x.dtype == y.dtype == np.float32 and x.size:
         with np.errstate(all="ignore"):
             gap = x - y
-            least, most, below, above = x.min(), x.max(), gap.min(), gap.max()
-        signal, noise = power(x), power(gap)
-        if least > MASK_LEVELS[0] and signal and math.isfinite(signal + noise):
-            peak, quant = float(max(most, -least)), pair.first.quant
-            scale = float(quant.scale.max()) if quant else peak
-            return _Error(float(max(above, -below)), peak, scale, noise / signal)
+        if not (largest := max(float(gap.max()), -float(gap.min()))):
+            return _NONE
+        least = float(x.min())
+        peak, quant = max(float(x.max()), -least), pair.first.quant
+        if least > MASK_LEVELS[0] and largest < _MODERATE and 1 / _MODERATE < peak < _MODERATE:
+            noise = power(gap) / power(x) if with_noise else math.nan
+            return _Error(largest, peak, float(quant.scale.max()) if quant else peak, noise)
     error = measure(reading)
     return _Error(error.largest, error.peak, error.scale, error.noise)
 
