@@ -131,7 +131,7 @@ class Screen:
     def _identical(self, runs: tuple[Run, Run]) -> dict[int, Screened] | None:
         """If the free runs' tensors are all the same, isolating would only repeat them."""
         found = {}
-        for row, pair, *_ in self._probes.values():
+        for row, pair, *_ in reversed(self._probes.values()):  # the last ones differ soonest
             if not (free := free_reading(pair, runs)) or _error(free, with_noise=False).largest:
                 return None
             found[row] = Screened(0, 0, 0, free)
