@@ -1,6 +1,6 @@
 """Random networks through passes, backends, writers and targets, against onnxruntime and LiteRT.
 
-    python -m benchmarks.differential --stop 300  # --start, --kinds, --routes, --steps
+    python -m benchmarks.differential --stop 300  # --start, --kinds, --routes, --steps, --scale
 
 It prints each failure with its seed, and then how often each route was right, refused and wrong.
 Under `oclgrind --data-races`, the route opencl-gpu also has each access to memory checked.
@@ -22,6 +22,7 @@ def main() -> int:
     parser.add_argument("--start", type=int, default=0)
     parser.add_argument("--stop", type=int, default=100)
     parser.add_argument("--steps", type=int, default=8)
+    parser.add_argument("--scale", type=int, default=1, help="a factor on the sizes of inputs")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
     parser.add_argument("--routes", nargs="+", choices=ROUTES, default=list(ROUTES))
     arguments = parser.parse_args()
@@ -33,7 +34,7 @@ def main() -> int:
                 start, outcome = time.perf_counter(), "right"
                 try:
                     if subject is None:
-                        subject = KINDS[kind](seed, arguments.steps)
+                        subject = KINDS[kind](seed, arguments.steps, arguments.scale)
                     else:
                         ROUTES[name](subject, random.Random(f"{seed} {name}"))
                 except nnkit.UnsupportedError as refusal:

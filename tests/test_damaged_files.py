@@ -89,6 +89,11 @@ def test_more_samples_than_an_array_can_hold():
         b.build(b.op("RoiAlign", x, boxes, [0], sampling_ratio=2**63 - 1)).run(noise(1, 1, 4, 4))
 
 
+def test_an_empty_tensor_that_no_array_can_stand_for():
+    with pytest.raises(nnkit.UnsupportedError):
+        written(load(parsed(f"(float[2, 0, {2**62}] x) => (float[] y) {{ y = ReduceMax (x) }}")))
+
+
 def test_an_argument_that_is_no_name():
     with pytest.raises(nnkit.InputError, match="list of names, not 7"):
         stored.classifier().apply(nnkit.passes.cut(outputs=7))

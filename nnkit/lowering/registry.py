@@ -13,6 +13,7 @@ from nnkit.errors import UnsupportedError
 from nnkit.ir import Node, Value
 from nnkit.lowering import decompositions
 from nnkit.lowering.patch import NodePatch
+from nnkit.ops.interpreter import is_out_of_memory
 from nnkit.rewrite import NoMatch, Patch, Rule
 
 Function = Callable[..., Value | Sequence[Value] | None]
@@ -50,6 +51,10 @@ class Lowering(Rule):
                 return function(at, at.instance, *at.graph.inputs_of(node))
             except UnsupportedError as error:
                 return Unmet(str(error))
+            except (MemoryError, ValueError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                return Unmet("its constants would not fit into memory")
 
         rewrite.__name__ = function.__name__
         super().__init__(rewrite, ops, quantized=True)

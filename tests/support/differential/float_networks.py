@@ -16,9 +16,9 @@ _MOST_ELEMENTS = 120_000
 class Network(OnnxGraph):
     """Each step takes a tensor and gives the next. `made` has the results of earlier steps."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, scale):
         super().__init__(seed)
-        self.made = []
+        self.made, self.most_elements = [], _MOST_ELEMENTS * scale**2
 
     def proto(self, outputs=(), batch=None):
         inputs = [
@@ -276,7 +276,7 @@ class Network(OnnxGraph):
         self.made.append((x, self.shape(x)))
         for _ in range(count):
             y = self.pick(*steps)(x)
-            if math.prod(shape := self.shape(y)) <= _MOST_ELEMENTS:
+            if math.prod(shape := self.shape(y)) <= self.most_elements:
                 self.made.append((x := y, shape))
         return x
 
@@ -300,17 +300,18 @@ def _pruned(proto):
     return proto
 
 
-def float_network(seed, steps=8):
-    """The model, and a function that makes inputs from a seed."""
-    g = Network(seed)
+def float_network(seed, steps, scale):
+    """The model, and a function that makes inputs from a seed. `scale` lengthens their axes."""
+    g = Network(seed, scale)
     common = [g.part, g.pad, g.arithmetic, g.arithmetic, g.movement, g.function]
     batch, channels = g.pick(1, 1, 2, 3), g.pick(*CHANNELS)
     if g.pick(0, 0, 1):
-        x = g.input("x", batch, g.pick(*LENGTHS, 70, 131), channels)
+        x = g.input("x", batch, scale * g.pick(*LENGTHS, 70, 131), channels)
         y = g.grow(x, [*common, g.dense, g.norm, g.mlp, *[g.attention] * 3], steps)
     else:
         rank = g.pick(1, *[2] * 8, 3)
-        sizes = [g.pick(*LENGTHS[: 8 if rank == 3 else None]) for _ in range(rank)]
+        lengths = LENGTHS[:8] if rank == 3 else [scale * n for n in LENGTHS]
+        sizes = [g.pick(*lengths) for _ in range(rank)]
         spatial = [*[g.conv] * 5, g.deconv, g.pool, g.pool, g.gate, g.residual, g.residual]
         spatial += [g.branches, g.branches, g.channel_norm, g.shuffle, g.tokens]
         x = g.input("x", batch, channels, *sizes)

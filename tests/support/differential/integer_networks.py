@@ -166,15 +166,20 @@ class Network(IntegerFile):
         return self.shaped(y, *shape * [1, 2, 2, 1])
 
 
-def integer_network(seed, steps=7):
+def integer_network(seed, steps, scale):
     """The file, and a function that makes inputs from a seed."""
     f = Network(seed, "uint8" if seed % 5 == 4 else "int8")
-    shape = f.pick(1, 1, 2), f.pick(*LENGTHS), f.pick(*LENGTHS), f.pick(*CHANNELS[:15])
+    shape = (
+        f.pick(1, 1, 2),
+        scale * f.pick(*LENGTHS),
+        scale * f.pick(*LENGTHS),
+        f.pick(*CHANNELS[:15]),
+    )
     made = [f.input(shape, f.dtype, "x", f.quant(0.03))]
     choices = [*[f.convolution] * 5, f.dense, f.pool, f.residual, f.gate, f.with_constant]
     choices += [f.function, f.movement, f.movement, f.deconvolution]
     for _ in range(steps):
-        is_large = math.prod(f.shape(made[-1])) > _MOST_ELEMENTS
+        is_large = math.prod(f.shape(made[-1])) > _MOST_ELEMENTS * scale**2
         made.append((f.pool if is_large else f.pick(*choices))(made[-1]))
 
     def feeds(seed):

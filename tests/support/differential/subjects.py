@@ -51,8 +51,8 @@ class Subject:
 
 
 class FloatSubject(Subject):
-    def __init__(self, seed, steps):
-        self.proto, feeds = self.made(seed, steps)
+    def __init__(self, seed, steps, scale=1):
+        self.proto, feeds = self.made(seed, steps, scale)
         super().__init__(load(self.proto), feeds)
 
     made = staticmethod(float_network)
@@ -82,14 +82,14 @@ class FloatSubject(Subject):
 class MixedSubject(FloatSubject):
     """A small graph with several inputs, tokens, masks or branches, whose kernels a GPU merges."""
 
-    def made(self, seed, steps):
+    def made(self, seed, steps, scale):
         proto, feeds = random_graph(seed)
         return proto, lambda n: feeds(np.random.default_rng(n))
 
 
 class IntegerSubject(Subject):
-    def __init__(self, seed, steps):
-        self.data, feeds = self.made(seed, steps)
+    def __init__(self, seed, steps, scale=1):
+        self.data, feeds = self.made(seed, steps, scale)
         super().__init__(load_bytes(self.data), feeds)
 
     made = staticmethod(integer_network)
@@ -114,8 +114,8 @@ class IntegerSubject(Subject):
 class QuantizedSubject(IntegerSubject):
     """A float network after `quantize`, which has attention and norms among its integer layers."""
 
-    def made(self, seed, steps):
-        proto, feeds = float_network(seed, steps)
+    def made(self, seed, steps, scale):
+        proto, feeds = float_network(seed, steps, scale)
         model = load(proto, shapes={"x": feeds(0)["x"].shape})
         with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
             small = nnkit.quantize(model, [feeds(n) for n in range(2, 12)], io=True)
