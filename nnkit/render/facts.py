@@ -69,7 +69,8 @@ def key_attributes(graph: Graph, layer: Layer, node: Node) -> list[tuple[str, st
     if "kernel_shape" in node.attrs:
         return [_window(node, node.attrs["kernel_shape"])]
     if inner := [(k, v) for k, v in node.attrs.items() if isinstance(v, Graph)]:
-        return [(role, f"graph of {len(subgraph.nodes)} ops") for role, subgraph in inner]
+        counts = [(role, len(subgraph.nodes)) for role, subgraph in inner]
+        return [(role, f"graph of {n} op{'' if n == 1 else 's'}") for role, n in counts]
     roles = roles_of(layer)
     keys = () if node.op == "Gemm" else _KEY_ATTRIBUTES
     found = [(key, _brief(node.attrs[key])) for key in keys if key in node.attrs]

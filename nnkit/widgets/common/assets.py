@@ -135,18 +135,26 @@ class Widget(anywidget.AnyWidget):
             except (LookupError, TypeError, ValueError, RecursionError) as error:
                 raise InputError("the notebook's record of it is damaged") from error
         elif self._displayed_state is not None:
-            stand_in = self._stand_in(self._repr_mimebundle_() or ({}, {}))
+            stand_in = self._stand_in()
             _publish(stand_in, transient={"display_id": self._id}, update=True)
             return {"output": stand_in}
         return None
 
-    def _bundle(self, static_html: str, text: str) -> Bundle:
-        """For `_repr_mimebundle_`: the view and its stand-in."""
-        data, metadata = super()._repr_mimebundle_() or ({}, {})
-        return {**data, "text/html": static_html, "text/plain": text}, metadata
+    def _text(self) -> str:
+        """What a terminal shows."""
+        return repr(self)
 
-    def _stand_in(self, bundle: Bundle) -> dict[str, str]:
-        content = bundle[0]["text/html"]
+    def _view(self) -> Bundle:
+        data, metadata = super()._repr_mimebundle_() or ({}, {})
+        return {**data, "text/plain": self._text()}, metadata
+
+    def _bundle(self, static_html: str) -> Bundle:
+        """For `_repr_mimebundle_`: the view and its stand-in."""
+        data, metadata = self._view()
+        return {**data, "text/html": static_html}, metadata
+
+    def _stand_in(self) -> dict[str, str]:
+        content = (self._repr_mimebundle_() or ({}, {}))[0]["text/html"]
         return {"text/html": html("common/templates/stand_in.html", id=self._id, content=content)}
 
     def _ipython_display_(self) -> None:
@@ -154,11 +162,11 @@ class Widget(anywidget.AnyWidget):
 
         Given both in one, JupyterLab picks the view even in a saved notebook whose kernel is gone.
         """
-        data, metadata = bundle = self._repr_mimebundle_() or ({}, {})
+        data, metadata = self._view()
         if self._displayed_state is None:
             self._displayed_state = self._kept.get("state", "")
-        _publish({kind: data[kind] for kind in data if kind != "text/html"}, metadata=metadata)
-        _publish(self._stand_in(bundle), transient={"display_id": self._id})
+        _publish(data, metadata=metadata)  # first, so that the browser draws it meanwhile
+        _publish(self._stand_in(), transient={"display_id": self._id})
 
 
 def _publish(data: Mapping[str, Any], **options: Any) -> None:

@@ -177,7 +177,10 @@ class GraphWidget(assets.Widget):
     def _repr_mimebundle_(self, **kwargs: Any) -> assets.Bundle:
         overlay = self._columns.get(self.color)
         static = picture_and_table(self._model, self._atlas, self._open, overlay)
-        return self._bundle(static, visible(repr(self._model)))
+        return self._bundle(static)
+
+    def _text(self) -> str:
+        return visible(repr(self._model))
 
     def __repr__(self) -> str:
         return f"<View of {visible(self._model.module.label)!r}>"

@@ -194,7 +194,7 @@ class QuantizationWidget(assets.Widget):
             rows=rows,
             code=self._state["code"],
         )
-        return self._bundle(static, repr(self))
+        return self._bundle(static)
 
     def __repr__(self) -> str:
         report = self._session.trial.model.report

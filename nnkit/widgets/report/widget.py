@@ -161,7 +161,10 @@ class ReportWidget(assets.Widget):
             rows=[[rows[n][x] for x in columns] for n in (kept if by_effect else sorted(kept))],
             total=len(rows),
         )
-        return self._bundle(static, visible(repr(self.report)))
+        return self._bundle(static)
+
+    def _text(self) -> str:
+        return visible(repr(self.report))
 
 
 def _typed_tolerance(texts: Mapping[str, str]) -> Tolerance:

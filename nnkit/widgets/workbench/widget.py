@@ -246,7 +246,7 @@ class Workbench(assets.Widget):
             rows=rows,
             code=self.code,
         )
-        return self._bundle(static, repr(self))
+        return self._bundle(static)
 
     def __repr__(self) -> str:
         return visible(f"<Workbench of {len(self._session.steps)} steps: {self.model!r}>")
