@@ -24,7 +24,7 @@ from nnkit.comparison.isolation import Side
 from nnkit.comparison.metrics import Tolerance
 from nnkit.comparison.replay import Replay, choices_of
 from nnkit.comparison.verdict import Finding
-from nnkit.data.datasets import Dataset, labelled_feeds, several_inputs
+from nnkit.data.datasets import Dataset, labelled_feeds, several_inputs, unless_one_input
 from nnkit.data.images import Preprocessing
 from nnkit.errors import InputError
 from nnkit.ir import Array
@@ -58,9 +58,9 @@ def compare(
     twice for two. Your own `Backend` or function can stand for `second` or for a backend, and so
     can a folder or .npz of a device's tensors.
 
-    `inputs` is one input, an iterable of them, or a folder of images or arrays; `preprocess` has
-    options for images. Without `inputs`, both sides get noise from `seed`. For a model with state,
-    several inputs are one stream.
+    `inputs` is one input, an array or iterable of them, or a folder of images or arrays;
+    `preprocess` has options for images. Without `inputs`, both sides get noise from `seed`. For a
+    model with state, several inputs are one stream.
 
     The result rests on the outputs of free runs, and a report that is not equal is false.
     A layer is a culprit if, given the same inputs on both sides, it is off by more than `rtol`
@@ -83,6 +83,8 @@ def compare(
     comparer = Comparer(a, b, tolerance, pairs, is_noise=inputs is None and not has_dump)
     if inputs is None and has_dump:
         inputs = comparer.dumped_inputs()
+    elif inputs is not None:
+        inputs = unless_one_input(first.graph, inputs)
     again = partial(compare, first, other, backends=backends, pairs=pairs, preprocess=preprocess)
     return _report((first, other), comparer, tolerance, inputs, options, seed, again)
 

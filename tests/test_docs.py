@@ -56,7 +56,7 @@ def test_examples_run(page, checkout, opencl):
     exec("\n".join(python_blocks(page)), {})
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS[:10], ids=lambda path: path.name)
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.name)
 def test_a_committed_notebook_shows_pictures_without_widgets_or_styles(path):
     cells = [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "code"]
     assert all(cell.execution_count for cell in cells), "run docs/make_notebooks.py on it"

@@ -91,7 +91,7 @@ class OutputAggregate:
         result = result_of_noise(self.error, closeness.allowed)
         text = (
             f"the output {name!r} is off by {self.error:.1%} of its spread, "
-            f"where {closeness.allowed:.0%} is allowed"
+            f"where {100 * closeness.allowed:.3g}% is allowed"
         )
         is_drift = self.worst.measure == "drift"
         # Among the many positions of a sequence, some classes always tie.

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkit.data.array_files import all_files_in, read_arrays
+from nnkit.data.array_files import all_files_in, mapped_arrays, read_arrays
 from nnkit.data.feeds import Inputs, checked_feeds
 from nnkit.data.images import Preprocessing, is_image, read_image
 from nnkit.errors import FileError, InputError
@@ -65,6 +65,34 @@ def without_labels(graph: Graph, inputs: Any) -> tuple[Any, Any]:
     if isinstance(inputs, Mapping) and len(inputs) == len(names) == 1:
         inputs = dict(zip(names, inputs.values(), strict=True))
     return inputs, labels
+
+
+def as_several(graph: Graph, given: Dataset) -> Dataset:
+    """An array of samples, one at a time, so that it is not copied whole."""
+    ends = graph.own_inputs
+    if isinstance(given, str | os.PathLike) and Path(given).suffix.lower() in ARRAY_SUFFIXES:
+        given = mapped_arrays(Path(given))
+    inputs: Dataset = without_labels(graph, given)[0]
+    named = {ends[0].name: inputs} if isinstance(inputs, np.ndarray) and len(ends) == 1 else inputs
+    if not (isinstance(named, Mapping) and set(named) == {x.name for x in ends}):
+        return inputs
+    shapes = {x.name: np.shape(named[x.name]) for x in ends}
+    is_stacked = all(len(shapes[x.name]) == x.rank + 1 for x in ends)
+    is_batched = len({x.shape[:1] for x in ends}) == 1 and all(
+        len(shapes[x.name]) == x.rank > 1 and x.type.admits((1, *shapes[x.name][1:])) for x in ends
+    )
+    is_one_count = len({shape[:1] for shape in shapes.values()}) == 1
+    return samples_in(graph, named) if is_one_count and (is_stacked or is_batched) else inputs
+
+
+def unless_one_input(graph: Graph, given: Dataset) -> Dataset:
+    """As `as_several`, but arrays that the graph takes as they are stay one input."""
+    is_file = isinstance(given, str | os.PathLike) and Path(given).suffix.lower() in ARRAY_SUFFIXES
+    if not (is_file or isinstance(given, np.ndarray | Mapping)):
+        return given
+    samples = as_several(graph, given)
+    has_fixed_batch = any(x.rank and isinstance(x.shape[0], int) for x in graph.own_inputs)
+    return samples if has_fixed_batch and isinstance(samples, list) and samples[1:] else given
 
 
 def samples_in(graph: Graph, inputs: Any) -> list[Any]:

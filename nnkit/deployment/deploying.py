@@ -36,6 +36,7 @@ def deploy(
     *,
     target: Target | str | None = None,
     cpu_fallback: bool = False,
+    provenance: bool = True,
     precision: str | None = None,
     io: bool | None = None,
     preprocess: Mapping[str, Any] | None = None,
@@ -63,7 +64,9 @@ def deploy(
     samples = [{x.name: feeds[x.name] for x in model.inputs} for feeds in made.held_out]
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as notes:
         seen = samples if device and samples else None
-        made.model.save(path, target=target, cpu_fallback=cpu_fallback, inputs=seen)
+        made.model.save(
+            path, target=target, cpu_fallback=cpu_fallback, provenance=provenance, inputs=seen
+        )
     written, backend = load(path), measuring.runtime_for(path, device)
     must_be_whole = bool(device) and not cpu_fallback
     found = _measured(model, made, written, samples, backend, goal, must_be_whole)

@@ -20,7 +20,7 @@ from nnkit.widgets.common import assets
 if TYPE_CHECKING:
     from nnkit.deployment.result import Deployment
 
-_RANKED, _MAX_CHANGED, _MAX_NAMES, _NAME_LENGTH = 8, 12, 4, 44
+_RANKED, _MAX_CHANGED, _MAX_NAMES, _NAME_LENGTH = 8, 12, 4, 56
 _Z_95 = 1.96
 _PACKAGES = {"litert (micro)": "tflite-micro", "litert": "ai-edge-litert", "onnx": "onnxruntime"}
 

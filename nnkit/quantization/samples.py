@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import hashlib
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from nnkit.data.array_files import mapped_arrays
-from nnkit.data.datasets import ARRAY_SUFFIXES, Dataset, labelled_feeds, samples_in, without_labels
+from nnkit.data.datasets import Dataset, as_several, labelled_feeds
 from nnkit.data.feeds import state_feeds
 from nnkit.data.images import Preprocessing
 from nnkit.errors import InputError
@@ -78,7 +76,7 @@ def kept_inputs(graph: Graph, inputs: Dataset, options: Preprocessing) -> list[S
 def _rows(graph: Graph, inputs: Dataset, options: Preprocessing) -> Iterator[Sample]:
     batches = {x.shape[0] if x.rank > 1 else 0 for x in graph.own_inputs}
     has_batch = len(batches) == 1 and isinstance(min(batches), str) and not graph.variables
-    for label, feeds in labelled_feeds(graph, _as_several(graph, inputs), options, title="Reading"):
+    for label, feeds in labelled_feeds(graph, as_several(graph, inputs), options, title="Reading"):
         for name, x in feeds.items():
             if x.dtype.kind == "f" and not np.isfinite(x).all():
                 raise InputError(f"input {label}: {name!r} holds NaN or infinity")
@@ -88,24 +86,6 @@ def _rows(graph: Graph, inputs: Dataset, options: Preprocessing) -> Iterator[Sam
                 yield Sample({k: x[i : i + 1].copy() for k, x in feeds.items()}, f"{label}[{i}]")
         else:
             yield Sample(feeds, label)
-
-
-def _as_several(graph: Graph, given: Dataset) -> Dataset:
-    """An array of samples, one at a time, so that it is not copied whole."""
-    ends = graph.own_inputs
-    if isinstance(given, str | os.PathLike) and Path(given).suffix.lower() in ARRAY_SUFFIXES:
-        given = mapped_arrays(Path(given))
-    inputs: Dataset = without_labels(graph, given)[0]
-    named = {ends[0].name: inputs} if isinstance(inputs, np.ndarray) and len(ends) == 1 else inputs
-    if not (isinstance(named, Mapping) and set(named) == {x.name for x in ends}):
-        return inputs
-    shapes = {x.name: np.shape(named[x.name]) for x in ends}
-    is_stacked = all(len(shapes[x.name]) == x.rank + 1 for x in ends)
-    is_batched = len({x.shape[:1] for x in ends}) == 1 and all(
-        len(shapes[x.name]) == x.rank > 1 and x.type.admits((1, *shapes[x.name][1:])) for x in ends
-    )
-    is_one_count = len({shape[:1] for shape in shapes.values()}) == 1
-    return samples_in(graph, named) if is_one_count and (is_stacked or is_batched) else inputs
 
 
 def _with_state(graph: Graph, stream: Iterator[Sample]) -> Iterator[Sample]:

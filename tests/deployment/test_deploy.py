@@ -79,7 +79,7 @@ def test_the_figures_are_those_of_the_file_on_the_runtime(model, tmp_path):
 @pytest.mark.parametrize(
     ("name", "options", "runtime"),
     [
-        ("a.tflite", {"target": "litert:micro", "io": True}, "litert (micro)"),
+        ("a.tflite", {"target": "litert:micro", "io": True, "provenance": False}, "litert (micro)"),
         ("a.tflite", {"target": "litert:gpu"}, "litert (gpu, float16)"),
         ("a.tflite", {"precision": "dynamic"}, "litert (xnnpack)"),
         ("a.onnx", {"max_error": 0.1}, "onnxruntime"),
@@ -191,3 +191,8 @@ def test_free_dims_are_refused_before_the_inputs_are_read(tmp_path):
     model = b.build(b.op("MatMul", b.input("x", (1, "length", 4)), np.ones((4, 4), "f4")))
     with pytest.raises(nnkit.InputError, match="needs fixed sizes"):
         nnkit.deploy(model, tmp_path / "a.tflite", tmp_path / "gone", target="litert:micro")
+
+
+def test_compare_takes_the_same_array_of_inputs(model):
+    report = nnkit.compare(model, nnkit.load(SAMPLES / "digits_mobilenet.onnx"), inputs=IMAGES)
+    assert (report.result, report.input_count) == ("equal", len(IMAGES))

@@ -75,6 +75,7 @@ def _new_file(*suffixes: str) -> Callable[[object, object, Path | None], Path | 
 )
 @click.option("--target", "spec", help=f"Rewrite it for a device: {options.TARGET_HELP}.")
 @click.option("--cpu-fallback", is_flag=True, help="Leave to the CPU what the target cannot take.")
+@click.option("--no-provenance", is_flag=True, help="Leave out where each layer came from.")
 @click.option("--sensitivity", is_flag=True, help="List the layers whose rounding costs most.")
 @click.option(
     "--report",
@@ -95,6 +96,7 @@ def quantize(
     spec: str | None,
     page: Path | None,
     sensitivity: bool,
+    no_provenance: bool,
     **choices: Any,
 ) -> None:
     """Quantize a float model, and check the file on the runtime that it is for.
@@ -116,7 +118,7 @@ def quantize(
         # Opened first, so that a file that cannot be written stops it before the model is.
         recipe_file = save_recipe and drafts.enter_context(replacing(save_recipe))
         choices |= {"target": target, "preprocess": preprocess, "held_out": held_out}
-        result = deploy(source, output, inputs, **choices)
+        result = deploy(source, output, inputs, provenance=not no_provenance, **choices)
         if recipe_file:
             recipe_file.write(f"{json.dumps(result.report.recipe, indent=2)}\n".encode())
     if sensitivity:
