@@ -58,10 +58,9 @@ def main() -> None:
         sys.exit("install nnkit from a wheel first, and leave the checkout out of PYTHONPATH")
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         shutil.copytree(CHECKOUT / "sample_models", folder, dirs_exist_ok=True)
-        if find_spec("pocl_binary_distribution"):
-            run("demo")
-        else:
+        if not find_spec("pocl_binary_distribution"):
             os.environ["OCL_ICD_VENDORS"] = folder  # hides the system's drivers
+        run("demo")
         subprocess.run([sys.executable, "-c", WIDGETS], check=True)
         for command in COMMANDS.strip().splitlines():
             run(command)

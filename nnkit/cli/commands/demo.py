@@ -11,7 +11,7 @@ from nnkit.cli import options
 from nnkit.cli.commands.info import totals
 from nnkit.cli.printing import say, say_lines
 from nnkit.comparing import compare
-from nnkit.errors import FileError
+from nnkit.errors import DeviceError, FileError
 from nnkit.evaluating import evaluate
 from nnkit.files import write_file
 from nnkit.model import Model
@@ -60,16 +60,27 @@ def _exported(model: Model, path: Path) -> bool:
     before_after = compare(model, changed)
     say()
     say(f"After simplify and to_nchw: {before_after.verdict}")
-    say("Compiling OpenCL kernels, which takes a few seconds the first time...")
-    on_opencl = compare(model, backends=("numpy", "opencl"))
-    say(f"{' against '.join(on_opencl.sides)}: {on_opencl.verdict}")
+    backends = compare(model, backends=("numpy", _second_backend()))
+    say(f"{' against '.join(backends.sides)}: {backends.verdict}")
 
     report, graph = path.with_name("report.html"), path.with_name("graph.html")
     changed.save(path)
-    on_opencl.save(report)
+    backends.save(report)
     write_file(graph, model_page(model).encode())
     say(f"Wrote {path}, {report} and {graph}")
-    return before_after.ok and on_opencl.ok
+    return before_after.ok and backends.ok
+
+
+def _second_backend() -> str:
+    from nnkit.backends.opencl.device import default_context
+
+    try:
+        default_context()
+    except DeviceError as error:
+        say_lines(f"Comparing with float64 in place of OpenCL: {error}")
+        return "float64"
+    say("Compiling OpenCL kernels, which takes a few seconds the first time...")
+    return "opencl"
 
 
 def _quantized(model: Model, path: Path) -> bool:
