@@ -94,6 +94,12 @@ def test_an_empty_tensor_that_no_array_can_stand_for():
         written(load(parsed(f"(float[2, 0, {2**62}] x) => (float[] y) {{ y = ReduceMax (x) }}")))
 
 
+def test_a_stride_beyond_any_address():
+    b, x, w = nnkit.Builder(), noise(1, 1, 4, 4), noise(1, 1, 2, 2)
+    model = b.build(b.op("Conv", b.input("x", x.shape), w, strides=(2**63 - 1,) * 2, name="y"))
+    assert_close(model.run(x)["y"], (x[..., :2, :2] * w).sum(keepdims=True))
+
+
 def test_an_argument_that_is_no_name():
     with pytest.raises(nnkit.InputError, match="list of names, not 7"):
         stored.classifier().apply(nnkit.passes.cut(outputs=7))

@@ -159,13 +159,15 @@ def windows(x: Array, sweeps: Sequence[Sweep], fill: Any) -> Array:
     """A view [batch, *positions, *window, channels] of a channels-last tensor."""
     x = padded(x, sweeps, fill)
     batch, *spatial, channel = x.strides
+    # A step beyond the axis is never taken, and its bytes may not fit into an address.
+    axes = list(zip(spatial, x.shape[1:-1], sweeps, strict=True))
     return as_strided(
         x,
         (len(x), *(s.positions for s in sweeps), *(s.kernel for s in sweeps), x.shape[-1]),
         (
             batch,
-            *(step * s.stride for step, s in zip(spatial, sweeps, strict=True)),
-            *(step * s.dilation for step, s in zip(spatial, sweeps, strict=True)),
+            *(step * min(s.stride, size) for step, size, s in axes),
+            *(step * min(s.dilation, size) for step, size, s in axes),
             channel,
         ),
         writeable=False,

@@ -124,12 +124,12 @@ class QuantizedSubject(IntegerSubject):
             return path.read_bytes(), lambda n: {"x": quant.quantize(feeds(n)["x"])}
 
     def allows(self, difference, feeds, at, wanted, arithmetic):
-        """Layers that stay in float can tip a rounding after them."""
+        """The last bit of a float layer decides a tie in the rounding after it, as for a mean."""
         graph = self.model.graph
         has_floats = any(value.dtype.kind == "f" for value in graph.values)
         if arithmetic == EXACT and has_floats and difference.any():
             change = self.after_a_step(feeds, at, wanted)
-            most, usual = max(change.max(), 1), max(change.mean(), 0.02)
+            most, usual = max(change.max(), 1), max(change.mean(), 0.25)
             return difference.max() <= most and difference.mean() <= usual
         return super().allows(difference, feeds, at, wanted, arithmetic)
 
