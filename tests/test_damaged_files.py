@@ -3,9 +3,11 @@
 import io
 import os
 from collections import Counter
+from contextlib import suppress
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 
 import nnkit
 from nnkit import edits
@@ -16,10 +18,11 @@ from tests.support.fuzzing import stored
 from tests.support.fuzzing.kinds import SHARES
 from tests.support.fuzzing.trials import Trial
 from tests.support.onnx_models import load
+from tests.support.operator_files import options_table
 from tests.support.oracles import assert_close, exported, run_onnxruntime
 from tests.support.saved import run_saved
 from tests.support.tflite_exports import written
-from tests.support.tflite_files import noise
+from tests.support.tflite_files import TFLiteFile, load_bytes, noise
 
 CASES = int(os.environ.get("NNKIT_EXAMPLES", 60))
 
@@ -98,6 +101,17 @@ def test_a_stride_beyond_any_address():
     b, x, w = nnkit.Builder(), noise(1, 1, 4, 4), noise(1, 1, 2, 2)
     model = b.build(b.op("Conv", b.input("x", x.shape), w, strides=(2**63 - 1,) * 2, name="y"))
     assert_close(model.run(x)["y"], (x[..., :2, :2] * w).sum(keepdims=True))
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 3])
+def test_each_tflite_operator_with_any_number_of_operands(count):
+    loaded = []
+    for name in filter(str.isupper, vars(schema.BuiltinOperator)):
+        file = TFLiteFile()
+        y = file.op(name, [file.input((2, 2))] * count, file.tensor(), options_table(name))
+        with suppress(nnkit.NNKitError):
+            loaded.append(load_bytes(file.to_bytes(y)))
+    assert loaded
 
 
 def test_an_argument_that_is_no_name():

@@ -84,8 +84,8 @@ def _shifted_to_output(call: TfliteCall, operands: list[Value]) -> list[Value]:
 
 
 @reads("ADD_N")
-def add_n(call: TfliteCall, *operands: Value) -> Value:
-    call, terms = call.on_reals(*operands)
+def add_n(call: TfliteCall, first: Value, *others: Value) -> Value:
+    call, terms = call.on_reals(first, *others)
     if terms[0].type.real.dtype.kind == "f":
         return call.result("Sum", *terms)
     return functools.reduce(functools.partial(call.op, "Add"), terms)
