@@ -1,3 +1,4 @@
+import compileall
 import os
 from pathlib import Path
 
@@ -5,6 +6,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Each worker has one core, and BLAS threads that wait for another slow it down many times.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Many tests start Python anew, which is slow where it writes no bytecode by itself.
+compileall.compile_dir(Path(__file__).parents[1] / "nnkit", quiet=1)
 
 pytest.register_assert_rewrite("tests.support")
 

@@ -22,7 +22,6 @@ from nnkit.quantization.quality import Goal, Metric
 from nnkit.quantization.recipe import FLOAT
 from nnkit.quantization.samples import Feeds
 from nnkit.quantizing import GivenRecipe, Quantized, quantized, recipe_for
-from nnkit.targets import TARGETS, resolved
 
 SUFFIXES = (".tflite", ".onnx")
 # Layer by layer, a comparison takes several times as long as a run.
@@ -54,9 +53,13 @@ def deploy(
     onnxruntime runs the file. The result is false unless every check has passed, and its `save`
     writes one page about it. The file stays also if a check fails.
     """
+    from nnkit.targets import TARGETS, resolved  # slow to load
+
     path, target = Path(path), None if target is None else resolved(target)
     device = next((name for name, known in TARGETS.items() if known is target), None)
     _check_request(model, path, device, cpu_fallback)
+    if device and device != "litert:xnnpack":  # which may take free dims
+        TARGETS[device].with_interface(model.graph)  # refuses them before the calibration
     goal = Goal(min_agreement, max_error, metric, min_metric)
     chosen = recipe_for(recipe, precision, io)
     made = quantized(model, inputs, preprocess, held_out, chosen, goal, wider)
@@ -87,8 +90,6 @@ def _check_request(model: Model, path: Path, device: str | None, cpu_fallback: b
         raise InputError(f"give a model from nnkit.load, not {model!r:.80}")
     if model.module.was_read_from(path):
         raise InputError(f"cannot write {path}: the float model was read from it")
-    if device and device != "litert:xnnpack":  # which may take free dims
-        TARGETS[device].with_interface(model.graph)
 
 
 def _measured(

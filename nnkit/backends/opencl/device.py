@@ -42,9 +42,14 @@ _FORKED = (
 class KernelsTooLarge(DeviceError):
     """Built kernels take more registers or local memory than their work-groups can have."""
 
-    def __init__(self, kernels: set[str], smaller: Tiling) -> None:
-        super().__init__(f"the device has no room for the kernel {min(kernels)}")
-        self.kernels, self.smaller = kernels, smaller
+    kernels: set[str]
+    smaller: Tiling
+
+    @classmethod
+    def of(cls, kernels: set[str], smaller: Tiling) -> KernelsTooLarge:
+        error = cls(f"the device has no room for the kernel {min(kernels)}")
+        error.kernels, error.smaller = kernels, smaller
+        return error
 
 
 @functools.cache

@@ -121,7 +121,7 @@ class DeviceSession:
                 smaller = replace(smaller, local_bytes=tiling.local_bytes // 2)
                 refused.add(name)
         if refused:
-            raise KernelsTooLarge(refused, smaller)
+            raise KernelsTooLarge.of(refused, smaller)
 
     def run(self, feeds: Mapping[str, Array], visit: Visitor | None = None) -> dict[str, Array]:
         """The outputs. `visit` sees every stored value of the plan's graph that has an origin."""
