@@ -42,6 +42,8 @@ def multiply(job: Job, product: Product, store: Store) -> None:
     is_split = product.reach is not None and product.reach[1] > EXACT_IN_FLOATS
     flushes = is_split and product.kind == "int"
     parameters = {**base.parameters, "tile": tile, "chunk": CHUNK, "flushes": flushes}
+    sums = tile.pixels * tile.vectors
+    parameters["is_large"] = sums >= 16 or sums + tile.vectors + 1 >= job.tiling.registers
     packed: Any = operands["panels"]
     effort, order = _order(
         job.tiling, product, tile, numbers["group_panels"], width * packed.dtype.itemsize
