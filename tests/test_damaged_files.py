@@ -124,3 +124,22 @@ def test_an_argument_that_is_no_name():
 def test_kept_state_that_is_nested_too_deeply():
     with pytest.raises(nnkit.InputError, match="damaged"):
         stored.classifier().view()._answer_host({"want": "restore", "state": "[" * 100_000})
+
+
+def test_options_of_another_kind():
+    with pytest.raises(nnkit.InputError, match="io must be"):
+        stored.classifier().apply(nnkit.passes.to_nchw(io=0.5))
+    with pytest.raises(nnkit.InputError):
+        stored.classifier().apply(edits.bypass(("relu",)))
+
+
+def test_a_norms_vectors_must_agree_also_for_unknown_channels():
+    b, two, three = nnkit.Builder(), np.ones(2, "f4"), np.ones(3, "f4")
+    with pytest.raises(nnkit.GraphError, match="there are 2 channels"):
+        b.op("BatchNormalization", b.input("x", (1, "c", 4)), two, two, three, three)
+
+
+def test_a_bias_of_zeros_that_no_memory_holds():
+    graph = f"(float[1, 2] x, float[2, {2**40}] w) => (float[] y) {{ y = Gemm (x, w) }}"
+    with pytest.raises(nnkit.UnsupportedError):
+        written(load(parsed(graph)))

@@ -267,7 +267,7 @@ def _ignores_layout(op: str, operands: Sequence[Operand | str], attrs: dict[str,
 
 def find_layer(graph: Graph, name: LayerName, in_any_layout: bool = True) -> Layer:
     """The layer that gives a tensor, or the one node that a number or a tuple stands for."""
-    if isinstance(name, tuple):
+    if isinstance(name, tuple) and len(name) > 1:
         layer, op, *which = name
         nodes = [n for x in layers_of(graph) if x.name == layer for n in x.nodes if n.op == op]
         found = next((n for place, n in enumerate(nodes) if (which or [0]) == [place]), None)

@@ -10,7 +10,7 @@ x [1,8,8,3] ─ Conv(nhwc) ─> y      becomes      x [1,3,8,8] ─ T ─ Conv(n
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from nnkit.errors import InputError
@@ -89,8 +89,12 @@ def _change_interface(
     layouts = _layouts(graph)
     if isinstance(io, bool | int):
         names = [name for name in own if name in layouts]
+    elif isinstance(io, str):
+        names = [io]
+    elif isinstance(io, Collection) and all(isinstance(name, str) for name in io):
+        names = list(dict.fromkeys(io))
     else:
-        names = [io] if isinstance(io, str) else list(dict.fromkeys(io))
+        raise InputError(f"io must be True, False or a list of names, not {io!r}")
     perms = set()
     for name in names:
         if name not in own or own[name].rank < 3:

@@ -6,7 +6,7 @@ import numpy as np
 
 from nnkit.ir import Array, Ints, TensorType, Value
 from nnkit.ops.base import Op, Permuted, op, require
-from nnkit.ops.dims import axis_of, broadcast
+from nnkit.ops.dims import axis_of, broadcast, same_dim
 from nnkit.ops.nn.activations import AlongAxis
 from nnkit.ops.nn.window import Spatial
 
@@ -31,6 +31,7 @@ class ByChannel(Spatial):
         for vector in vectors:
             fits = vector.type.admits([channels])
             require(fits, f"{vector.name!r} is {vector.type}, but there are {channels} channels")
+            channels = same_dim(channels, vector.shape[0], "the channels")
 
     def along_channels(self, vector: Array, x: Array) -> Array:
         return vector if self.channels_last else vector.reshape(-1, *(1,) * (x.ndim - 2))

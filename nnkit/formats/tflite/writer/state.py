@@ -50,7 +50,7 @@ class State:
         graph = self._graph
         # LiteRT starts int8 state at its zero point and all other state at 0.
         start = old.quant.zero_point if old.quant and old.dtype == np.int8 else 0
-        if variable.initial is None or (variable.initial != start).any():
+        if variable.initial is None or np.size(start) > 1 or (variable.initial != start).any():
             return False
         if old is new:
             return variable.written is None

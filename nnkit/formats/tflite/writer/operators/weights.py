@@ -19,6 +19,7 @@ from nnkit.ir import Quantization, Value
 from nnkit.lowering import NodePatch, need
 from nnkit.ops.math.matmul import Product
 from nnkit.passes.quantization.biases import bias_in_sums, headroom
+from nnkit.settings import beyond, limits
 
 # XNNPACK fails on a layer that multiplies its sums by this much.
 _MAX_FACTOR = 256
@@ -53,6 +54,7 @@ def check_formats(out: NodeWriter, op: Product, x: Value, weights: Value, axis: 
 def bias_for(out: NodeWriter, op: Product, x: Value, weights: Value, bias: Value | None) -> Value:
     """A vector for all channels, as not every kernel can do without. Integers count in the sums."""
     count = int(out.y.shape[-1])
+    need(4 * count <= limits.tensor_bytes, f"a bias whose bytes are {beyond('tensor_bytes')}")
     if not (x.quant and weights.quant and out.y.quant):
         need(bias is None or not bias.quant, "an integer bias between floats")
         return constant(np.zeros(count, np.float32)) if bias is None else _vector(bias, count)
