@@ -140,6 +140,12 @@ def test_a_norms_vectors_must_agree_also_for_unknown_channels():
 
 
 def test_a_bias_of_zeros_that_no_memory_holds():
-    graph = f"(float[1, 2] x, float[2, {2**40}] w) => (float[] y) {{ y = Gemm (x, w) }}"
-    with pytest.raises(nnkit.UnsupportedError):
+    graph = f"(float[1, 2] x, float[2, {2**31 - 1}] w) => (float[] y) {{ y = Gemm (x, w) }}"
+    assert len(written(load(parsed(graph)))) < 10_000
+
+
+@pytest.mark.parametrize("size", [2**31, 2**32 + 3, 2**40])
+def test_a_size_that_a_tflite_shape_cannot_hold(size):
+    graph = f"(float[2, {size}] x) => (float[] y) {{ y = Relu (x) }}"
+    with pytest.raises(nnkit.UnsupportedError, match=f"{size}.* does not fit into int32"):
         written(load(parsed(graph)))

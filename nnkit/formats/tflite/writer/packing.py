@@ -158,7 +158,11 @@ class _Packer:
         return int(self._builder.EndVector())
 
     def _vector(self, items: ArrayLike, dtype: DTypeLike = "<i4") -> int:
-        return int(self._builder.CreateNumpyVector(np.asarray(items).astype(dtype, copy=False)))
+        given = np.asarray(items)
+        stored = given.astype(dtype, copy=False)
+        if stored is not given and stored.dtype.kind != "f" and (stored != given).any():
+            raise UnsupportedError(f"{given.tolist()} does not fit into {stored.dtype.name}")
+        return int(self._builder.CreateNumpyVector(stored))
 
     def _aligned(self, data: Array) -> int | None:
         if not len(data):
