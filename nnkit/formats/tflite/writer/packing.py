@@ -160,7 +160,7 @@ class _Packer:
     def _vector(self, items: ArrayLike, dtype: DTypeLike = "<i4") -> int:
         given = np.asarray(items)
         stored = given.astype(dtype, copy=False)
-        if stored is not given and stored.dtype.kind != "f" and (stored != given).any():
+        if stored.dtype.kind != "f" and (stored != given).any():
             raise UnsupportedError(f"{given.tolist()} does not fit into {stored.dtype.name}")
         return int(self._builder.CreateNumpyVector(stored))
 
@@ -220,8 +220,8 @@ class _Packer:
             fields[accessor] = value = options.get(name)
             if is_vector and value is not None:
                 size = getattr(tflite, f"{kind}Start{accessor}Vector")(_ELEMENT_SIZE, 0)
-                dtype = f"<{'f' if np.asarray(value).dtype.kind == 'f' else 'i'}{size}"
-                fields[accessor] = self._vector(value, dtype) if len(value) else None
+                code = "f" if np.asarray(value).dtype.kind == "f" else "u" if size == 1 else "i"
+                fields[accessor] = self._vector(value, f"<{code}{size}") if len(value) else None
         return self._table(kind, **fields)
 
     def _tensor(self, tensor: Tensor, buffer: int) -> int:
