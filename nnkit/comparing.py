@@ -27,6 +27,7 @@ from nnkit.comparison.verdict import Finding
 from nnkit.data.datasets import Dataset, labelled_feeds, several_inputs, unless_one_input
 from nnkit.data.images import Preprocessing
 from nnkit.errors import InputError
+from nnkit.formats import preprocessing_for
 from nnkit.ir import Array
 from nnkit.model import Model
 from nnkit.progress import progress
@@ -77,7 +78,7 @@ def compare(
             raise InputError(f"{type(backend).__name__} was made for the other side's model")
     if not isinstance(seed, Integral) or seed < 0:
         raise InputError(f"seed must be a whole number from 0, not {seed!r}")
-    tolerance, options = Tolerance(rtol, atol, steps), Preprocessing.of(preprocess or {})
+    tolerance, options = Tolerance(rtol, atol, steps), preprocessing_for(first.module, preprocess)
     a, b = _side(first, backends[0]), _side(other, backends[1])
     has_dump = _has_dump((a, b))
     comparer = Comparer(a, b, tolerance, pairs, is_noise=inputs is None and not has_dump)
@@ -97,7 +98,8 @@ def check_export(
     comparer = Comparer(next(sides), next(sides), tolerance, None, is_noise=inputs is None)
     comparer.max_bytes = CHECK_BYTES
     again = partial(compare, source, written, backends=backends)
-    return _report((source, written), comparer, tolerance, inputs, Preprocessing(), 0, again)
+    options = preprocessing_for(source.module, None)
+    return _report((source, written), comparer, tolerance, inputs, options, 0, again)
 
 
 def _report(

@@ -18,12 +18,12 @@ import numpy as np
 from nnkit.backends.external.user import BackendLike
 from nnkit.data.classes import score_indices
 from nnkit.data.datasets import Dataset, labelled_feeds
-from nnkit.data.images import Preprocessing
 from nnkit.data.labelled import Labels, labelled
 from nnkit.data.labels import read_labels
 from nnkit.data.scores import class_count
 from nnkit.errors import InputError
 from nnkit.files import PathLike
+from nnkit.formats import preprocessing_for
 from nnkit.ir import Array, Graph, Value
 from nnkit.model import Model
 
@@ -105,7 +105,7 @@ def evaluate(
         raise InputError(f"{model!r} is not a model; use nnkit.load first")
     if not isinstance(offset, Integral | None):
         raise InputError(f"offset must be a whole number, not {offset!r}")
-    options, scores = Preprocessing.of(preprocess or {}), _scores(model.graph, output)
+    options, scores = preprocessing_for(model.module, preprocess), _scores(model.graph, output)
     count, batch = class_count(model.graph, scores), _batch_dim(model.graph, scores)
     graph = model.graph if batch is None else _with_any_batch(model.graph)
     items, given = labelled(graph, inputs, labels)

@@ -203,7 +203,8 @@ class Model:
             from nnkit.targets.samples import samples_of
 
             if isinstance(found := resolved(target), LiteRTTarget):
-                samples = samples_of(self.graph, inputs, preprocess)
+                scaling = formats.preprocessing_for(module, preprocess)
+                samples = samples_of(self.graph, inputs, scaling)
                 return saving.save(module, Path(path), found, options, samples, cpu_fallback)
             options = replace(options, targets=(found,))
         if cpu_fallback or inputs is not None or preprocess:

@@ -15,8 +15,8 @@ from nnkit.comparison.align.interface import Interface
 from nnkit.comparison.graph_index import GraphIndex
 from nnkit.comparison.layer_changes import LayerChanges, count_of, is_same_node, type_of
 from nnkit.data.datasets import Dataset, labelled_feeds
-from nnkit.data.images import Preprocessing
 from nnkit.errors import InputError, NNKitError
+from nnkit.formats import preprocessing_for
 from nnkit.ir import Array, Graph, Node, layers_of, subgraphs_of
 from nnkit.model import Model
 from nnkit.passes.base import Transform, name_of
@@ -223,7 +223,9 @@ class _Verifier:
         self._options = options
         self._feeds: list[dict[str, Array]] | None = None
         if inputs is not None:
-            labelled = labelled_feeds(model.graph, inputs, Preprocessing.of(preprocess))
+            labelled = labelled_feeds(
+                model.graph, inputs, preprocessing_for(model.module, preprocess)
+            )
             self._feeds = [feeds for _, feeds in labelled]
 
     def check(self, before: Model, after: Model) -> tuple[Report | None, str]:

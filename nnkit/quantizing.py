@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nnkit.data.datasets import Dataset
-from nnkit.data.images import Preprocessing
 from nnkit.errors import InputError
+from nnkit.formats import preprocessing_for
 from nnkit.ir import Module
 from nnkit.model import Model
 from nnkit.passes.descriptions import without_outdated
@@ -142,7 +142,7 @@ def quantizer_for(
     if not isinstance(model, Model):
         raise InputError(f"give a model from nnkit.load, not {model!r:.80}")
     check_is_float(graph := model.graph)
-    options, samples = Preprocessing.of(preprocess or {}), None
+    options, samples = preprocessing_for(model.module, preprocess), None
     if calibrates and inputs is not None:
         samples = read_samples(graph, inputs, options, held_out)
     elif not calibrates and (judges := inputs if held_out is None else held_out) is not None:

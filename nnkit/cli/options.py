@@ -122,7 +122,7 @@ range_option = click.option(
     type=(float, float),
     metavar="BLACK WHITE",
     help="What an image's pixels are scaled to, unless the input is uint8.  "
-    "[default: -1 1, an int8 input's own range, or 0 1 before a mean or std]",
+    "[default: 0 1 before a mean or std; else the model's own scaling, or -1 1]",
 )
 backend_option = click.option(
     "-b", "--backend", default="numpy", show_default=True, help=f"{BACKEND_HELP}."

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from nnkit.data.array_files import read_arrays
-from nnkit.data.images import Preprocessing, read_image
+from nnkit.data.images import read_image
 from nnkit.errors import InputError
+from nnkit.formats import preprocessing_for
 from nnkit.ir import Array
 from nnkit.model import Model
 
@@ -31,7 +32,8 @@ def read_inputs(
             if name is None:
                 raise InputError(f"{model.name} has no input left for {path}")
             if loaded is None:
-                loaded = read_image(path, model.graph, name, Preprocessing.of(preprocess))
+                options = preprocessing_for(model.module, preprocess)
+                loaded = read_image(path, model.graph, name, options)
             loaded = {name: loaded}
         elif name is not None:
             raise InputError(f"{path} names its arrays itself: give it without '{name}='")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import io
 import mimetypes
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,26 +29,41 @@ _MOST_CHANNELS = 4
 _LEAST_CONTRAST = 0.25
 # A mean or a deviation above this is one of pixels from 0 to 255, and never of those from 0 to 1.
 SURELY_PIXELS = 8
+PREPROCESSING_RULE = "add_preprocessing"
+
+Stated = Callable[[str], tuple[Array, Array] | None]
+"""Gives the mean and the std that a model states for an input, for pixels from 0 to 255."""
 
 
 @dataclass(frozen=True)
 class Preprocessing:
     range: tuple[float, float] | None = None
-    """What black and white become. By default, 0 and 1 with `mean` or `std`, or else -1 and 1
-    if the input can hold those."""
+    """What black and white become. By default, 0 and 1 with `mean` or `std`, or else what the
+    model states, or else -1 and 1 if the input can hold those."""
     mean: float | Sequence[float] | None = None
     """Is subtracted next. One number, or one for each channel in the model's order."""
     std: float | Sequence[float] | None = None
     bgr: bool = False
     crop: bool = False
     """Cut out the middle, rather than stretch the picture."""
+    stated: Stated | None = None
 
     @classmethod
-    def of(cls, options: Mapping[str, Any]) -> Preprocessing:
-        known = [spec.name for spec in fields(cls)]
+    def of(cls, options: Mapping[str, Any], stated: Stated | None = None) -> Preprocessing:
+        known = [spec.name for spec in fields(cls) if spec.name != "stated"]
         if not isinstance(options, Mapping) or options.keys() - set(known):
             raise InputError(f"preprocess must be a dict of {', '.join(known)}, not {options!r}")
-        return cls(**options)
+        return cls(**options, stated=stated)
+
+    def for_input(self, graph: Graph, target: Value) -> Preprocessing:
+        """With the model's own scaling, unless the user has given one."""
+        if any(given is not None for given in (self.range, self.mean, self.std)):
+            return self
+        if takes_pixels(graph, target):
+            return replace(self, range=(0, 255))
+        if numbers := self.stated and self.stated(target.name):
+            return replace(self, range=(0, 255), mean=numbers[0].tolist(), std=numbers[1].tolist())
+        return self
 
     def scaled(self, pixels: Array, target: Value) -> Array:
         is_standardized = self.mean is not None or self.std is not None
@@ -72,6 +87,13 @@ class Preprocessing:
                 f"range must be two numbers, and mean and a nonzero std one or {pixels.shape[-1]}, "
                 f"not {self.range}, {self.mean} and {self.std}"
             ) from None
+
+
+def takes_pixels(graph: Graph, x: Value) -> bool:
+    """Whether `add_preprocessing` has put the input's normalization into the model."""
+    is_edited = (PREPROCESSING_RULE, f"{x.name}/inner") in graph.log
+    makers = ((node.made_by, *(s.op for s in node.sources)) for node in graph.consumers(x.name))
+    return is_edited or any(PREPROCESSING_RULE in each for each in makers)
 
 
 def _default_range(target: Value) -> tuple[float, float]:
@@ -114,7 +136,8 @@ def read_image(path: Path, graph: Graph, name: str, options: Preprocessing) -> A
     pixels = np.asarray(resize(image, (columns, rows), Image.Resampling.BILINEAR))
     pixels = pixels.reshape(1, rows, columns, -1)[..., :: -1 if options.bgr else 1]
     if target.dtype != np.uint8:
-        pixels = options.scaled(pixels, target).astype(target.type.real.dtype)
+        scaled = options.for_input(graph, target).scaled(pixels, target)
+        pixels = scaled.astype(target.type.real.dtype)
     return pixels.transpose(order)
 
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from nnkit.edits.base import model_edit
 from nnkit.edits.editable import EditableModel
-from nnkit.edits.normalization import Normalization
 from nnkit.errors import InputError
 from nnkit.formats.tflite.metadata_schema import Record
+from nnkit.formats.tflite.normalization import Normalization
 from nnkit.ir import Graph, Node, Quantization, TensorType, Value
 from nnkit.rewrite import Sketch
 from nnkit.rewrite.naming import rename_value, set_aside

@@ -40,9 +40,8 @@ class EditableModel:
     def _read(self, metadata: Record) -> None:
         [subgraph, *_] = metadata["subgraph_metadata"] = metadata.get("subgraph_metadata") or [{}]
         for side, values, entries in self._sides():
-            listed = subgraph.pop(f"{side}_tensor_metadata", [])
-            if len(listed) == len(values):
-                entries.update(zip((value.name for value in values), listed, strict=True))
+            entries |= schema.entries_of(metadata, side, values)
+            subgraph.pop(f"{side}_tensor_metadata", None)
         self.metadata = metadata
 
     def _sides(self) -> list[tuple[str, list[Value], dict[str, Record]]]:

@@ -9,22 +9,22 @@ from pathlib import Path
 
 import numpy as np
 
+from nnkit.data.images import takes_pixels
 from nnkit.data.labels import read_labels
 from nnkit.data.scores import is_sorted
-from nnkit.edits import preprocessing
 from nnkit.edits.base import model_edit
 from nnkit.edits.dtypes import check_readable, indexed_size
 from nnkit.edits.editable import EditableModel
-from nnkit.edits.normalization import (
+from nnkit.errors import InputError
+from nnkit.formats.tflite import metadata_schema as schema
+from nnkit.formats.tflite.metadata_schema import AXIS_LABELS, VALUE_LABELS, Record
+from nnkit.formats.tflite.normalization import (
     PIXELS,
     Normalization,
     Numbers,
     channel_axis_of,
     check_channels,
 )
-from nnkit.errors import InputError
-from nnkit.formats.tflite import metadata_schema as schema
-from nnkit.formats.tflite.metadata_schema import AXIS_LABELS, VALUE_LABELS, Record
 from nnkit.ir import Graph, Value
 
 _FEATURES = ("FeatureProperties", dict[str, int]())
@@ -74,7 +74,7 @@ def set_metadata(
     model.metadata |= {key: str(text) for key, text in texts.items() if text is not None}
     for x in graph.own_inputs:
         entry = model.inputs.setdefault(x.name, {"name": x.name})
-        if _takes_pixels(graph, x) and not Normalization.in_metadata(entry):
+        if takes_pixels(graph, x) and not Normalization.in_metadata(entry):
             PIXELS.write_to(entry, x)
         if Normalization.in_metadata(entry):
             _describe_image(graph, x, entry)
@@ -88,11 +88,6 @@ def set_metadata(
         _set_labels(model, labels, output, column)
 
 
-def _takes_pixels(graph: Graph, x: Value) -> bool:
-    is_edited = any(each == (preprocessing.RULE, f"{x.name}/inner") for each in graph.log)
-    return is_edited or any(node.made_by == preprocessing.RULE for node in graph.consumers(x.name))
-
-
 def _describe_image(graph: Graph, x: Value, entry: Record) -> None:
     if x.rank == 4 and channel_axis_of(graph, x) == 3 and x.shape[3] in (1, 3):
         colors = schema.RGB if x.shape[3] == 3 else schema.GRAYSCALE
@@ -103,7 +98,7 @@ def _describe_image(graph: Graph, x: Value, entry: Record) -> None:
 
 def _set_normalization(model: EditableModel, x: Value, normalization: Normalization) -> None:
     graph = model.graph
-    if _takes_pixels(graph, x) and not normalization.is_identity:
+    if takes_pixels(graph, x) and not normalization.is_identity:
         raise InputError(
             f"{graph.name} normalizes {x.name!r} itself, so give no mean, std or range"
         )

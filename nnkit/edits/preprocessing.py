@@ -11,21 +11,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nnkit.data.images import PREPROCESSING_RULE
 from nnkit.edits.base import model_edit
 from nnkit.edits.editable import EditableModel
-from nnkit.edits.normalization import (
+from nnkit.errors import InputError
+from nnkit.formats.tflite.metadata_schema import RGB, UNKNOWN_COLORS, Record
+from nnkit.formats.tflite.normalization import (
     PIXELS,
     Normalization,
     Numbers,
     channel_axis_of,
     check_channels,
 )
-from nnkit.errors import InputError
-from nnkit.formats.tflite.metadata_schema import RGB, UNKNOWN_COLORS, Record
 from nnkit.ir import Graph, Quantization, TensorType, Value, inverse
 from nnkit.rewrite import Patch, Sketch
-
-RULE = "add_preprocessing"
 
 
 @model_edit
@@ -78,7 +77,7 @@ def add_preprocessing(
         order.insert(1 if layout.lower() == "nchw" else 3, order.pop(axis))
     shape = tuple(old.shape[each] for each in order)
     x, inner = model.retype_input(old.name, TensorType(np.dtype(dtype), shape))
-    sketch = model.sketch(RULE, inner.name)
+    sketch = model.sketch(PREPROCESSING_RULE, inner.name)
     axis = order.index(axis) if order else 0
     y = x
     if bgr and not is_reversed:
@@ -102,7 +101,7 @@ def _reverse_in_weights(graph: Graph, x: Value, axis: int) -> bool:
     conv = graph.only_consumer(x.name)
     if not (conv and conv.op == "Conv" and conv.attrs["group"] == 1):
         return False
-    patch = Patch(graph, conv, RULE)
+    patch = Patch(graph, conv, PREPROCESSING_RULE)
     _, weights, *bias = patch.operands(conv)
     is_by_filter = not weights.quant or (
         weights.quant.axis in (None, 0) and not weights.quant.block_size

@@ -7,12 +7,14 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from nnkit.data.images import Preprocessing
 from nnkit.errors import FileError, GraphError, InputError, NNKitError, UnsupportedError
 from nnkit.files import read_file
 from nnkit.formats.lookalikes import START_BYTES, lookalike
 from nnkit.formats.options import ReadOptions, WriteOptions
-from nnkit.ir import Graph, Module, Shape
+from nnkit.ir import Array, Graph, Module, Shape
 from nnkit.rewrite.batches import check_batch
 
 _READERS = {
@@ -65,6 +67,17 @@ def write(module: Module, path: Path, options: WriteOptions) -> None:
     if module.was_read_from(path):
         raise FileError(f"cannot write {path}: the model was read from it; choose another name")
     importlib.import_module(f"{__name__}.{name}.writer").write(module, path, options)
+
+
+def preprocessing_for(module: Module, options: Mapping[str, Any] | None) -> Preprocessing:
+    """How images become its inputs: by the user's `options`, or else by what its file states."""
+
+    def stated(name: str) -> tuple[Array, Array] | None:
+        from nnkit.formats.tflite.normalization import stated_in
+
+        return stated_in(module, name)
+
+    return Preprocessing.of(options or {}, stated)
 
 
 def _check_new_batch(

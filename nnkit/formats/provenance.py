@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from nnkit.data.images import PREPROCESSING_RULE, takes_pixels
 from nnkit.ir import Graph, Node, Origin, SourceNames, Step, Value
 
 KEY = "nnkit.provenance"
@@ -35,6 +36,8 @@ def to_json(graph: Graph, heads: Mapping[str, Node] | None = None) -> str:
         document["names"] = graph.source_names._asdict()
     if graph.is_calibrated:
         document["calibrated"] = True
+    if pixels := [x.name for x in graph.own_inputs if takes_pixels(graph, x)]:
+        document["pixels"] = pixels
     return json.dumps(document, separators=(",", ":"))
 
 
@@ -62,6 +65,9 @@ def restore(graph: Graph, stored: bytes) -> None:
     graph.is_calibrated = bool(entries) and document.get("calibrated") is True
     if entries and (names := _checked_names(document)):
         _restore_names(graph, names, document["nodes"])
+    if entries and isinstance(pixels := document.get("pixels"), list):
+        for node in [node for x in graph.inputs if x in pixels for node in graph.consumers(x)]:
+            graph.put_node(replace(node, made_by=PREPROCESSING_RULE))
 
 
 def _checked_names(document: Any) -> SourceNames | None:

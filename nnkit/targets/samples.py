@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
-from typing import Any
 
 from nnkit.data.datasets import Dataset, labelled_feeds
 from nnkit.data.feeds import seeded_feeds, state_feeds
@@ -20,10 +19,10 @@ MAX_SAMPLES = 32
 
 
 def samples_of(
-    source: Graph, inputs: Dataset | None = None, preprocess: Mapping[str, Any] | None = None
+    source: Graph, inputs: Dataset | None = None, options: Preprocessing | None = None
 ) -> Samples:
     """The user's first inputs, or else a seeded one if any can be made."""
-    options = Preprocessing.of(preprocess or {})
+    options = options or Preprocessing()
     given = (
         [] if inputs is None else list(islice(labelled_feeds(source, inputs, options), MAX_SAMPLES))
     )

@@ -2,6 +2,7 @@
 
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -194,3 +195,71 @@ def test_a_mean_in_pixels_needs_its_range(tmp_path, numbers):
     expected = (np.array([255, 0, 200]) - numbers["mean"]) / numbers.get("std", 1)
     found = read_image(path, model.graph, model.inputs[0].name, options)
     np.testing.assert_allclose(found[0, 0, 0], expected, rtol=1e-6)
+
+
+PINK = np.array([255, 0, 200])
+
+
+@pytest.fixture
+def pink(tmp_path):
+    (folder := tmp_path / "photos").mkdir()
+    for green, name in enumerate("abcdefghij"):
+        Image.new("RGB", (8, 8), (PINK[0], green, PINK[2])).save(folder / f"{name}.png")
+    return folder
+
+
+def saved_with(edit, path):
+    b = nnkit.Builder()
+    x = b.input("x", (1, 8, 8, 3))
+    b.build(b.op("ReduceMean", x, [1, 2], keepdims=False)).apply(edit).save(path)
+    return path
+
+
+def ran(path, photo, *options):
+    result = CliRunner().invoke(
+        main,
+        ["run", str(path), "-i", str(photo), "-o", str(out := path.with_name("y.npz")), *options],
+    )
+    assert result.exit_code == 0, result.output
+    return next(iter(np.load(out).values()))[0]
+
+
+def test_an_image_is_scaled_as_the_metadata_states(tmp_path, pink):
+    path = saved_with(nnkit.edits.set_metadata(range=(0, 1)), tmp_path / "a.tflite")
+    np.testing.assert_allclose(ran(path, pink / "a.png"), PINK / 255, 1e-5)
+    np.testing.assert_allclose(ran(path, pink / "a.png", "--range", "0", "2"), PINK / 127.5, 1e-5)
+    with pytest.warns(UserWarning, match="will not be kept"):
+        small = nnkit.quantize(nnkit.load(path), pink, io=True)
+    assert small.inputs[0].quant.scale == pytest.approx(1 / 255, 0.05)
+
+
+@pytest.mark.filterwarnings("ignore:the TFLite Task Library")
+def test_evaluate_takes_each_channel_s_mean_from_the_metadata(tmp_path, pink):
+    edit = nnkit.edits.set_metadata(mean=(200, 0, 0), std=100, range=(0, 255))
+    model = nnkit.load(saved_with(edit, tmp_path / "a.tflite"))
+    assert nnkit.evaluate(model, sorted(pink.iterdir()), [2] * 10).top1 == 1
+
+
+@pytest.mark.parametrize("name", ["a.onnx", "a.tflite"])
+def test_a_model_that_normalizes_itself_gets_plain_pixels(tmp_path, pink, name):
+    edit = nnkit.edits.add_preprocessing(range=(0, 1), dtype="float32")
+    path = saved_with(edit, tmp_path / name)
+    nnkit.load(path).apply(nnkit.passes.simplify).save(again := path.with_stem("again"))
+    for each in path, again:
+        np.testing.assert_allclose(ran(each, pink / "a.png"), PINK / 255, 1e-5)
+
+
+def test_damaged_metadata_does_not_scale_an_image(tmp_path, pink):
+    path = saved_with(nnkit.edits.set_metadata(range=(0, 1)), tmp_path / "a.tflite")
+    path.write_bytes(path.read_bytes().replace(b"M001", b"M999"))
+    with pytest.raises(nnkit.InputError, match="give range"):
+        nnkit.compare(nnkit.load(path), nnkit.load(path), inputs=pink)
+    np.testing.assert_allclose(ran(path, pink / "a.png", "--range", "0", "1"), PINK / 255, 1e-5)
+
+
+def test_it_does_so_too_once_its_first_layer_has_taken_in_the_scaling(tmp_path, pink):
+    source = nnkit.load(Path(__file__).parents[2] / "sample_models/digits_mobilenet.tflite")
+    edit = nnkit.edits.add_preprocessing(range=(0, 1), dtype="float32")
+    source.apply(edit, nnkit.passes.simplify).save(path := tmp_path / "a.tflite")
+    grey = Image.open(pink / "a.png").convert("L").getpixel((0, 0))
+    assert (read(pink / "a.png", nnkit.load(path)) == grey).all()

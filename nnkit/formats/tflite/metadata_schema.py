@@ -6,7 +6,7 @@ A union is a pair of its member's name and that member. Absent fields are absent
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import flatbuffers
@@ -15,6 +15,7 @@ from flatbuffers import number_types
 
 from nnkit.errors import FileError
 from nnkit.formats.tflite.slots import OUT_OF_BOUNDS, Slots
+from nnkit.ir import Value
 
 Record = dict[str, Any]
 
@@ -157,6 +158,14 @@ def _write_vector(builder: flatbuffers.Builder, kind: str, items: list[Any]) -> 
     for offset in reversed(offsets):
         builder.PrependUOffsetTRelative(offset)
     return builder.EndVector()
+
+
+def entries_of(metadata: Record, side: str, values: Sequence[Value]) -> dict[str, Record]:
+    """By the name of each "input" or "output". They pair by position, if the counts agree."""
+    [subgraph, *_] = metadata.get("subgraph_metadata") or [{}]
+    listed = subgraph.get(f"{side}_tensor_metadata", [])
+    names = [value.name for value in values]
+    return dict(zip(names, listed, strict=True)) if len(listed) == len(names) else {}
 
 
 def files_in(content: Any) -> Iterator[Record]:

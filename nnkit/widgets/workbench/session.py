@@ -16,6 +16,7 @@ from nnkit.data.datasets import Dataset, several_inputs
 from nnkit.data.feeds import checked_feeds
 from nnkit.data.images import Preprocessing
 from nnkit.errors import GraphError, InputError, NNKitError
+from nnkit.formats import preprocessing_for
 from nnkit.ir import Array, Graph
 from nnkit.model import Model
 from nnkit.passes.base import ModulePass
@@ -65,7 +66,7 @@ class Session:
         self.source = source
         self.entries: Entries = ()
         inputs = list(inputs) if isinstance(inputs, Iterator) else inputs  # each step reads them
-        options = Preprocessing.of(preprocess or {})
+        options = preprocessing_for(source.module, preprocess)
         self._feeds = None if inputs is None else _first_input(source.graph, inputs, options)
         self.quantize = QuantizePass(inputs, preprocess)
         self._past: list[Entries] = []

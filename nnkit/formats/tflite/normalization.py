@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nnkit.data.images import SURELY_PIXELS
-from nnkit.errors import InputError
-from nnkit.formats.tflite.metadata_schema import Record
-from nnkit.ir import Array, Graph, Value
+from nnkit.errors import FileError, InputError
+from nnkit.formats.tflite.metadata_schema import KEY, Record, entries_of, unpacked
+from nnkit.ir import Array, Graph, Module, Value
 from nnkit.ops.axis_roles import axis_roles, channel_places
 
 Numbers = float | Sequence[float]
@@ -85,6 +85,20 @@ class Normalization(NamedTuple):
 
 
 PIXELS = Normalization(np.zeros(1), np.ones(1))
+
+
+def stated_in(module: Module, name: str) -> Normalization | None:
+    """What the metadata, which describes only the first signature, says of that input."""
+    if KEY not in module.metadata or module.entry != next(iter(module.graphs)):
+        return None
+    try:
+        entries = entries_of(unpacked(module.metadata[KEY]), "input", module.graph.own_inputs)
+        return Normalization.in_metadata(entries.get(name, {}))
+    except (FileError, InputError) as error:
+        raise InputError(
+            f"the metadata of {module.name} does not tell how to scale an image ({error}); "
+            "give range, or mean and std"
+        ) from None
 
 
 def _implied_range(mean: Array, std: Array) -> tuple[int, int]:
