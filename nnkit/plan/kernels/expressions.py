@@ -18,7 +18,14 @@ from nnkit.ops.quantized.kernels import INTEGER_KERNELS
 from nnkit.plan.kernels.base import Job, need, sizes
 from nnkit.plan.kernels.formula import Formula, Term, kind_of, literal
 from nnkit.plan.kernels.functions import FLOAT_FUNCTIONS, on_floats, on_scalars
-from nnkit.plan.kernels.tables import DOMAINS, LINEAR, is_tabulated, tabulated
+from nnkit.plan.kernels.tables import (
+    DOMAINS,
+    LINEAR,
+    float_detour,
+    is_tabulated,
+    tabulated,
+    tabulated_run,
+)
 
 ELEMENTWISE = (
     *(name for name, op in OPS.items() if issubclass(op, Unary | Broadcasting)),
@@ -43,9 +50,13 @@ def works_on_vectors(graph: Graph, node: Node) -> bool:
 
 def with_followers(job: Job, formula: Formula, result: Term) -> Term:
     """What is stored, given the term for the result of the job's own op."""
-    terms = {job.node.outputs[0]: result}
-    for node in job.followers:
-        result = terms[node.outputs[0]] = applied(formula, job.graph, node, terms)
+    terms, rest = {job.node.outputs[0]: result}, list(job.followers)
+    while rest:
+        if run := float_detour(job.graph, rest, terms):
+            result = tabulated_run(formula, job.graph, run, terms[run[0].present_inputs[0]])
+        else:
+            run, result = rest[:1], applied(formula, job.graph, rest[0], terms)
+        terms[run[-1].outputs[0]], rest = result, rest[len(run) :]
     return result
 
 
@@ -83,9 +94,12 @@ def quantized(formula: Formula, term: Term, y: Value) -> Term:
     need(y.dtype.itemsize <= 2)
     scale, zero_point = _parameters(formula, y.quant, y.rank)
     steps = formula.let("float", f"DIVIDE({formula.converted('float', term)}, {scale})")
-    rounded = formula.let("float", f"ROUND({steps} == {steps} ? {steps} : ALL(0)) + {zero_point}")
-    least, greatest = (Term(literal(limit), "float") for limit in y.quant.limits)
-    return formula.converted("int", formula.clamped(rounded, least, greatest))
+    least, greatest = (f"{literal(limit)} - {zero_point}" for limit in y.quant.limits)
+    number = formula.let("float", f"{steps} == {steps} ? {steps} : ALL(0)")
+    inside = formula.let("float", f"BELOW({greatest}, ABOVE({least}, {number}))")
+    # Adding the float just below a half, with the number's sign, makes truncation round ties away.
+    half = f"BITS(float, (BITS(uint, {inside}) & 0x80000000u) | 0x3EFFFFFFu)"
+    return formula.let("int", f"CONVERT(int, {inside} + {half}) + CONVERT(int, {zero_point})")
 
 
 def _parameters(formula: Formula, quant: Quantization, rank: int) -> tuple[Term, Term]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 import numpy as np
 
@@ -48,7 +48,7 @@ def is_tabulated(graph: Graph, node: Node) -> bool:
 
 
 def tabulated(formula: Formula, graph: Graph, node: Node, term: Callable[[Value], Term]) -> Term:
-    operands, varying = graph.inputs_of(node), _varying(graph, node)
+    varying = _varying(graph, node)
     terms = {value.name: term(value) for value in varying}
     grid = dict(zip(terms, np.ix_(*map(_every, varying)), strict=True))
     # Functions of one number, as in x * sigmoid(x), make one table.
@@ -60,13 +60,9 @@ def tabulated(formula: Formula, graph: Graph, node: Node, term: Callable[[Value]
         grid = {name: part.results for name, part in zip(terms, parts, strict=True)}
     if node.op in DOMAINS:
         _refuse_outside_domain(formula, graph, node, terms, grid)
-    arrays = [(grid[v.name] if v.name in grid else _single(v)) if v else None for v in operands]
-    [results] = Kernel(graph, node)(arrays)
+    results = _results(graph, node, grid)
     if is_unary:
-        whole = parts[0]._replace(results=np.broadcast_to(results, parts[0].arguments.shape))
-        result = _shifted(formula, whole) or _looked_up(formula, whole)
-        formula.tables[result.text] = whole
-        return result
+        return _unary(formula, parts[0], results)
     table, (first, second) = np.broadcast_to(results, (256, 256)), terms.values()
     if node.op in _ARITHMETIC and graph.outputs_of(node)[0].quant:
         y = graph.value(node.outputs[0])
@@ -74,6 +70,51 @@ def tabulated(formula: Formula, graph: Graph, node: Node, term: Callable[[Value]
             return found
     index = formula.let("int", f"({first} & 255) << 8 | ({second} & 255)")
     return formula.look_up(table.ravel(), index)
+
+
+def float_detour(graph: Graph, nodes: Sequence[Node], known: Container[str]) -> Sequence[Node]:
+    """The first nodes, if they go from one `known` tensor of bytes through floats back to bytes."""
+    x = graph.value(nodes[0].present_inputs[0])
+    if not (nodes[0].op == "Dequantize" and x.name in known and _holds_bytes(x)):
+        return ()
+    inner = set[str]()
+    for count, node in enumerate(nodes, 1):
+        is_closed = {v.name for v in _varying(graph, node)} <= inner | {x.name}
+        if not is_closed or node.op in (*LINEAR, "BatchNormalization"):
+            break
+        if (y := graph.value(node.outputs[0])).quant:
+            is_used_later = any(inner.intersection(n.present_inputs) for n in nodes[count:])
+            return nodes[:count] if _holds_bytes(y) and not is_used_later else ()
+        inner.add(y.name)
+    return ()
+
+
+def _holds_bytes(x: Value) -> bool:
+    return bool(x.quant and x.quant.axis is None and x.dtype.itemsize == 1)
+
+
+def tabulated_run(formula: Formula, graph: Graph, nodes: Sequence[Node], term: Term) -> Term:
+    """The result of a `float_detour` from `term`."""
+    x = graph.value(nodes[0].present_inputs[0])
+    function = formula.tables.get(term.text) or Tabulated(term, _every(x), _every(x))
+    grid = {x.name: function.results}
+    for node in nodes:
+        grid[node.outputs[0]] = results = _results(graph, node, grid)
+    return _unary(formula, function, results)
+
+
+def _results(graph: Graph, node: Node, grid: dict[str, Array]) -> Array:
+    operands = graph.inputs_of(node)
+    arrays = [(grid[v.name] if v.name in grid else _single(v)) if v else None for v in operands]
+    [results] = Kernel(graph, node)(arrays)
+    return results
+
+
+def _unary(formula: Formula, inner: Tabulated, results: Array) -> Term:
+    whole = inner._replace(results=np.broadcast_to(results, inner.arguments.shape))
+    result = _shifted(formula, whole) or _looked_up(formula, whole)
+    formula.tables[result.text] = whole
+    return result
 
 
 def _every(x: Value) -> Array:
