@@ -61,12 +61,18 @@ class SharedBuffer(Buffer):
         block = np.empty(size + 2 * page, np.uint8)
         self._bytes = block[-block.ctypes.data % page :][:size]
         self.memory = cl.Buffer(queue.context, _OWN_MEMORY, hostbuf=self._bytes)
+        self._views: dict[Place, Array] = {}  # making one costs more than a small copy
 
     def read(self, place: Place) -> Array:
-        return _tensor(self._bytes, place.offset, place).copy()
+        return self._view(place).copy()
 
     def write(self, place: Place, array: Array) -> None:
-        _tensor(self._bytes, place.offset, place)[...] = array
+        self._view(place)[...] = array
+
+    def _view(self, place: Place) -> Array:
+        if (view := self._views.get(place)) is None:
+            view = self._views[place] = _tensor(self._bytes, place.offset, place)
+        return view
 
     def fill(self, byte: int, start: int, stop: int) -> None:
         self._bytes[start:stop] = byte

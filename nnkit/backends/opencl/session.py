@@ -24,6 +24,7 @@ from nnkit.backends.opencl.device import (
     limits_of,
     refusing_failures,
 )
+from nnkit.backends.opencl.waiting import Waiter
 from nnkit.errors import DeviceError, InputError
 from nnkit.ir import Array
 from nnkit.ops import Kernel, Visitor
@@ -60,6 +61,7 @@ class DeviceSession:
         self._launched: list[cl.Event] = []
         self._spent: list[cl.Event] = []
         self._is_midway = False
+        self._waiter = Waiter(may_poll=not is_gpu(self._device))
         graph = plan.graph
         self._constants = {v.name: v.data for v in graph.values if v.data is not None}
         self._host_kernels = {
@@ -219,7 +221,7 @@ class DeviceSession:
             self._launched.append(self._flags.request(self._queue, "header"))
         self._queue.flush()
         self._spent = []  # while the device works, there is time to release them
-        self._queue.finish()
+        self._waiter.finish(self._queue, self._launched[-1])
         self._spent = events = self._launched
         self._launched = []
         # A driver may finish as usual although a kernel failed; the events tell.
