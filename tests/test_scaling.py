@@ -128,3 +128,19 @@ def test_simplifying_a_transformer_with_free_dims_is_linear():
     assert ops(short.apply(passes.simplify)).count("Attention") == 4
     few, many = (calls(model.apply, [passes.simplify]) for model in (short, long))
     assert many / few < 1.15 * 32 / 4
+
+
+def test_comparing_layers_with_computed_shapes_is_linear():
+    def model(length):
+        b = nnkit.Builder()
+        x = b.input("x", ("batch", 2))
+        for _ in range(length):
+            sizes = b.op("Cast", b.op("Shape", x), to=np.float32)
+            x = b.op("Tanh", b.op("Mul", x, sizes))
+        return b.build(x)
+
+    def compare(length):
+        return nnkit.compare(model(length), model(length), inputs=noise(3, 2))
+
+    assert compare(SHORT)
+    assert calls(compare, [LONG]) / calls(compare, [SHORT]) < 1.15 * LONG / SHORT

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Container, Iterator, Mapping
 from dataclasses import replace
 from typing import Literal
 
 from nnkit.comparison.quant_params import QuantParams
 from nnkit.ir import Array, Graph, Ints, Layer, Node, Value, layers_of, subgraphs_of, tensor_names
-from nnkit.ops import OPS, op_of
+from nnkit.ops import OPS, Interpreter, op_of
 from nnkit.ops.axis_roles import ChannelPlace, Roles, axis_roles, channel_places
 from nnkit.ops.base import WEIGHTED_FAMILIES
 from nnkit.ops.math.random import Random
@@ -24,6 +24,8 @@ Position = Literal["midway", "before activation", "end"]
 PASSING: tuple[Role, ...] = ("layout", "conversion")
 """Roles that leave a tensor's numbers as they are, but for rounding."""
 TAIL: tuple[Role, ...] = (*PASSING, "affine", "pointwise")
+# The most bytes of a value that is remembered although no one has asked for it yet.
+_SMALL_BYTES = 64 << 10
 
 
 def is_random(node: Node) -> bool:
@@ -46,6 +48,7 @@ class GraphIndex:
         """The value at which a live value's tail starts."""
         self.roles: dict[int, Role] = {}
         self._activated: set[str] = set()
+        self._fixed: tuple[Mapping[str, Array], dict[str, Array]] = {}, {}
         for node in graph.nodes:
             self._add(node)
         self.quant_params = QuantParams(graph, self.live)
@@ -54,6 +57,24 @@ class GraphIndex:
                 node.outputs[0]
             ):
                 self.roles[node.id] = "pointwise"  # it reads other numbers than were written
+
+    def fixed_values(self, names: Collection[str], feeds: Mapping[str, Array]) -> dict[str, Array]:
+        """Values that are not live but follow from shapes, which only a whole run gives.
+
+        A run for each layer that needs some would take quadratic time.
+        """
+        earlier, known = self._fixed
+        if not all(earlier.get(name) is array for name, array in feeds.items()):
+            self._fixed = _, known = feeds, {}
+        if all(name in known for name in names):
+            return {name: known[name] for name in names}
+
+        def remember(name: str, array: Array) -> None:
+            if name not in self.live and array.nbytes <= _SMALL_BYTES:
+                known[name] = array
+
+        results = Interpreter(self.graph).run(feeds, names, remember)
+        return {name: results[name] for name in names}
 
     def _add(self, node: Node) -> None:
         for name in dict.fromkeys(node.present_inputs):

@@ -49,9 +49,11 @@ class Region(NamedTuple):
         arrays = {name: noise.added(x) if noise else x for name, x in self.inputs.items()}
         fixed = {x for node in self.nodes for x in node.present_inputs if x not in side.live}
         arrays |= {x: data for x in fixed if (data := side.quant_params.constant(x)) is not None}
-        if computed := fixed - arrays.keys():  # from shapes, which only a whole run gives
-            results = Interpreter(side.graph).run(self.feeds, computed, noise and noise.on_tables)
+        if (computed := fixed - arrays.keys()) and noise:
+            results = Interpreter(side.graph).run(self.feeds, computed, noise.on_tables)
             arrays |= {x: results[x] for x in computed}
+        elif computed:
+            arrays |= side.fixed_values(computed, self.feeds)
         for node in self.nodes:
             operands = [None if x is None else arrays.get(x) for x in node.inputs]
             if node is negated:

@@ -38,16 +38,31 @@ class Layout:
         return tuple(step.argument for step in self.steps if step.kind == "transpose")
 
     def apply(self, second: Array) -> Array:
-        return Origin("", self.steps).to_source(second)
+        return functools.reduce(_stepped, self.steps, second)
 
     def undo(self, first: Array, shape: Ints) -> Array:
-        return Origin("", self.steps).from_source(first, shape)
+        return functools.reduce(_stepped, _steps_back(self.steps, shape), first)
 
     def fits(self, first: Ints, second: Ints) -> bool:
-        try:
-            return self.apply(np.empty(second, "V0")).shape == first
-        except ValueError:
-            return False
+        return _shape_after(self.steps, second) == first
+
+
+def _stepped(array: Array, step: Step) -> Array:
+    return step.apply(array)
+
+
+# Each input of a comparison asks the same again, and for small tensors that takes most of the time.
+@functools.lru_cache(4096)
+def _steps_back(steps: tuple[Step, ...], shape: Ints) -> list[Step]:
+    return Origin("", steps).steps_back(shape)
+
+
+@functools.lru_cache(4096)
+def _shape_after(steps: tuple[Step, ...], shape: Ints) -> Ints | None:
+    try:
+        return Layout(steps).apply(np.empty(shape, "V0")).shape
+    except ValueError:
+        return None
 
 
 def squeezed(shape: Ints) -> Ints:

@@ -305,7 +305,8 @@ class Lockstep:
         profile, profiles = self.profile(name, array), self.index.profiles
         names = self.index.outlined_like(profile)
         names = [x for x in names if (x in self.first.live) == (segment is not None)]
-        names = [x for x in names if self.may_pair(x, name)]
+        if self.first.quant_params.live_keys or self.second.quant_params.live_keys:
+            names = [x for x in names if self.may_pair(x, name)]
         hinted = {hint.name for hint in self.hints.get(name, ())}
         if names and segment and not profile.is_informative:
             near = {x for x, depth in self.nearby(segment).items() if depth == segment.depth}

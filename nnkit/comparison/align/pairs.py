@@ -75,6 +75,8 @@ def real_numbers(stored: Array, quant: Quantization | None) -> Array:
 
 
 def cast(array: Array, like: Value) -> Array:
+    if array.dtype == like.dtype:
+        return np.asarray(array)
     with np.errstate(all="ignore"):
         return np.asarray(array, like.dtype)
 
