@@ -10,6 +10,7 @@ and a new worker goes on. It needs Linux.
 
 import argparse
 import faulthandler
+import itertools
 import json
 import multiprocessing
 import resource
@@ -92,22 +93,21 @@ def _rounds(log: Path) -> list[dict[str, Any]]:
     return list({line["round"]: line for line in lines}.values())
 
 
-def run(log: Path, start: int, stop: int) -> None:
+def run(log: Path, start: int, stop: int, only_kind: str | None) -> None:
     """Adds a line to the log for each round of seeds."""
     done = {each["round"] for each in _rounds(log)}
     seeds = [seed for seed in range(start, stop) if seed // ROUND not in done]
-    counts: dict[str, Counter[str]] = defaultdict(Counter)
-    faults = []
-    for outcome in outcomes(seeds):
-        seed = outcome["seed"]
-        counts[kind_of(seed).__name__].update(["cases", *outcome["passed"]])
-        counts[kind_of(seed).__name__]["seconds"] += outcome["seconds"]
-        faults += [[seed, *fault[:2]] for fault in outcome["faults"]]
-        if (seed + 1) % ROUND == 0:
-            with log.open("a") as file:
-                line = {"round": seed // ROUND, "counts": counts, "faults": faults}
-                print(json.dumps(line), file=file)
-            counts, faults = defaultdict(Counter), []
+    seeds = [seed for seed in seeds if only_kind in (None, kind_of(seed).__name__)]
+    for number, found in itertools.groupby(outcomes(seeds), lambda x: x["seed"] // ROUND):
+        counts: dict[str, Counter[str]] = defaultdict(Counter)
+        faults = []
+        for outcome in found:
+            seed = outcome["seed"]
+            counts[kind_of(seed).__name__].update(["cases", *outcome["passed"]])
+            counts[kind_of(seed).__name__]["seconds"] += outcome["seconds"]
+            faults += [[seed, *fault[:2]] for fault in outcome["faults"]]
+        with log.open("a") as file:
+            print(json.dumps({"round": number, "counts": counts, "faults": faults}), file=file)
 
 
 def _print_faults(faults: Sequence[Sequence[Any]]) -> None:
@@ -155,11 +155,12 @@ if __name__ == "__main__":
     parser.add_argument("log", type=Path)
     parser.add_argument("--start", type=int, default=0)
     parser.add_argument("--stop", type=int, default=1_000_000)
+    parser.add_argument("--kind", choices=[kind.__name__ for kind in SHARES], help="run only these")
     parser.add_argument("--only", default="", help="run again the faults whose place has this text")
     parser.add_argument("--most", type=int, help="run again at most so many seeds for each place")
     arguments = parser.parse_args()
     if arguments.action == "run":
-        run(arguments.log, arguments.start, arguments.stop)
+        run(arguments.log, arguments.start, arguments.stop, arguments.kind)
     elif arguments.action == "tally":
         tally(arguments.log)
     else:

@@ -24,7 +24,7 @@ class Limits:
     loop_rounds: int = 1_000_000
     """Rounds of one loop in one run."""
     unrolled_nodes: int = 2_000
-    """The nodes that one loop may become, for a target without loops. A longer one stays."""
+    """The nodes that one loop may become, or the terms that one op may be spelled out in."""
     runtime_seconds: int = 300
     """The wait for XNNPACK, LiteRT's GPU or TFLite Micro to load a file, or to run it once."""
 

@@ -149,3 +149,28 @@ def test_a_size_that_a_tflite_shape_cannot_hold(size):
     graph = f"(float[2, {size}] x) => (float[] y) {{ y = Relu (x) }}"
     with pytest.raises(nnkit.UnsupportedError, match=f"{size}.* does not fit into int32"):
         written(load(parsed(graph)))
+
+
+@pytest.mark.parametrize(
+    ("op", "cause"),
+    [
+        (f"LRN <size = {2**63 - 1}> (x)", "unrolled_nodes"),
+        (f"MaxPool <kernel_shape = [1, {2**30}], dilations = [1, 2]> (x)", "unrolled_nodes"),
+        (
+            f"MaxPool <kernel_shape = [3, 3], strides = [{2**62}, 2], pads = [1, 0, 1, 0]> (x)",
+            "its padding depends on sizes",
+        ),
+    ],
+)
+def test_a_huge_window_over_free_sizes_is_refused_at_once(op, cause):
+    with pytest.raises(nnkit.UnsupportedError, match=cause):
+        written(load(parsed(f"(float[n, c, h, w] x) => (float[] y) {{ y = {op} }}")))
+
+
+def test_a_convolution_that_is_quantized_to_64_bits():
+    file, ones = TFLiteFile(), np.ones((1, 1, 1, 1), np.int8)
+    operands = [file.input(ones.shape, "int8", quant=(0.5, 0)), file.constant(ones, quant=(2, 0))]
+    y = file.tensor((), "int64", quant=(0.25, 120))
+    file.op("CONV_2D", operands, y, "Conv2DOptions", stride_w=1, stride_h=1)
+    [result] = load_bytes(file.to_bytes(y)).run(3 * ones).values()
+    assert result.item() == 120 + 3 / 0.25

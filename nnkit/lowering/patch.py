@@ -14,6 +14,7 @@ from nnkit.ops import op_of
 from nnkit.ops.base import without_controls
 from nnkit.rewrite import Operand, Patch
 from nnkit.rewrite.indices import Index, Indices
+from nnkit.settings import beyond, limits
 
 
 class NodePatch(Patch):
@@ -116,6 +117,11 @@ class NodePatch(Patch):
     def chained(self, op: str, terms: Iterable[Value], **attrs: Any) -> Value:
         """The terms joined by a binary op, from left to right."""
         return reduce(lambda a, b: self.op(op, a, b, **attrs), terms)
+
+    def unrolled(self, count: int) -> range:
+        """The numbers of terms that each get nodes of their own."""
+        need(count <= limits.unrolled_nodes, f"{count:,} terms, {beyond('unrolled_nodes')}")
+        return range(count)
 
     def arange(self, count: Index, axis: int, rank: int) -> Value:
         """The int64 numbers below `count`, shaped to broadcast along `axis`."""

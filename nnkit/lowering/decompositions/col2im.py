@@ -51,7 +51,7 @@ def _overlapped(at: NodePatch, x: Value, dims: list[Index], stride: int, dilatio
         at.padded(
             at.indices.sliced(x, {2: Cut(n * stride, (n + 1) * stride)}), {1: (n, blocks - 1 - n)}
         )
-        for n in range(blocks)
+        for n in at.unrolled(blocks)
     )
     length = at.product([at.indices.add(count, blocks - 1), stride])
     return at.reshaped(at.chained("Add", terms), [rows, length, depth])

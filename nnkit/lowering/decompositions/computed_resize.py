@@ -174,7 +174,7 @@ def _interpolated(at: NodePatch, op: Resize, x: Value, axis: _Axis, positions: V
         found = add("Gather", x, add("Gather", indices, tap), axis=axis.number, strict=True)
         return add("Mul", found, _column(at, add("Gather", weights, tap), x, axis))
 
-    return at.chained("Add", map(term, range(2 * radius)))
+    return at.chained("Add", map(term, at.unrolled(2 * radius)))
 
 
 def _weights(at: NodePatch, op: Resize, d: Value) -> Value:

@@ -112,7 +112,7 @@ def detection_output_around_nms(
     """It fills a table with a row for each candidate, and picks the rows that are kept."""
     need(op.eta == 1 or op.nms_threshold <= 0.5, "its eta lowers the threshold after each box")
     need(op.top_k and op.keep_top_k, "its top_k or keep_top_k is 0")
-    labels = [label for label in range(op.num_classes) if label != op.background_label_id]
+    labels = [label for label in at.unrolled(op.num_classes) if label != op.background_label_id]
     need(labels, "its only class is the background")
     add, indices, batch = at.op, at.indices, at.indices.dim(offsets, 0)
     count = indices.divide(indices.dim(scores, 1), op.num_classes)

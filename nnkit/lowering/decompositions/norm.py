@@ -133,7 +133,7 @@ def divide_by_norm(at: NodePatch, op: LpNormalization, x: Value) -> Value:
 def lrn_as_slices(at: NodePatch, op: LRN, x: Value) -> Value:
     axis = op.split(range(x.rank))[2]
     squares = at.padded(at.op("Mul", x, x), {axis: ((op.size - 1) // 2, op.size // 2)})
-    cuts = (Cut(start, start + 1 - op.size or FAR) for start in range(op.size))
+    cuts = (Cut(start, start + 1 - op.size or FAR) for start in at.unrolled(op.size))
     total = at.chained("Add", (at.indices.sliced(squares, {axis: cut}) for cut in cuts))
     base = at.op("Add", at.op("Mul", total, op.alpha / op.size), op.bias)
     return at.op("Mul", x, at.op("Pow", base, -op.beta))

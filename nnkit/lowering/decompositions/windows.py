@@ -86,7 +86,8 @@ def max_pool_indices_as_comparisons(at: NodePatch, op: MaxPoolIndices, x: Value)
     largest = at.op("MaxPool", x, **attrs)
     padded = at.padded(x, margins(op, x, op.kernel_shape), np.nan)
     within = at.constant(0, np.int64)
-    for tap in reversed(list(np.ndindex(op.kernel_shape))):
+    for number in reversed(at.unrolled(math.prod(op.kernel_shape))):
+        tap = tuple(map(int, np.unravel_index(number, op.kernel_shape)))
         under = [s.under(n) for s, n in zip(sweeps, tap, strict=True)]
         cuts = {axis: Cut(cut.start, cut.stop, cut.step) for axis, cut in enumerate(under, 1)}
         is_largest = at.op("Equal", at.indices.sliced(padded, cuts), largest)

@@ -60,6 +60,8 @@ def integer_product(
         return None
     if bias and not counts_in_sums(bias.quant, x.quant, weights.quant):
         return None
+    if output.dtype.itemsize > 4:  # its limits would overflow the rescaling
+        return None
     bound = how.terms * reach(x.quant) * reach(weights.quant)
     dtype = exact_dtype(bound)
     sums = _sums(how, _steps(x, dtype), weights, lambda part: _steps(part, dtype))

@@ -135,7 +135,8 @@ def _unpadded(at: NodePatch, op: Pool, x: Value, combine: str) -> Value:
     kernel = op.kernel_shape
     windows = zip(kernel, listed(op.strides, kernel), listed(op.dilations, kernel), strict=True)
     for axis, (size, stride, dilation) in enumerate(windows, 1):
-        cuts = (Cut(i * dilation, (i + 1 - size) * dilation or FAR, stride) for i in range(size))
+        places = at.unrolled(size)
+        cuts = (Cut(i * dilation, (i + 1 - size) * dilation or FAR, stride) for i in places)
         taps = (at.indices.sliced(x, {axis: cut}) for cut in cuts)
         x = at.chained(combine, taps, quant=x.quant)
     return at.op("Div", x, math.prod(kernel)) if combine == "Add" else at.stored_as(x, at.y.quant)

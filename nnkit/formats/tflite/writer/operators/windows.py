@@ -11,6 +11,9 @@ from nnkit.lowering import NodePatch
 from nnkit.lowering.windows import listed
 from nnkit.ops.nn.window import Strided, Windowed
 
+# Along an axis of a free size, each size up to the stride is tried.
+_MAX_STRIDE = 1 << 12
+
 
 def padding_of(op: Windowed, x: Value, kernel: Ints) -> int | None:
     """The mode under which the window passes over the same places, if there is one."""
@@ -34,7 +37,7 @@ def _sweeps_alike(
         if isinstance(size, int)
         else range(extent, extent + listed(ours.strides, kernel)[axis])
     )
-    if theirs.auto_pad == "VALID" and min(sizes) < extent:
+    if sizes[_MAX_STRIDE:] or (theirs.auto_pad == "VALID" and sizes[0] < extent):
         return False
     pairs = ((ours.sweep(axis, n, kernel), theirs.sweep(axis, n, kernel)) for n in sizes)
     return all((a.before, a.positions) == (b.before, b.positions) for a, b in pairs)
