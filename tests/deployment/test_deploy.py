@@ -15,6 +15,7 @@ from PIL import Image
 import nnkit
 from nnkit.deployment import checks, page
 from nnkit.quantizing import QuantizedModel
+from tests.support.devices import require
 
 SAMPLES = Path(__file__).parents[2] / "sample_models"
 IMAGES, LABELS = nnkit.samples.digits()
@@ -86,6 +87,7 @@ def test_the_figures_are_those_of_the_file_on_the_runtime(model, tmp_path):
     ],
 )
 def test_a_transformer_passes_on_each_runtime(tmp_path, name, options, runtime):
+    require(options.get("target", "").removeprefix("litert:"))
     result = nnkit.deploy(nnkit.samples.digits_vit(), tmp_path / name, IMAGES, **options)
     assert result, result
     assert result.runtime == runtime
