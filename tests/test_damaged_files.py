@@ -142,6 +142,9 @@ def test_a_norms_vectors_must_agree_also_for_unknown_channels():
 def test_a_bias_of_zeros_that_no_memory_holds():
     graph = f"(float[1, 2] x, float[2, {2**31 - 1}] w) => (float[] y) {{ y = Gemm (x, w) }}"
     assert len(written(load(parsed(graph)))) < 10_000
+    graph = f"(float[1, 2] x, float[2, {2**40}] w) => (float[] y) {{ y = Gemm (x, w) }}"
+    with pytest.raises(nnkit.UnsupportedError):
+        written(load(parsed(graph)))
 
 
 @pytest.mark.parametrize("size", [2**31, 2**32 + 3, 2**40])

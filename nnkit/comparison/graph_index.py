@@ -24,7 +24,7 @@ Position = Literal["midway", "before activation", "end"]
 PASSING: tuple[Role, ...] = ("layout", "conversion")
 """Roles that leave a tensor's numbers as they are, but for rounding."""
 TAIL: tuple[Role, ...] = (*PASSING, "affine", "pointwise")
-# The most bytes of a value that is remembered although no one has asked for it yet.
+# A larger value that follows from shapes is computed again when needed, and not kept.
 _SMALL_BYTES = 64 << 10
 
 

@@ -192,7 +192,7 @@ def _join_metadata(
     """The first model describes its inputs, and the second its outputs."""
     for name in feeds.values():
         model.outputs.pop(name, None)
-    if other.metadata is None or not model.is_first_signature:
+    if other.metadata is None or not model.module.is_first_signature:
         return
     theirs = other.metadata["subgraph_metadata"][0]
     model.metadata = model.metadata or {"subgraph_metadata": [{}]}

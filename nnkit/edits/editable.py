@@ -27,15 +27,10 @@ class EditableModel:
         """None if it has none that can be read. `inputs` and `outputs` replace its own lists."""
         self.inputs: dict[str, Record] = {}
         self.outputs: dict[str, Record] = {}
-        if schema.KEY in module.metadata and self.is_first_signature:
+        if schema.KEY in module.metadata and module.is_first_signature:
             with suppress(FileError):  # then it is kept or dropped whole, as after any pass
                 self._read(schema.unpacked(module.metadata[schema.KEY]))
         self._named_files = {file["name"] for file in self.files() if "name" in file}
-
-    @property
-    def is_first_signature(self) -> bool:
-        """Metadata describes only that one."""
-        return self.module.entry == next(iter(self.module.graphs))
 
     def _read(self, metadata: Record) -> None:
         [subgraph, *_] = metadata["subgraph_metadata"] = metadata.get("subgraph_metadata") or [{}]

@@ -57,7 +57,7 @@ def set_metadata(
     normalize pixels, as for `add_preprocessing`. `input` and `output` choose among several.
     """
     graph = model.graph
-    if not model.is_first_signature:
+    if not model.module.is_first_signature:
         raise InputError(f"metadata describes the first signature, not {model.module.entry!r}")
     model.metadata = model.metadata or {
         "name": Path(graph.name).stem,

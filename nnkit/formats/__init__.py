@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -72,6 +73,7 @@ def write(module: Module, path: Path, options: WriteOptions) -> None:
 def preprocessing_for(module: Module, options: Mapping[str, Any] | None) -> Preprocessing:
     """How images become its inputs: by the user's `options`, or else by what its file states."""
 
+    @functools.cache  # each image asks
     def stated(name: str) -> tuple[Array, Array] | None:
         from nnkit.formats.tflite.normalization import stated_in
 

@@ -53,6 +53,11 @@ class Module:
         return self.graphs[self.entry]
 
     @property
+    def is_first_signature(self) -> bool:
+        """TFLite's metadata describes only that one."""
+        return self.entry == next(iter(self.graphs))
+
+    @property
     def label(self) -> str:
         """Its name, with a word that tells it from the model that it was made of."""
         word = "quantized" if self.changes == ("quantize",) else "edited"

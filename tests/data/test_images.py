@@ -257,7 +257,7 @@ def test_damaged_metadata_does_not_scale_an_image(tmp_path, pink):
     np.testing.assert_allclose(ran(path, pink / "a.png", "--range", "0", "1"), PINK / 255, 1e-5)
 
 
-def test_it_does_so_too_once_its_first_layer_has_taken_in_the_scaling(tmp_path, pink):
+def test_a_scaling_that_is_folded_into_the_first_layer_is_not_repeated(tmp_path, pink):
     source = nnkit.load(Path(__file__).parents[2] / "sample_models/digits_mobilenet.tflite")
     edit = nnkit.edits.add_preprocessing(range=(0, 1), dtype="float32")
     source.apply(edit, nnkit.passes.simplify).save(path := tmp_path / "a.tflite")

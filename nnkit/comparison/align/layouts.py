@@ -38,23 +38,19 @@ class Layout:
         return tuple(step.argument for step in self.steps if step.kind == "transpose")
 
     def apply(self, second: Array) -> Array:
-        return functools.reduce(_stepped, self.steps, second)
+        return Origin("", self.steps).to_source(second)
 
     def undo(self, first: Array, shape: Ints) -> Array:
-        return functools.reduce(_stepped, _steps_back(self.steps, shape), first)
+        return _way_back(self.steps, shape).to_source(first)
 
     def fits(self, first: Ints, second: Ints) -> bool:
         return _shape_after(self.steps, second) == first
 
 
-def _stepped(array: Array, step: Step) -> Array:
-    return step.apply(array)
-
-
-# Each input of a comparison asks the same again, and for small tensors that takes most of the time.
+# Each input of a comparison asks the same again, which is slow beside a small tensor's work.
 @functools.lru_cache(4096)
-def _steps_back(steps: tuple[Step, ...], shape: Ints) -> list[Step]:
-    return Origin("", steps).steps_back(shape)
+def _way_back(steps: tuple[Step, ...], shape: Ints) -> Origin:
+    return Origin("", tuple(Origin("", steps).steps_back(shape)))
 
 
 @functools.lru_cache(4096)

@@ -88,8 +88,8 @@ PIXELS = Normalization(np.zeros(1), np.ones(1))
 
 
 def stated_in(module: Module, name: str) -> Normalization | None:
-    """What the metadata, which describes only the first signature, says of that input."""
-    if KEY not in module.metadata or module.entry != next(iter(module.graphs)):
+    """What the metadata says of that input."""
+    if KEY not in module.metadata or not module.is_first_signature:
         return None
     try:
         entries = entries_of(unpacked(module.metadata[KEY]), "input", module.graph.own_inputs)
